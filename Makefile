@@ -1,0 +1,62 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The oldest protoc that we support: its stubs load with every later protobuf, newer ones do not.
+PROTOC := grpcio-tools==1.76.0
+
+.PHONY: demo test test-all lint typecheck format stubs bench
+
+demo: .venv/.demo
+	$(BIN)/layerline run --config cluster.yaml sample
+
+test: lint
+	$(BIN)/pytest -m "not slow"
+
+test-all: lint
+	$(BIN)/pytest
+
+bench: .venv/.demo
+	$(BIN)/python benchmarks/overhead.py
+
+lint: typecheck build/stubs/layerline/proto/wire_pb2.py
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	cd build/link && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	@for stub in wire_pb2.py wire_pb2.pyi; do \
+	  cmp proto/$$stub build/stubs/layerline/proto/$$stub || { echo "Run: make stubs"; exit 1; }; \
+	done
+
+typecheck: .venv/.dev build/link/layerline
+	cd build/link && ../../$(BIN)/mypy --config-file ../../pyproject.toml -p layerline
+
+format: .venv/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+stubs: build/stubs/layerline/proto/wire_pb2.py
+	cp build/stubs/layerline/proto/wire_pb2.py* proto/
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+	  { echo "Layerline needs Python 3.11 or later. Try: make PYTHON=python3.12"; exit 1; }
+	$(PYTHON) -m venv .venv
+
+.venv/.demo: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[demo]"
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[demo,dev]"
+	@touch $@ .venv/.demo
+
+.venv/protoc: | $(BIN)/pip
+	$(BIN)/pip install --quiet --no-deps --target $@ $(PROTOC)
+
+# Tools that name a package after its folder see the checkout through this link.
+build/link/layerline:
+	@mkdir -p build/link
+	ln -sfn ../.. $@
+
+build/stubs/layerline/proto/wire_pb2.py: proto/wire.proto | .venv/protoc
+	@mkdir -p build/stubs
+	PYTHONPATH=.venv/protoc $(BIN)/python -P -m grpc_tools.protoc --proto_path=layerline/proto=proto \
+	  --python_out=build/stubs --pyi_out=build/stubs layerline/proto/wire.proto

@@ -1,0 +1,1 @@
+"""Run one neural network across several small machines."""

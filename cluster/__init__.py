@@ -1,0 +1,1 @@
+"""cluster.yaml: its types, loading, checking and writing."""

@@ -1,0 +1,96 @@
+"""A checked cluster.yaml."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ..values import Address, Fit, Layout, Order, Resize, Scores
+
+
+@dataclass(frozen=True)
+class Replicas:
+    """The nodes that hold one part: their addresses, or how many a launcher should start."""
+
+    addresses: tuple[Address, ...] = ()
+    count: int = 0
+    share: float = 1.0
+    """This shard's size, relative to the others of its role."""
+
+
+@dataclass(frozen=True)
+class Role:
+    name: str
+    parts: tuple[Replicas, ...]
+    """One entry for `nodes`; one for each shard for `shards`."""
+    until: tuple[str, ...] = ()
+    """Empty for the role that runs the rest of the model."""
+
+    @property
+    def addresses(self) -> tuple[Address, ...]:
+        return tuple(dict.fromkeys(address for part in self.parts for address in part.addresses))
+
+
+@dataclass(frozen=True)
+class InputSettings:
+    """The `input` key. None leaves a setting to the model."""
+
+    size: tuple[int, int] | None = None
+    fit: Fit | None = None
+    crop: float | None = None
+    resize: Resize | None = None
+    order: Order | None = None
+    layout: Layout | None = None
+    scale: float | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+
+
+@dataclass(frozen=True)
+class HostSettings:
+    """Settings of one node process. None leaves a setting to the node."""
+
+    threads: int | None = None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where each key was written, so that errors found later can point at its line."""
+
+    name: str = "config"
+    lines: Mapping[tuple[str, ...], int] = field(default_factory=dict)
+
+    def at(self, *keys: str) -> str:
+        """`cluster.yaml:9: ` for the key, or for its nearest parent that was written."""
+        for length in range(len(keys), 0, -1):
+            if line := self.lines.get(keys[:length]):
+                return f"{self.name}:{line}: "
+        return ""
+
+
+@dataclass(frozen=True)
+class Config:
+    model: str
+    """A name such as `resnet18`, or a path that already leads there from the working folder."""
+    roles: tuple[Role, ...]
+    """In the file's order. The model decides the order in which they run."""
+    weights: str | None = None
+    input: InputSettings = InputSettings()
+    scores: Scores = "raw"
+    labels: Path | None = None
+    key: Path | None = None
+    insecure: bool = False
+    hosts: Mapping[str, HostSettings] = field(default_factory=dict)
+    """By `default`, host or address."""
+    origin: Origin = field(default_factory=Origin, compare=False)
+
+    @property
+    def addresses(self) -> tuple[Address, ...]:
+        return tuple(dict.fromkeys(address for role in self.roles for address in role.addresses))
+
+    def settings_for(self, address: Address) -> HostSettings:
+        """Each setting from the most specific entry that gives it."""
+        merged = {}
+        for name in ("default", address.host, address):
+            entry = vars(self.hosts.get(name, HostSettings()))
+            merged.update({key: value for key, value in entry.items() if value is not None})
+        return HostSettings(**merged)

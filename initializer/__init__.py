@@ -1,0 +1,1 @@
+"""The pipeline: handing out slices, dispatching frames and collecting results."""

@@ -1,0 +1,1 @@
+"""Importing a model, and compiling it with its roles to a deployment."""

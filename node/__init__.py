@@ -1,0 +1,1 @@
+"""The server that joins tensors, runs slices and forwards their outputs."""

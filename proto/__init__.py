@@ -1,0 +1,1 @@
+"""The wire: messages, tensor encodings, channels and keys."""

@@ -1,0 +1,1 @@
+"""Outputs read as labels, and the files that they are written to."""

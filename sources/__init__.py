@@ -1,0 +1,1 @@
+"""Files, videos and cameras as frames, and fitting a picture to the model."""

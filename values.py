@@ -1,0 +1,210 @@
+"""Frozen types that the other packages share."""
+
+from __future__ import annotations
+
+import ipaddress
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Array: TypeAlias = "NDArray[Any]"
+Tensors: TypeAlias = "Mapping[str, Array]"
+
+Digest: TypeAlias = str
+"""The SHA-256 of a file's content, in hex. It is also the file's name."""
+
+DEFAULT_PORT = 12345
+
+INITIALIZER = -1
+"""Stands where a part's index would, at the ends of edges that leave or reach the initializer."""
+
+_ADDRESS = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<name>\w[\w.-]*))(?::(?P<port>[0-9]{1,5}))?")
+
+
+class Address(str):
+    """`host:port` in one spelling, so that equal addresses are equal strings."""
+
+    __slots__ = ()
+
+    @classmethod
+    def parse(cls, text: str) -> Address:
+        """Read an address as a user writes it. Raises ValueError with the reason."""
+        text = text.strip()
+        bare_v6 = text.count(":") > 1 and not text.startswith("[")
+        match = _ADDRESS.fullmatch(f"[{text}]" if bare_v6 else text)
+        try:
+            if match is None:
+                raise ValueError
+            host = match["v6"] or match["name"].lower()
+            if match["v6"] or host.replace(".", "").isdecimal():
+                host = str(ipaddress.ip_address(host))
+            host.encode("idna")
+        except ValueError:
+            raise ValueError(
+                f"'{text}' is not an address. Write HOST or HOST:PORT, "
+                "such as pi1.local, 192.168.1.20:7101 or [::1]:7101."
+            ) from None
+        port = int(match["port"] or DEFAULT_PORT)
+        if port > 65535:
+            raise ValueError(f"'{text}' has port {port}, but ports end at 65535.")
+        return cls.of(host, port)
+
+    @classmethod
+    def of(cls, host: str, port: int) -> Address:
+        return cls(f"[{host}]:{port}" if ":" in host else f"{host}:{port}")
+
+    @property
+    def host(self) -> str:
+        return self.rpartition(":")[0].strip("[]")
+
+    @property
+    def port(self) -> int:
+        return int(self.rpartition(":")[2])
+
+    @property
+    def is_named(self) -> bool:
+        """Whether the host is a name, which must be resolved, and not an IP literal."""
+        try:
+            ipaddress.ip_address(self.host)
+        except ValueError:
+            return True
+        return False
+
+    @property
+    def is_loopback(self) -> bool:
+        """Other names never count: what they resolve to can change."""
+        if self.is_named:
+            return self.host == "localhost"
+        return ipaddress.ip_address(self.host).is_loopback
+
+
+Fit: TypeAlias = Literal["crop", "stretch", "letterbox"]
+Resize: TypeAlias = Literal["antialias", "bilinear", "nearest"]
+Order: TypeAlias = Literal["rgb", "bgr", "gray"]
+Layout: TypeAlias = Literal["nchw", "nhwc"]
+Scores: TypeAlias = Literal["softmax", "sigmoid", "raw"]
+
+
+@dataclass(frozen=True)
+class PictureInput:
+    """How a picture becomes the model's input.
+
+    The initializer fits it to uint8 pixels of shape (height, width, channels), red first.
+    The first node reorders them and computes (pixel * scale - mean) / std.
+    """
+
+    tensor: str
+    height: int
+    width: int
+    fit: Fit = "stretch"
+    crop: float = 1.0
+    """With `fit: crop`, the fraction of each side of the largest central box that is kept."""
+    resize: Resize = "antialias"
+    order: Order = "rgb"
+    layout: Layout = "nchw"
+    scale: float = 1.0
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+
+    @property
+    def channels(self) -> int:
+        return 1 if self.order == "gray" else 3
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """One of a model's inputs or outputs. None is a size, or a rank, that may vary."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...] | None
+
+
+@dataclass(frozen=True)
+class Slice:
+    """An ONNX graph, and the files beside it that hold its large weights."""
+
+    graph: Digest
+    weights: tuple[Digest, ...] = ()
+
+    @property
+    def files(self) -> tuple[Digest, ...]:
+        return (self.graph, *self.weights)
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one node computes for a role: all of it, or one shard."""
+
+    role: str
+    slice: Slice
+    shard: int = 0
+    shards: int = 1
+    normaliser: Slice | None = None
+    """Turns a picture's pixels into the model's input, for a part that reads that input."""
+
+    @property
+    def name(self) -> str:
+        return self.role if self.shards == 1 else f"{self.role} {self.shard + 1}/{self.shards}"
+
+    @property
+    def files(self) -> tuple[Digest, ...]:
+        return self.slice.files + (self.normaliser.files if self.normaliser else ())
+
+
+@dataclass(frozen=True)
+class Edge:
+    """One named tensor on its way between two parts, given by index, or the initializer."""
+
+    tensor: str
+    source: int
+    target: int
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """A model cut into parts. Every edge leads to a later part, or to the initializer."""
+
+    id: Digest
+    parts: tuple[Part, ...]
+    edges: tuple[Edge, ...]
+    inputs: tuple[TensorType, ...]
+    outputs: tuple[TensorType, ...]
+    picture: PictureInput | None = None
+    assembler: Slice | None = None
+    """Run by the initializer, where a model's output comes back as shards."""
+
+    def edges_into(self, part: int) -> tuple[Edge, ...]:
+        return tuple(edge for edge in self.edges if edge.target == part)
+
+    def edges_from(self, part: int) -> tuple[Edge, ...]:
+        return tuple(edge for edge in self.edges if edge.source == part)
+
+
+Placement: TypeAlias = tuple[tuple[Address, ...], ...]
+"""The replicas of each part, in the order of the deployment's parts."""
+
+Route: TypeAlias = tuple[Address, ...]
+"""The replica chosen for each part."""
+
+
+class Attempt(NamedTuple):
+    """One sending of a frame through the pipeline."""
+
+    frame: int
+    number: int
+
+
+@dataclass(frozen=True)
+class Hop:
+    """What one part did for one attempt."""
+
+    part: int
+    address: Address
+    queue_ms: float
+    compute_ms: float
+    bytes_out: int
