@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+export ORT_DISABLE_TELEMETRY := 1
 # The oldest protoc that we support: its stubs load with every later protobuf, newer ones do not.
 PROTOC := grpcio-tools==1.76.0
 
