@@ -1,0 +1,127 @@
+"""A value of the config that knows where it was written, and can be read as a type.
+
+Scalars stay text until a reader asks for a number or a flag. YAML's own guesses would turn the
+role `no` into False and the layer `010` into 8, and would leave `1e-3` as text.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar, get_args
+
+from ..errors import ConfigError, did_you_mean
+
+T = TypeVar("T")
+Reader: TypeAlias = "Callable[[Entry], Any]"
+
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a value is. The items of a list have the list's keys."""
+
+    file: str
+    line: int | None = None
+    keys: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"'{'.'.join(self.keys)}'" if self.keys else "the config"
+
+    def error(self, problem: str) -> ConfigError:
+        return ConfigError(f"{self.file}:{self.line}: {problem}" if self.line else problem)
+
+
+@dataclass(frozen=True)
+class Entry:
+    value: str | list[Entry] | dict[str, Entry] | None
+    place: Place
+
+    def error(self, problem: str) -> ConfigError:
+        return self.place.error(problem)
+
+    def must_be(self, wanted: str, remedy: str = "") -> ConfigError:
+        return self.error(f"{self.place} must be {wanted}, but it is {self._found()}.{remedy}")
+
+    def text(self, wanted: str = "a name or a path") -> str:
+        if not isinstance(self.value, str) or not self.value:
+            raise self.must_be(wanted)
+        return self.value
+
+    def choice(self, literal: Any) -> Any:
+        """One of the words of a Literal type."""
+        words = get_args(literal)
+        wanted = f"one of {', '.join(words)}"
+        word = self.text(wanted).lower()
+        if word not in words:
+            raise self.must_be(wanted, did_you_mean(word, words))
+        return word
+
+    def flag(self) -> bool:
+        word = self.text("true or false").lower()
+        if word not in _FLAGS:
+            raise self.must_be("true or false")
+        return _FLAGS[word]
+
+    def count(self, most: int, remedy: str = "") -> int:
+        wanted = f"a whole number from 1 to {most}"
+        digits = re.fullmatch(r"\+?([0-9]{1,9})(\.0*)?", self.text(wanted))
+        if not digits or not 1 <= int(digits[1]) <= most:
+            raise self.must_be(wanted, remedy)
+        return int(digits[1])
+
+    def number(self) -> float:
+        wanted = "a number such as 0.5, 1e-3 or 1/255"
+        numerator, slash, denominator = self.text(wanted).partition("/")
+        try:
+            number = float(numerator) / float(denominator if slash else 1)
+        except (ValueError, ZeroDivisionError):
+            number = math.nan
+        if not math.isfinite(number):
+            raise self.must_be(wanted)
+        return number
+
+    def items(self) -> list[Entry]:
+        """The items of a list. A single value stands for a list of one."""
+        if self.value == []:
+            raise self.error(f"{self.place} is an empty list. Fill it in, or remove the key.")
+        return self.value if isinstance(self.value, list) else [self]
+
+    def mapping(self, wanted: str) -> dict[str, Entry]:
+        if not isinstance(self.value, dict):
+            raise self.must_be(wanted)
+        return self.value
+
+    def fields(self, known: Collection[str]) -> dict[str, Entry]:
+        """A mapping with fixed keys. One that has no value counts as left out."""
+        names = ", ".join(known)
+        fields = {} if self.value is None else self.mapping(f"`key: value` lines ({names})")
+        for key, entry in fields.items():
+            if key not in known:
+                raise entry.error(
+                    f"unknown key '{key}' in {self.place}.{did_you_mean(key, known)}\n"
+                    f"Valid there: {names}."
+                )
+        return {key: entry for key, entry in fields.items() if entry.value is not None}
+
+    def read(self, build: Callable[..., T], readers: Mapping[str, Reader]) -> T:
+        """Call `build` with each key that is given, as read by its reader."""
+        return build(**{key: readers[key](entry) for key, entry in self.fields(readers).items()})
+
+    def walk(self) -> Iterator[Entry]:
+        yield self
+        if isinstance(self.value, list | dict):
+            for child in self.value.values() if isinstance(self.value, dict) else self.value:
+                yield from child.walk()
+
+    def _found(self) -> str:
+        if not self.value:
+            return "empty"
+        if isinstance(self.value, str):
+            return f"'{self.value}'" if len(self.value) <= 60 else f"'{self.value[:57]}...'"
+        if isinstance(self.value, list):
+            return f"a list of {len(self.value)}"
+        return f"a mapping with the key '{next(iter(self.value))}'"

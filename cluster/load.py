@@ -1,0 +1,119 @@
+"""From cluster.yaml, or a dict of the same form, to a checked Config."""
+
+import os
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ..errors import ConfigError
+from ..values import Scores
+from .config import Config, Origin
+from .entry import Entry, Reader
+from .hosts import read_hosts
+from .ip_file import is_ip_file, read_ip_roles
+from .limits import MAX_BYTES
+from .paths import locate, locate_model, locate_weights
+from .picture import read_input
+from .roles import read_roles
+from .text import read_text
+from .tree import tree_from_python, tree_from_yaml
+
+_WORKING_FOLDER = Path()
+
+
+def load_config(
+    source: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    model: str | None = None,
+    weights: str | None = None,
+    key: str | os.PathLike[str] | None = None,
+    insecure: bool = False,
+) -> Config:
+    """Read and check a config. The keywords override it, as the command line's options do.
+
+    The files that it names are not opened: a node reads the same config and has no model file.
+    """
+    if isinstance(source, Mapping):
+        top, folder = tree_from_python(source), _WORKING_FOLDER
+    else:
+        path = locate(source, _WORKING_FOLDER)
+        top, folder = _read_file(path), path.parent
+
+    overrides: dict[str, Any] = {}
+    if model:
+        overrides["model"] = locate_model(model, _WORKING_FOLDER)
+    if weights:
+        overrides["weights"] = locate_weights(weights, _WORKING_FOLDER)
+    if key:
+        overrides["key"] = locate(key, _WORKING_FOLDER)
+    if insecure:
+        overrides["insecure"] = True
+
+    settings = _read_settings(top, folder) | overrides
+    if "model" not in settings:
+        raise top.error(
+            "the config names no model. Add a line such as `model: resnet18`, or pass --model."
+        )
+    config = Config(**settings, origin=_origin(top, overridden=overrides))
+    _require_key(config)
+    return config
+
+
+def _read_file(path: Path) -> Entry:
+    with suppress(OSError):  # read_text explains these.
+        if not path.exists():
+            raise ConfigError(
+                f"The config file '{path}' does not exist. "
+                "Write a first one with `layerline init`, or name another with --config."
+            )
+    return tree_from_yaml(read_text(path, "config file", MAX_BYTES), str(path))
+
+
+def _read_settings(top: Entry, folder: Path) -> dict[str, Any]:
+    """The fields of Config that the file gives."""
+    readers: dict[str, Reader] = {
+        "model": lambda entry: locate_model(entry.text(), folder),
+        "weights": lambda entry: locate_weights(entry.text(), folder),
+        "input": read_input,
+        "scores": lambda entry: entry.choice(Scores),
+        "labels": lambda entry: locate(entry.text("a file's path"), folder),
+        "key": lambda entry: locate(entry.text("a file's path"), folder),
+        "insecure": Entry.flag,
+    }
+    roles_key, read = ("node", read_ip_roles) if is_ip_file(top) else ("roles", read_roles)
+    fields = top.fields((*readers, roles_key, "hosts", "forecast"))
+    settings = {key: readers[key](entry) for key, entry in fields.items() if key in readers}
+    if roles_key not in fields:
+        raise top.error(
+            "the config has no roles. `layerline init` writes an example; the smallest is:\n"
+            "  roles:\n    whole:\n      nodes: 1"
+        )
+    settings["roles"] = read(fields[roles_key])
+    if "hosts" in fields:
+        settings["hosts"] = read_hosts(fields["hosts"], settings["roles"])
+    return settings
+
+
+def _origin(top: Entry, overridden: Collection[str]) -> Origin:
+    lines: dict[tuple[str, ...], int] = {}
+    for entry in top.walk():
+        keys, line = entry.place.keys, entry.place.line
+        # An error about an overridden value must not point at the line that it replaced.
+        if keys and line and keys[0] not in overridden:
+            lines.setdefault(("roles", *keys[1:]) if keys[0] == "node" else keys, line)
+    return Origin(top.place.file, lines)
+
+
+def _require_key(config: Config) -> None:
+    if config.key or config.insecure:
+        return
+    for role in config.roles:
+        if remote := [address for address in role.addresses if not address.is_loopback]:
+            raise ConfigError(
+                f"{config.origin.at('roles', role.name)}{remote[0]} is not a loopback address, "
+                "so the cluster needs a key.\n"
+                "Run `layerline keygen cluster.key`, copy that file to every node, and add the "
+                "line `key: cluster.key` or pass --key.\n"
+                "On a network that you trust, `insecure: true` or --insecure does without."
+            )

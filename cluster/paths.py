@@ -1,0 +1,38 @@
+"""Names and paths in a config, made to lead to their files from the working folder."""
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+
+_MODEL_NAME = re.compile(r"(keras|hf):.*|[^./\\~]+")
+_WEIGHTS_NAMES = ("imagenet", "random")
+
+
+def locate(written: str | os.PathLike[str], folder: Path) -> Path:
+    path = Path(written)
+    with suppress(RuntimeError, ValueError):  # `~draft.onnx` names no user, but may name a file.
+        path = path.expanduser()
+    return folder / path
+
+
+def locate_model(written: str, folder: Path) -> str:
+    if _MODEL_NAME.fullmatch(written) and not _exists(folder / written):
+        return written
+    return _unlike_a_name(locate(written, folder))
+
+
+def locate_weights(written: str, folder: Path) -> str:
+    return written if written in _WEIGHTS_NAMES else _unlike_a_name(locate(written, folder))
+
+
+def _unlike_a_name(path: Path) -> str:
+    """Path drops the `./` that tells the folder `./resnet18` from the built-in model."""
+    return f".{os.sep}{path}" if _MODEL_NAME.fullmatch(str(path)) else str(path)
+
+
+def _exists(path: Path) -> bool:
+    try:
+        return path.exists()
+    except OSError:
+        return False
