@@ -54,7 +54,9 @@ def _merged_mapping(node: yaml.Node, place: Place, budget: Budget, depth: int) -
                     inherited.setdefault(key, entry)
             continue
         if not isinstance(key_node, yaml.ScalarNode):
-            raise here.error("a key cannot be a list or a mapping. Put it in quotes.")
+            raise here.error(
+                'a key cannot be a list or a mapping. Put an IPv6 address in quotes: "[::1]:7101".'
+            )
         key = _scalar(key_node, here)
         _refuse_repeat(key, own, here)
         own[key] = _from_node(value_node, replace(here, keys=(*place.keys, key)), budget, depth + 1)
