@@ -19,7 +19,7 @@ _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
 
 def read_labels(path: Path) -> Mapping[int, str]:
     """Each class's name, by its index in the model's output."""
-    text = read_text(path, "labels file")
+    text = "\n".join(map(_tidy, read_text(path, "labels file").split("\n")))
     is_json = path.suffix.lower() == ".json" or _JSON_START.match(text)
     labels: dict[int, str] = {}
     for index, name in _from_json(text, path) if is_json else _from_lines(text):
@@ -35,7 +35,7 @@ def read_labels(path: Path) -> Mapping[int, str]:
 
 
 def _from_lines(text: str) -> Iterable[tuple[int, str]]:
-    lines = [line for line in map(_tidy, text.split("\n")) if line and not line.startswith("# ")]
+    lines = [line for line in text.split("\n") if line and not line.startswith("# ")]
     numbered = [match for line in lines if (match := _NUMBERED.fullmatch(line))]
     # Names such as `5 euro` and `10 euro` start with numbers too. A colon or a class 0 tells.
     if len(numbered) == len(lines) and any(match[2] or int(match[1]) == 0 for match in numbered):

@@ -1,0 +1,97 @@
+"""Where a run's results go."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol, Self
+
+from ..cluster.paths import locate
+from ..errors import ConfigError
+from .earlier import Earlier
+from .file import ResultFile
+from .lines import as_json, as_text
+from .result import Result
+from .tensors import TensorFolder
+from .writing import Existing, explaining_failure
+
+
+class Sink(Protocol):
+    def write(self, result: Result) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Sinks:
+    """Takes results in the order of their frames, starting at `first_frame`."""
+
+    def __init__(self, sinks: Sequence[Sink], earlier: Earlier) -> None:
+        self._sinks = sinks
+        self.first_frame = earlier.next_frame
+        self.last_source = earlier.last_source
+        self.earlier_errors = earlier.errors
+
+    def write(self, result: Result) -> None:
+        for sink in self._sinks:
+            sink.write(result)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for sink in self._sinks:
+            sink.close()
+
+
+def open_sinks(
+    output: str | None, save_tensors: Path | None, *, top_k: int, existing: Existing = "refuse"
+) -> Sinks:
+    """Check the destinations and read what they hold. Nothing changes before the first write."""
+    if top_k < 1:
+        raise ConfigError(f"--top-k must be 1 or more, but it is {top_k}.")
+    try:
+        lines: Sink
+        if output is None or output == "-":
+            lines = _StandardOutput(top_k, json=output == "-")
+        else:
+            lines = ResultFile(locate(output, Path()), top_k, existing)
+        tensors = TensorFolder(locate(save_tensors, Path()), existing) if save_tensors else None
+    except OSError as error:
+        raise ConfigError(
+            f"'{error.filename}' cannot hold results: {error.strerror}. Name another place."
+        ) from None
+    # Tensors go first, so that a frame with a line has everything, and --resume may pass over it.
+    return Sinks([tensors, lines] if tensors else [lines], _earlier(lines, tensors, existing))
+
+
+def _earlier(lines: Sink, tensors: TensorFolder | None, existing: Existing) -> Earlier:
+    if not isinstance(lines, ResultFile):
+        if existing == "resume" and not tensors:
+            raise ConfigError("--resume continues an output file. Name it with --output.")
+        return Earlier(next_frame=tensors.next_frame if tensors else 0)
+    written = lines.earlier.next_frame
+    # A run that was killed may have saved one frame whose line it never wrote.
+    if existing == "append" and tensors and tensors.next_frame > (written + 1 if written else 0):
+        raise ConfigError(
+            f"--append would go on at frame {written}, after the output file's last, and replace "
+            "tensors that are saved already. Name another folder with --save-tensors."
+        )
+    return lines.earlier
+
+
+class _StandardOutput:
+    def __init__(self, top_k: int, *, json: bool) -> None:
+        self._top_k = top_k
+        self._json = json
+
+    def write(self, result: Result) -> None:
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        if self._json:
+            # ASCII is UTF-8 too, whatever the stream's own encoding is.
+            line = as_json(result, self._top_k, ascii_only=encoding.lower() != "utf-8")
+        else:
+            line = as_text(result, self._top_k)
+        with explaining_failure("standard output"):
+            print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+    def close(self) -> None:
+        """The stream is not ours to close."""
