@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 from PIL.Image import Image
 
+from ..errors import FrameError
 from ..values import Array, Tensors
 
 Content: TypeAlias = "Image | Tensors | Array"
@@ -21,3 +22,12 @@ class Frame:
     """Does the decoding, so that frames can decode in parallel. Raises FrameError."""
     captured: datetime | None = None
     """For a live frame: when it arrived, in UTC."""
+
+    @classmethod
+    def failed(cls, source: str, reason: str) -> "Frame":
+        """A frame that keeps the place of something unreadable, so that it gets an error line."""
+
+        def load() -> NoReturn:
+            raise FrameError(reason)
+
+        return cls(source, load)

@@ -1,0 +1,100 @@
+"""The SOURCE arguments of a run, as one series of frames."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+
+from ..errors import ConfigError
+from .files import printable
+from .frame import Frame
+from .live import LiveSource, Watch
+from .masking import mask
+from .playlist import Playlist
+
+_CAMERA = re.compile(r"(?P<kind>camera:|picamera:|/dev/video(?=[0-9]+$))(?P<index>.*)", re.DOTALL)
+
+
+class Feed:
+    """Frames to iterate over once, on one thread. Any thread may close it."""
+
+    def __init__(self, origin: Playlist | Watch, *, skip: int, limit: int | None) -> None:
+        self._origin = origin
+        self._skip = skip
+        self._limit = limit
+        self.live = isinstance(origin, Watch)
+        self.skipped = origin.skipped
+        """Files in folders and globs that are no pictures, videos or tensors."""
+        self.total = _frames_to_come(origin.count(), skip, limit)
+        """The frames to come, if cheaply known. For a video, this takes its header's word."""
+
+    @property
+    def dropped(self) -> int:
+        """Live frames that a newer one replaced before they were taken."""
+        return self._origin.dropped
+
+    def __iter__(self) -> Iterator[Frame]:
+        with closing(self), closing(self._origin.frames()) as frames:
+            yield from islice(frames, self._skip, self._limit)
+
+    def close(self) -> None:
+        """End the iteration, even while it waits for a frame, and let go of the cameras."""
+        self._origin.close()
+
+
+def open_feed(
+    specs: Sequence[str],
+    *,
+    loop: bool = False,
+    limit: int | None = None,
+    skip: int = 0,
+    wait: float | None = None,
+) -> Feed:
+    """Check the sources, and raise ConfigError if one is wrong. Iterating is what connects.
+
+    The feed holds the frames from number `skip` up to, but without, number `limit`. Iterating
+    raises SourceError once a live source has been unreachable for `wait` seconds.
+    """
+    if not specs:
+        raise ConfigError("Name a source: a picture, a folder, a video, camera:0 or sample.")
+    sources = [_live_source(spec) for spec in specs]
+    live = [source for source in sources if source is not None]
+    if not live:
+        return Feed(Playlist(specs, loop=loop), skip=skip, limit=limit)
+    if len(live) < len(specs):
+        recorded = printable(mask(specs[sources.index(None)]))
+        raise ConfigError(
+            f"{live[0].name} is live and '{recorded}' is not. A live source drops frames to "
+            "stay fresh, while the others wait for room: give each kind a run of its own."
+        )
+    if skip:
+        raise ConfigError(f"{live[0].name} is live, so there is no earlier frame to resume from.")
+    return Feed(Watch(live, wait=wait), skip=0, limit=limit)
+
+
+def _live_source(spec: str) -> LiveSource | None:
+    # These modules load FFmpeg, which a run over pictures does without.
+    if camera := _CAMERA.fullmatch(spec):
+        from .camera import Camera
+        from .picamera import PiCamera
+
+        if not re.fullmatch("[0-9]{1,4}", camera["index"]):
+            raise ConfigError(
+                f"'{printable(mask(spec))}' names no camera. "
+                f"Give its number, as in {camera['kind']}0."
+            )
+        index = int(camera["index"])
+        return PiCamera(index) if camera["kind"] == "picamera:" else Camera(index)
+    if re.match(r"\s*[A-Za-z][\w+.-]+://", spec):
+        from .streams import Stream
+
+        return Stream(spec)
+    return None
+
+
+def _frames_to_come(count: float | None, skip: int, limit: int | None) -> int | None:
+    if count is None:
+        return None
+    end = count if limit is None else min(count, limit)
+    return None if math.isinf(end) else max(0, int(end) - skip)

@@ -1,0 +1,127 @@
+"""Finding the files that a path, a folder or a glob stands for."""
+
+# ruff: noqa: PTH110, PTH112, PTH113
+# os.path's tests answer False for a file that may not be examined, where pathlib's raise.
+
+import logging
+import os
+from collections.abc import Iterator
+from enum import Enum, auto
+from pathlib import Path
+from typing import NamedTuple
+
+from ..errors import ConfigError, did_you_mean
+from .masking import mask
+from .pictures import is_picture
+
+log = logging.getLogger(__name__)
+
+
+class Kind(Enum):
+    PICTURE = auto()
+    TENSORS = auto()
+    VIDEO = auto()
+
+
+_SUFFIXES = {
+    Kind.PICTURE: "avif bmp gif heic heif jfif jp2 jpe jpeg jpg pbm pgm png pnm ppm tif tiff webp",
+    Kind.TENSORS: "npy npz",
+    Kind.VIDEO: "264 265 3gp asf avi flv h264 h265 hevc m2ts m4v mjpeg mjpg mkv mov mp4 mpeg mpg "
+    "mts mxf ogv ts webm wmv y4m",
+}
+_KIND_OF_SUFFIX = {f".{end}": kind for kind, ends in _SUFFIXES.items() for end in ends.split()}
+
+
+class File(NamedTuple):
+    path: str
+    kind: Kind
+    name: str
+    """As results show it."""
+
+
+class Found(NamedTuple):
+    files: list[File]
+    skipped: int = 0
+
+
+def find_files(spec: str) -> Found:
+    """At least one file, in order; or ConfigError."""
+    try:
+        path = Path(spec)
+        if spec and path.is_dir():
+            return _usable(list(_walk(spec)), f"The folder '{printable(spec)}' holds")
+        if spec and path.exists():
+            # A file that was named is never skipped: FFmpeg gets the last word on it.
+            return Found([File(spec, kind_of(spec) or Kind.VIDEO, printable(spec))])
+        if any(wildcard in spec for wildcard in "*?["):
+            return _usable(_glob(path), f"The pattern '{printable(mask(spec))}' matches")
+    except OSError as error:
+        raise ConfigError(f"Cannot read '{printable(mask(spec))}': {error.strerror}.") from None
+    hint = did_you_mean(spec, ("sample", "synthetic", "camera:0")) if spec.isalpha() else ""
+    raise ConfigError(f"There is no file or folder '{printable(mask(spec))}'.{hint}")
+
+
+def kind_of(path: str) -> Kind | None:
+    """By suffix first, so that a broken `.jpg` gets an error and is not passed over."""
+    if kind := _KIND_OF_SUFFIX.get(Path(path).suffix.lower()):
+        return kind
+    return Kind.PICTURE if os.path.isfile(path) and is_picture(path) else None
+
+
+def printable(path: str) -> str:
+    """Bytes that are not UTF-8 become escapes, so that the name can be written anywhere."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _usable(paths: list[str], subject: str) -> Found:
+    files = [
+        File(path, kind, printable(path))
+        for path in paths
+        if not _is_hidden(Path(path).name) and not _is_special(path) and (kind := kind_of(path))
+    ]
+    if not files:
+        others = f", only {len(paths)} other file{'s' * (len(paths) > 1)}" if paths else ""
+        raise ConfigError(f"{subject} no pictures, videos or tensors (.npz, .npy){others}.")
+    return Found(files, skipped=len(paths) - len(files))
+
+
+def _walk(folder: str, above: frozenset[Path] = frozenset()) -> Iterator[str]:
+    real = Path(folder).resolve()
+    if real in above:
+        return  # A link back to a folder that is being read.
+    with os.scandir(folder) as entries:
+        in_order = sorted(entries, key=lambda entry: entry.name)
+    for entry in in_order:
+        if not os.path.isdir(entry):
+            yield entry.path
+        elif not _is_hidden(entry.name):
+            try:
+                yield from _walk(entry.path, above | {real})
+            except OSError as error:
+                log.warning("Skipping the folder %s: %s", printable(entry.path), error.strerror)
+
+
+def _glob(pattern: Path) -> list[str]:
+    # Folders that exist are taken as they are written, even with brackets in their names.
+    if pattern.parts[0] == "~":
+        pattern = pattern.expanduser()
+    base = next((parent for parent in pattern.parents if parent.is_dir()), pattern.parent)
+    try:
+        matches = sorted(base.glob(str(pattern.relative_to(base))))
+    except ValueError as error:
+        raise ConfigError(f"Cannot use '{printable(mask(str(pattern)))}': {error}.") from None
+    paths: list[str] = []
+    for match in matches:
+        folders = (match if match.is_dir() else match.parent).relative_to(base).parts
+        if not any(_is_hidden(name) and name not in pattern.parts for name in folders):
+            paths.extend(_walk(str(match)) if match.is_dir() else [str(match)])
+    return sorted({str(Path(path)) for path in paths}, key=Path)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".")
+
+
+def _is_special(path: str) -> bool:
+    """A pipe, socket or device, on which a read could block for ever."""
+    return os.path.exists(path) and not os.path.isfile(path)

@@ -1,0 +1,105 @@
+"""Sources that wait for the pipeline, played one after another."""
+
+import math
+import sys
+from collections.abc import Generator, Iterator, Sequence
+from enum import Enum
+from functools import partial
+from threading import Event
+
+from ..errors import ConfigError
+from .files import File, Kind, find_files
+from .frame import Frame
+from .pictures import load_picture
+from .pipe import Pipe
+from .sample import sample_files
+from .synthetic import synthetic_frames
+from .tensors import load_tensors
+
+# Each video must be opened to be counted, and the first frame should not wait for many.
+_MOST_VIDEOS_COUNTED = 20
+
+
+class _Special(Enum):
+    STDIN = "-"
+    SYNTHETIC = "synthetic"
+
+
+class Playlist:
+    dropped = 0
+
+    def __init__(self, specs: Sequence[str], *, loop: bool) -> None:
+        self.skipped = 0
+        self._loop = loop
+        self._closed = Event()
+        self._entries: list[File | _Special] = []
+        for spec in specs:
+            self._add(spec)
+
+    def count(self) -> float | None:
+        """How many frames there are, which may be infinity; None if it is costly to tell."""
+        if self._loop or _Special.SYNTHETIC in self._entries:
+            return math.inf
+        files = [entry for entry in self._entries if isinstance(entry, File)]
+        videos = [file.path for file in files if file.kind is Kind.VIDEO]
+        if _Special.STDIN in self._entries or len(videos) > _MOST_VIDEOS_COUNTED:
+            return None
+        total = len(files) - len(videos)
+        for path in videos:
+            from .video import stated_frame_count
+
+            if (stated := stated_frame_count(path)) is None:
+                return None
+            total += stated
+        return total
+
+    def frames(self) -> Generator[Frame, None, None]:
+        while True:
+            for entry in self._entries:
+                for frame in self._play(entry):
+                    if self._closed.is_set():
+                        return
+                    yield frame
+            if not self._loop:
+                return
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _add(self, spec: str) -> None:
+        if spec == "-":
+            self._check_stdin()
+            self._entries.append(_Special.STDIN)
+        elif spec == "synthetic":
+            self._entries.append(_Special.SYNTHETIC)
+        elif spec == "sample":
+            self._entries += sample_files()
+        else:
+            found = find_files(spec)
+            self._entries += found.files
+            self.skipped += found.skipped
+
+    def _check_stdin(self) -> None:
+        if self._loop or _Special.STDIN in self._entries:
+            raise ConfigError("Standard input can be read only once. Save the video to a file.")
+        if sys.stdin is None or sys.stdin.isatty():
+            raise ConfigError("The source '-' reads a video from standard input: pipe one in.")
+
+    def _play(self, entry: File | _Special) -> Iterator[Frame]:
+        if entry is _Special.SYNTHETIC:
+            return synthetic_frames()
+        if isinstance(entry, File) and entry.kind is not Kind.VIDEO:
+            return iter([still_frame(entry)])
+
+        from .video import video_frames  # Only now, so that a run over pictures loads no FFmpeg.
+
+        if isinstance(entry, File):
+            return video_frames(entry.path, entry.name)
+        return video_frames(Pipe(sys.stdin.fileno(), self._closed), "stdin")
+
+
+def still_frame(file: File) -> Frame:
+    """The one frame of a picture or of a file of tensors."""
+    if file.kind is Kind.TENSORS:
+        return Frame(file.name, partial(load_tensors, file.path))
+    return Frame(file.name, partial(load_picture, file.path))

@@ -1,0 +1,64 @@
+"""Network cameras: RTSP, and MJPEG over HTTP."""
+
+import os
+import re
+import string
+from threading import Event
+from urllib.parse import quote, unquote_to_bytes, urlsplit
+
+from ..errors import ConfigError
+from .capture import capture
+from .live import Loaders
+from .masking import USERINFO, mask
+
+_RTSP = {"rtsp_transport": "tcp", "allowed_media_types": "video"}  # UDP loses parts of frames.
+_HTTP = {"http_proxy": ""}  # Or FFmpeg takes a proxy from the environment, even for the LAN.
+_OPTIONS = {"rtsp": _RTSP, "rtsps": _RTSP, "http": _HTTP, "https": _HTTP}
+
+# FFmpeg spells the errno of a status, in RTSP too, as a four-character tag.
+_UNAUTHORIZED = int.from_bytes(b"\xf8401", "little")
+_FORBIDDEN = int.from_bytes(b"\xf8403", "little")
+_REMEDIES = {
+    _UNAUTHORIZED: "the user name or password is wrong or missing. "
+    "They go before the host, as in USER:PASSWORD@HOST",
+    _FORBIDDEN: "the camera forbids access. Check the password and the user's rights",
+}
+
+
+class Stream:
+    def __init__(self, spec: str) -> None:
+        scheme, _, rest = spec.strip().partition("://")
+        self._scheme = scheme.lower()
+        self._url = _escaped(f"{self._scheme}://{rest}")
+        self.name = mask(self._url)
+        if self._scheme not in _OPTIONS:
+            raise ConfigError(
+                f"Cannot read {self.name} - a stream starts with rtsp://, rtsps://, http:// or "
+                "https://. Give a file by its path."
+            )
+        if not _has_address(self._url):
+            raise ConfigError(
+                f"{self.name} has no valid host and port. "
+                f"A stream looks like {self._scheme}://192.168.1.20:8554/PATH."
+            )
+
+    def connect(self, closed: Event) -> Loaders:
+        return capture(self._url, options=_OPTIONS[self._scheme], remedies=_REMEDIES)
+
+
+def _escaped(url: str) -> str:
+    """The URL with its user and password percent-encoded, whether or not they already were."""
+
+    def escape(userinfo: re.Match[str]) -> str:
+        parts = (unquote_to_bytes(os.fsencode(part)) for part in userinfo.group("user", "password"))
+        return ":".join(quote(part, safe="") for part in parts) + "@"
+
+    return quote(os.fsencode(USERINFO.sub(escape, url, count=1)), safe=string.punctuation)
+
+
+def _has_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False

@@ -1,0 +1,119 @@
+"""Every frame of a video file or pipe."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import av
+from av.container import InputContainer
+
+from ..errors import FrameError
+from .display import Display
+from .frame import Frame
+from .pipe import Pipe
+
+# FFmpeg would play a text file as a film of a terminal.
+_TEXT_CODECS = frozenset({"ansi", "bintext", "idf", "xbin"})
+# Other formats' durations may be guesses from the bit rate.
+_STATE_THEIR_DURATION = frozenset({"matroska", "mov"})
+_DURATION_SLACK_SECONDS = 0.5
+
+
+def video_frames(origin: str | Pipe, name: str) -> Iterator[Frame]:
+    """All that can be decoded; then, if anything could not, one frame that says so."""
+    number = 0
+    try:
+        with _open(origin) as container:
+            stream = video_stream(container)
+            if stream is None:
+                raise FrameError("the file holds no video that can be decoded")
+            display = None
+            for decoded in _decode(container, stream):
+                display = display or Display.of(stream, decoded)
+                yield Frame(f"{name}#{number}", partial(display.picture, decoded))
+                number += 1
+        if number == 0:
+            raise FrameError("the video has no frames that can be decoded")
+    except FrameError as error:
+        yield Frame.failed(f"{name}#{number}" if number else name, str(error))
+
+
+def stated_frame_count(path: str) -> int | None:
+    if not Path(path).is_file():
+        return None  # A look into a named pipe would use it up.
+    try:
+        with _open(path) as container:
+            stream = video_stream(container)
+            return stream.frames if stream and stream.frames else None
+    except FrameError:
+        return None
+
+
+def video_stream(container: InputContainer) -> av.VideoStream | None:
+    """The main picture, and not a thumbnail."""
+    stream = container.streams.best("video")
+    if not isinstance(stream, av.VideoStream) or stream.codec_context is None:
+        return None
+    return None if stream.codec_context.name in _TEXT_CODECS else stream
+
+
+def _open(origin: str | Pipe) -> InputContainer:
+    try:
+        # Without `file:`, a name such as 12:30.mp4 would be taken for a URL.
+        target = f"file:{origin}" if isinstance(origin, str) else origin
+        return av.open(target, "r", metadata_errors="replace")
+    except av.FFmpegError as error:
+        if isinstance(error, PermissionError | FileNotFoundError):
+            raise FrameError(f"cannot read the file: {error.strerror}") from None
+        raise FrameError(f"not a picture or video, or a damaged one: {error.strerror}") from None
+
+
+def _decode(container: InputContainer, stream: av.VideoStream) -> Iterator[av.VideoFrame]:
+    """Goes on past damage, as a player does, and raises FrameError for it at the end."""
+    started = False
+    damage = None
+    try:
+        for packet in _packets(container, stream):
+            try:
+                frames = stream.decode(packet)
+            except av.FFmpegError as error:
+                if started:  # A recording that begins between key frames is not damaged.
+                    damage = f"the video is damaged, and frames are missing: {error.strerror}"
+                continue
+            started = started or bool(frames)
+            yield from frames
+    except FrameError as error:
+        damage = str(error)
+    try:
+        yield from stream.decode(None)  # The decoder holds frames back to reorder them.
+    except av.FFmpegError as error:
+        damage = damage or f"the video's last frames are damaged: {error.strerror}"
+    if damage:
+        raise FrameError(damage)
+
+
+def _packets(container: InputContainer, stream: av.VideoStream) -> "Iterator[av.Packet[Any]]":
+    """To FFmpeg a cut-off file simply ends, so look for the signs of one, in every stream."""
+    seconds = 0.0
+    ends_midway = False
+    try:
+        for packet in container.demux():
+            if packet.size == 0:
+                continue
+            ends_midway = packet.is_corrupt
+            if packet.pts is not None and packet.time_base:
+                seconds = max(
+                    seconds, float((packet.pts + (packet.duration or 0)) * packet.time_base)
+                )
+            if packet.stream is stream:
+                yield packet
+    except av.FFmpegError as error:
+        raise FrameError(f"the video is cut off or damaged: {error.strerror}") from None
+    if ends_midway or seconds < _stated_seconds(container) - _DURATION_SLACK_SECONDS:
+        raise FrameError(f"the video is cut off after {seconds:.1f} s")
+
+
+def _stated_seconds(container: InputContainer) -> float:
+    is_exact = container.format.name.partition(",")[0] in _STATE_THEIR_DURATION
+    return container.duration / av.time_base if is_exact and container.duration else 0
