@@ -24,6 +24,7 @@ _REMEDY_BY_LINE = {
     r'"[^"]*\\': "Put a path with backslashes in single quotes.",
     r"^ *[A-Za-z_]\w*:[^\s\d]": "Put a space after the colon.",
     r"^ *\w+ *=": "Write `key: value`, with a colon.",
+    r"^ *```": "Remove the lines of backticks around the text.",
     r"^ *-[^\s-]": "Put a space after the dash.",
 }
 _REMEDY_BY_CONTEXT = {

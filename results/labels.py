@@ -14,7 +14,8 @@ _JSON_START = re.compile(r"""\s*(\{\s*["'\d}]|\[\s*["'\[\]{])""")
 _CLASS_NUMBER = re.compile(r"[0-9]{1,9}")
 _NUMBERED = re.compile(r"([0-9]{1,9})(?:( ?: | ?:(?!\d))| )(.+)")
 _SYNSET = re.compile(r"n[0-9]{8} ([^,]+).*")
-_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
+# What comes along with text that is copied from a web page, or captured from a terminal.
+_INVISIBLE = re.compile(r"[\x00\u200b\u2060\ufeff]|\x1b\[[0-9;]*m")
 
 
 def read_labels(path: Path) -> Mapping[int, str]:

@@ -36,7 +36,7 @@ class Scoring:
         best = np.argsort(np.where(np.isnan(row), -np.inf, -row), kind="stable")[:k]
         scores = self._scores(row)
         return [
-            Prediction(index, self.labels.get(index, str(index)), float(scores[index]))
+            Prediction(index, self.labels.get(index) or str(index), float(scores[index]))
             for index in best.tolist()
         ]
 

@@ -58,6 +58,10 @@ def test_plain_names_that_resemble_another_form_stay_whole(read, names):
     assert read("\n".join(names)) == dict(enumerate(names))
 
 
+def test_colour_codes_do_not_hide_a_lines_number(read):
+    assert read("0 cat\n\x1b[32m1 dog\x1b[0m") == {0: "cat", 1: "dog"}
+
+
 def test_numbered_lines_may_leave_gaps(read):
     assert read("0  person\n12  stop sign") == {0: "person", 12: "stop sign"}
 
