@@ -18,6 +18,7 @@ from .video import video_stream
 TIMEOUT_SECONDS = 10.0
 _KEY_FRAME_SECONDS = 60.0
 _POLL_SECONDS = 0.005
+_END_OF_JPEG = b"\xff\xd9"
 
 # By default FFmpeg studies a stream for seconds before it gives the first frame.
 _START_AT_ONCE = {"analyzeduration": "1", "fpsprobesize": "0"}
@@ -54,9 +55,11 @@ def capture(
                 yield load
     except av.FFmpegError as error:
         failure = error
+    except TimeoutError:
+        pass  # From a Pipe. The clock tells of it below, as for FFmpeg's own timeouts.
 
     # PyAV's errors hold the URL. Raised here, outside `except`, ours have no link to them.
-    if failure and failure.errno in remedies:
+    if failure and failure.errno and failure.errno in remedies:
         raise SetupError(remedies[failure.errno])
     if time.monotonic() - last_heard >= TIMEOUT_SECONDS:
         raise OutageError(f"no picture came for {TIMEOUT_SECONDS:g} s")
@@ -74,7 +77,8 @@ def _loaders(container: InputContainer) -> Loaders:
     with closing(_payloads(container, stream)) as payloads:
         if stream.codec_context.name == "mjpeg":
             # Each JPEG stands alone, so one that is dropped need not even be decoded.
-            yield from (partial(decode_picture, jpeg) for jpeg in payloads)
+            whole = (jpeg for jpeg in payloads if jpeg.rfind(_END_OF_JPEG) > 0)
+            yield from (partial(decode_picture, jpeg) for jpeg in whole)
             return
         display = None
         last_picture = time.monotonic()

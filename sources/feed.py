@@ -7,10 +7,9 @@ from contextlib import closing
 from itertools import islice
 
 from ..errors import ConfigError
-from .files import printable
+from .files import quoted
 from .frame import Frame
 from .live import LiveSource, Watch
-from .masking import mask
 from .playlist import Playlist
 
 _CAMERA = re.compile(r"(?P<kind>camera:|picamera:|/dev/video(?=[0-9]+$))(?P<index>.*)", re.DOTALL)
@@ -63,9 +62,9 @@ def open_feed(
     if not live:
         return Feed(Playlist(specs, loop=loop), skip=skip, limit=limit)
     if len(live) < len(specs):
-        recorded = printable(mask(specs[sources.index(None)]))
+        recorded = quoted(specs[sources.index(None)])
         raise ConfigError(
-            f"{live[0].name} is live and '{recorded}' is not. A live source drops frames to "
+            f"{live[0].name} is live and {recorded} is not. A live source drops frames to "
             "stay fresh, while the others wait for room: give each kind a run of its own."
         )
     if skip:
@@ -81,8 +80,7 @@ def _live_source(spec: str) -> LiveSource | None:
 
         if not re.fullmatch("[0-9]{1,4}", camera["index"]):
             raise ConfigError(
-                f"'{printable(mask(spec))}' names no camera. "
-                f"Give its number, as in {camera['kind']}0."
+                f"{quoted(spec)} names no camera. Give its number, as in {camera['kind']}0."
             )
         index = int(camera["index"])
         return PiCamera(index) if camera["kind"] == "picamera:" else Camera(index)

@@ -54,11 +54,11 @@ def find_files(spec: str) -> Found:
             # A file that was named is never skipped: FFmpeg gets the last word on it.
             return Found([File(spec, kind_of(spec) or Kind.VIDEO, printable(spec))])
         if any(wildcard in spec for wildcard in "*?["):
-            return _usable(_glob(path), f"The pattern '{printable(mask(spec))}' matches")
+            return _usable(_glob(path), f"The pattern {quoted(spec)} matches")
     except OSError as error:
-        raise ConfigError(f"Cannot read '{printable(mask(spec))}': {error.strerror}.") from None
+        raise ConfigError(f"Cannot read {quoted(spec)}: {error.strerror}.") from None
     hint = did_you_mean(spec, ("sample", "synthetic", "camera:0")) if spec.isalpha() else ""
-    raise ConfigError(f"There is no file or folder '{printable(mask(spec))}'.{hint}")
+    raise ConfigError(f"There is no file or folder {quoted(spec)}.{hint}")
 
 
 def kind_of(path: str) -> Kind | None:
@@ -71,6 +71,12 @@ def kind_of(path: str) -> Kind | None:
 def printable(path: str) -> str:
     """Bytes that are not UTF-8 become escapes, so that the name can be written anywhere."""
     return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def quoted(spec: str) -> str:
+    """For an error about a source, which may be a camera's URL with a mistyped scheme."""
+    masked = mask(spec) if "://" in spec else mask(f"://{spec}").removeprefix("://")
+    return f"'{printable(masked)}'"
 
 
 def _usable(paths: list[str], subject: str) -> Found:
@@ -109,7 +115,7 @@ def _glob(pattern: Path) -> list[str]:
     try:
         matches = sorted(base.glob(str(pattern.relative_to(base))))
     except ValueError as error:
-        raise ConfigError(f"Cannot use '{printable(mask(str(pattern)))}': {error}.") from None
+        raise ConfigError(f"Cannot use {quoted(str(pattern))}: {error}.") from None
     paths: list[str] = []
     for match in matches:
         folders = (match if match.is_dir() else match.parent).relative_to(base).parts

@@ -13,7 +13,8 @@ from .masking import USERINFO, mask
 
 _RTSP = {"rtsp_transport": "tcp", "allowed_media_types": "video"}  # UDP loses parts of frames.
 _HTTP = {"http_proxy": ""}  # Or FFmpeg takes a proxy from the environment, even for the LAN.
-_OPTIONS = {"rtsp": _RTSP, "rtsps": _RTSP, "http": _HTTP, "https": _HTTP}
+_TLS = {"tls_verify": "0"}  # Cameras sign their own certificates.
+_OPTIONS = {"rtsp": _RTSP, "rtsps": _RTSP | _TLS, "http": _HTTP, "https": _HTTP | _TLS}
 
 # FFmpeg spells the errno of a status, in RTSP too, as a four-character tag.
 _UNAUTHORIZED = int.from_bytes(b"\xf8401", "little")
@@ -36,11 +37,15 @@ class Stream:
                 f"Cannot read {self.name} - a stream starts with rtsp://, rtsps://, http:// or "
                 "https://. Give a file by its path."
             )
-        if not _has_address(self._url):
+        host = _host(self._url)
+        if host is None:
+            # Not quoted: what stands in the port's place is often a password.
             raise ConfigError(
-                f"{self.name} has no valid host and port. "
-                f"A stream looks like {self._scheme}://192.168.1.20:8554/PATH."
+                f"The {self._scheme}:// source has no valid host and port. "
+                f"A stream looks like {self._scheme}://USER:PASSWORD@HOST:PORT/PATH."
             )
+        if self._scheme == "rtsps":
+            _exempt_from_proxy(host)
 
     def connect(self, closed: Event) -> Loaders:
         return capture(self._url, options=_OPTIONS[self._scheme], remedies=_REMEDIES)
@@ -56,9 +61,17 @@ def _escaped(url: str) -> str:
     return quote(os.fsencode(USERINFO.sub(escape, url, count=1)), safe=string.punctuation)
 
 
-def _has_address(url: str) -> bool:
+def _exempt_from_proxy(host: str) -> None:
+    """FFmpeg's RTSP client hands no proxy option on to TLS, which then asks the environment."""
+    if os.environ.get("http_proxy"):
+        exempt = os.environ.get("no_proxy", "")
+        os.environ["no_proxy"] = f"{exempt},{host}".lstrip(",")
+
+
+def _host(url: str) -> str | None:
+    """None if the host or the port is not valid."""
     try:
         parts = urlsplit(url)
-        return bool(parts.hostname) and parts.port != 0
+        return parts.hostname if parts.port != 0 else None
     except ValueError:
-        return False
+        return None

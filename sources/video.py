@@ -18,13 +18,16 @@ _TEXT_CODECS = frozenset({"ansi", "bintext", "idf", "xbin"})
 # Other formats' durations may be guesses from the bit rate.
 _STATE_THEIR_DURATION = frozenset({"matroska", "mov"})
 _DURATION_SLACK_SECONDS = 0.5
+_INDEX_AT_THE_END = "an MP4 with its index at the end cannot come through a pipe. Name the file."
 
 
 def video_frames(origin: str | Pipe, name: str) -> Iterator[Frame]:
     """All that can be decoded; then, if anything could not, one frame that says so."""
     number = 0
+    is_piped_mp4 = False
     try:
         with _open(origin) as container:
+            is_piped_mp4 = _format(container) == "mov" and _is_piped(origin)
             stream = video_stream(container)
             if stream is None:
                 raise FrameError("the file holds no video that can be decoded")
@@ -36,7 +39,10 @@ def video_frames(origin: str | Pipe, name: str) -> Iterator[Frame]:
         if number == 0:
             raise FrameError("the video has no frames that can be decoded")
     except FrameError as error:
-        yield Frame.failed(f"{name}#{number}" if number else name, str(error))
+        if number:
+            yield Frame.failed(f"{name}#{number}", str(error))
+        else:
+            yield Frame.failed(name, _INDEX_AT_THE_END if is_piped_mp4 else str(error))
 
 
 def stated_frame_count(path: str) -> int | None:
@@ -45,7 +51,11 @@ def stated_frame_count(path: str) -> int | None:
     try:
         with _open(path) as container:
             stream = video_stream(container)
-            return stream.frames if stream and stream.frames else None
+            if not (stream and stream.duration and stream.time_base and stream.average_rate):
+                return None
+            # A trimmed video keeps the frames that it hides, and counts them.
+            shown = stream.duration * stream.time_base * stream.average_rate
+            return stream.frames if abs(stream.frames - shown) < 1 else None
     except FrameError:
         return None
 
@@ -115,5 +125,13 @@ def _packets(container: InputContainer, stream: av.VideoStream) -> "Iterator[av.
 
 
 def _stated_seconds(container: InputContainer) -> float:
-    is_exact = container.format.name.partition(",")[0] in _STATE_THEIR_DURATION
+    is_exact = _format(container) in _STATE_THEIR_DURATION
     return container.duration / av.time_base if is_exact and container.duration else 0
+
+
+def _format(container: InputContainer) -> str:
+    return container.format.name.partition(",")[0]
+
+
+def _is_piped(origin: str | Pipe) -> bool:
+    return not (origin.seekable() if isinstance(origin, Pipe) else Path(origin).is_file())
