@@ -1,0 +1,150 @@
+"""Local cameras, with stand-ins for the devices."""
+
+import errno
+import json
+import sys
+from types import SimpleNamespace
+
+import av
+import psutil
+import pytest
+
+from layerline.errors import SourceError
+from layerline.sources.feed import open_feed
+from support.media import jpeg, number_in, numbered_picture, numbered_video
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-ins need Linux")
+
+STREAM_FOR_EVER = """
+while True:
+    print("#1 (30.00 fps) " * 5000, file=sys.stderr)  # More than a pipe holds.
+    os.write(1, picture)
+    time.sleep(0.01)
+"""
+
+
+@pytest.fixture
+def rpicam(tmp_path, monkeypatch):
+    """Installs a stand-in program, and returns a function that lists its starts."""
+    monkeypatch.setenv("PATH", str(tmp_path))
+    starts = tmp_path / "starts"
+
+    def install(behaviour, name="rpicam-vid"):
+        (tmp_path / name).write_text(
+            f"#!{sys.executable}\n"
+            "import json, os, sys, time\n"
+            f"with open({str(starts)!r}, 'a') as log:\n"
+            "    print(json.dumps([os.getpid(), *sys.argv[1:]]), file=log)\n"
+            f"picture = {jpeg(numbered_picture(77))!r}\n{behaviour}"
+        )
+        (tmp_path / name).chmod(0o755)
+        return lambda: [json.loads(line) for line in starts.read_text().splitlines()]
+
+    return install
+
+
+@pytest.mark.parametrize("program", ["rpicam-vid", "libcamera-vid"])
+def test_a_camera_module_is_read_through_its_program(rpicam, program):
+    starts = rpicam(STREAM_FOR_EVER, program)
+    frames = iter(open_feed(["picamera:1"], limit=5, wait=0))
+    first = next(frames)
+    ((pid, *arguments),) = starts()
+    process = psutil.Process(pid)
+    read = [(frame.source, number_in(frame.load())) for frame in (first, *frames)]
+    assert read == [("picamera:1", 77)] * 5
+    assert " ".join(arguments).startswith("--camera 1 --nopreview --timeout 0 --codec mjpeg")
+    assert psutil.wait_procs([process], timeout=60) == ([process], [])
+
+
+@pytest.mark.parametrize(
+    ("ending", "reason"),
+    [
+        ("sys.exit('ERROR: *** device timeout ***')", 'rpicam-vid says "ERROR: *** device timeout'),
+        ("time.sleep(600)", "no picture came"),
+    ],
+)
+def test_a_program_that_dies_or_hangs_is_started_again(
+    rpicam, watch, journal, short_timeout, ending, reason
+):
+    starts = rpicam(f"os.write(1, picture * 30 + picture[:-40])\n{ending}")
+    frames = watch("picamera:0")
+    next(frames)
+    journal.wait_for(f"picamera:0 is lost: {reason}")
+    assert number_in(next(frames).load()) == 77  # Not the picture that was cut short.
+    journal.wait_for("picamera:0 is back")
+    assert not psutil.pid_exists(starts()[0][0])
+
+
+@pytest.mark.parametrize(
+    ("complaint", "remedy"),
+    [
+        ("ERROR: *** no cameras available ***", "Check the cable"),
+        ("Could not open any dmaHeap device\nERROR: *** no cameras available ***", "group `video`"),
+    ],
+)
+def test_a_module_that_cannot_work_fails_at_once(rpicam, watch, complaint, remedy):
+    rpicam(f"sys.exit({complaint!r})")
+    with pytest.raises(SourceError, match=remedy):
+        next(watch("picamera:0"))
+
+
+def test_a_missing_program_says_how_to_install_it(rpicam, watch):
+    with pytest.raises(SourceError, match="apt install rpicam-apps"):
+        next(watch("picamera:0"))
+
+
+@pytest.mark.parametrize("spec", ["camera:9999", "/dev/video9999"])
+def test_a_missing_device_fails_at_once(watch, spec):
+    with pytest.raises(SourceError, match="camera:9999 - there is no /dev/video9999"):
+        next(watch(spec))
+
+
+@pytest.fixture
+def device(tmp_path, monkeypatch):
+    """Stands a file of raw frames in for whatever device is opened."""
+    clip = numbered_video(tmp_path / "raw.avi", 1, codec="rawvideo", pix_fmt="yuyv422")
+    device, open_file = SimpleNamespace(opened=[], faults=[]), av.open
+
+    def open_device(name, mode, format, **options):
+        device.opened.append((format, name))
+        if device.faults:
+            av.error.err_check(-device.faults.pop())
+        return open_file(clip)
+
+    names = [("microphone", "audio"), ("built-in", "video"), ("usb", "video")]
+    listed = [av.DeviceInfo(name, name, False, [kind]) for name, kind in names]
+    monkeypatch.setattr(av, "enumerate_input_devices", lambda format: listed)
+    monkeypatch.setattr(av, "open", open_device)
+    return device
+
+
+@pytest.mark.parametrize(
+    ("system", "opened"),
+    [
+        ("Linux", ("v4l2", "/dev/video1")),
+        ("Darwin", ("avfoundation", "1:none")),
+        ("Windows", ("dshow", "video=usb")),
+    ],
+)
+def test_each_system_opens_its_own_kind_of_device(device, watch, monkeypatch, system, opened):
+    monkeypatch.setattr("platform.system", lambda: system)
+    frame = next(watch("camera:1"))
+    assert device.opened[0] == opened
+    assert (frame.source, frame.load().tobytes()) == ("camera:1", numbered_picture(0).tobytes())
+
+
+def test_a_forbidden_device_fails_at_once(device, watch):
+    device.faults.append(errno.EACCES)
+    with pytest.raises(SourceError, match="usermod -aG video"):
+        next(watch("camera:0"))
+
+
+def test_a_busy_device_and_one_that_was_unplugged_are_waited_for(device, watch, journal):
+    device.faults.append(errno.EBUSY)
+    frames = watch("camera:0")
+    next(frames)
+    assert "busy" in journal.lines[0]
+    device.faults.append(errno.ENOENT)
+    while device.faults:
+        next(frames)
+    assert next(frames).source == "camera:0"

@@ -1,0 +1,170 @@
+"""Network cameras, against real servers on loopback."""
+
+import socket
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from urllib.parse import quote
+
+import av.logging
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from layerline.errors import SourceError
+from layerline.sources.feed import open_feed
+from support.media import number_in
+from support.streams import MjpegServer, RtspServer, free_port
+
+PASSWORD = "s3cret@/#:? é"
+
+both_protocols = pytest.mark.parametrize("camera", [MjpegServer, RtspServer])
+
+
+def with_login(url, password):
+    return url.replace("://", f"://admin:{password}@")
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """Self-signed, as a camera's is."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name, now = x509.Name.from_rfc4514_string("CN=camera"), datetime.now(UTC)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + timedelta(1))
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    path = tmp_path / "camera.pem"
+    path.write_bytes(private + builder.sign(key, hashes.SHA256()).public_bytes(pem))
+    return path
+
+
+@pytest.fixture
+def verbose_ffmpeg(caplog):
+    caplog.set_level(1, "libav")
+    av.logging.set_level(av.logging.TRACE)
+    yield
+    av.logging.set_level(None)
+
+
+@both_protocols
+@pytest.mark.parametrize("written", [PASSWORD, quote(PASSWORD, safe="")])
+def test_frames_arrive_in_order_under_a_masked_name(camera, written, journal):
+    start = datetime.now(UTC)
+    with camera(login=f"admin:{PASSWORD}") as server:
+        feed = open_feed([with_login(server.url, written)], limit=5, wait=0)
+        assert (feed.live, feed.total) == (True, 5)
+        frames = list(feed)
+    numbers = [number_in(frame.load()) for frame in frames]
+    assert len(numbers) == 5
+    assert numbers == sorted(set(numbers))
+    assert {frame.source for frame in frames} == {with_login(server.url, "***")}
+    assert start <= frames[0].captured <= frames[-1].captured <= datetime.now(UTC)
+    assert journal.lines == [f"{with_login(server.url, '***')} is connected"]
+
+
+@both_protocols
+def test_a_wrong_password_fails_at_once_and_shows_nowhere(camera, watch, verbose_ffmpeg, caplog):
+    with camera(login="admin:another") as server, pytest.raises(SourceError) as raised:
+        next(watch(with_login(server.url, PASSWORD) + f"?token={PASSWORD}"))
+    assert "password is wrong" in str(raised.value)
+    error = raised.value
+    while error:  # Suppressed links count too: debuggers and crash reporters follow them.
+        assert "s3cret" not in repr(error) + "".join(traceback.format_exception(error))
+        error = error.__context__
+    assert "s3cret" not in caplog.text
+
+
+def test_a_secret_parameter_reaches_the_camera_but_not_the_name(watch):
+    with MjpegServer() as server:
+        frame = next(watch(f"{server.url}?user=me@home&pwd=s3 cret&size=1"))
+    assert server.paths == ["/video?user=me@home&pwd=s3%20cret&size=1"]
+    assert frame.source == f"{server.url}?user=me@home&pwd=***&size=1"
+
+
+@both_protocols
+@pytest.mark.parametrize("tls", [False, True])
+def test_a_proxy_in_the_environment_is_not_used(camera, tls, certificate, watch, monkeypatch):
+    with camera(certificate=certificate if tls else None) as server:
+        monkeypatch.setenv("no_proxy", "")
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+        assert next(watch(server.url, wait=0)).load().size == (128, 64)
+
+
+def test_a_slow_consumer_gets_the_newest_frame_and_the_rest_are_counted():
+    with MjpegServer(fps=500) as server, closing(open_feed([server.url])) as feed:
+        frames = iter(feed)
+        first = number_in(next(frames).load())
+        while feed.dropped < first + 100:
+            server.wait_until_sent(server.sent + 10)
+        dropped_before = feed.dropped
+        second = number_in(next(frames).load())
+        # Of the frames before this one, one was taken and all others were dropped.
+        assert dropped_before <= second - 1 <= feed.dropped
+
+
+@both_protocols
+def test_a_restart_is_survived_with_one_line_for_each_change(camera, watch, journal):
+    server = camera()
+    with server:
+        frames = watch(server.url)
+        next(frames)
+    journal.wait_for("is lost")
+    restart = datetime.now(UTC)
+    with server:
+        fresh = next(frame for frame in frames if frame.captured > restart)
+        connected, lost, back = journal.lines
+    assert fresh.load().size == (128, 64)
+    assert (connected, back) == (f"{server.url} is connected", f"{server.url} is back")
+    assert lost.startswith(f"{server.url} is lost: ")
+
+
+@both_protocols
+def test_a_stalled_server_times_out_and_is_picked_up_again(camera, watch, journal, short_timeout):
+    with camera() as server:
+        frames = watch(server.url)
+        next(frames)
+        server.stall()
+        journal.wait_for("is lost: no picture came for 1.5 s")
+        resumed = datetime.now(UTC)
+        server.resume()
+        fresh = next(frame for frame in frames if frame.captured > resumed)
+    assert fresh.load().size == (128, 64)
+
+
+@pytest.mark.parametrize("scheme", ["http", "rtsp"])
+def test_an_absent_camera_is_reported_once_and_given_up_after_the_wait(scheme, watch, journal):
+    with pytest.raises(SourceError, match=r"me:\*\*\*@.* no frames for 0.5 s: Connection refused"):
+        next(watch(f"{scheme}://me:s3cret@127.0.0.1:{free_port()}/", wait=0.5))
+    (line,) = journal.lines
+    assert "cannot be reached: Connection refused" in line
+    assert "s3cret" not in line
+
+
+def test_closing_ends_the_wait_for_a_camera_that_never_answers(monkeypatch):
+    monkeypatch.setattr("layerline.sources.capture.TIMEOUT_SECONDS", 3600)
+    with socket.create_server(("127.0.0.1", 0)) as mute, ThreadPoolExecutor() as pool:
+        feed = open_feed([f"rtsp://127.0.0.1:{mute.getsockname()[1]}/"])
+        frames = pool.submit(list, feed)
+        with mute.accept()[0]:
+            feed.close()
+            assert frames.result(timeout=60) == []
+
+
+def test_cameras_take_turns_and_a_hung_one_holds_up_none(watch, journal, monkeypatch):
+    monkeypatch.setattr("layerline.sources.capture.TIMEOUT_SECONDS", 3600)
+    with MjpegServer(fps=300) as fast, MjpegServer(fps=30) as slow, MjpegServer() as hung:
+        hung.stall()
+        frames = watch(hung.url, fast.url, slow.url)
+        next(frames)
+        journal.wait_for(f"{slow.url} is connected")
+        taken = []
+        for frame in islice(frames, 8):
+            taken.append(frame.source)
+            slow.wait_until_sent(slow.sent + 3)
+    assert set(taken) == {fast.url, slow.url}
+    assert taken.count(slow.url) >= 3
