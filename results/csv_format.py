@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from ..escapes import from_printable, printable
 from .earlier import Earlier, ForeignLineError, Line, could_start_with
-from .lines import as_record, from_printable, printable
+from .lines import as_record
 from .result import Result
 
 _COLUMNS = ("source", "frame", "rank", "class", "label", "score", "error")

@@ -49,10 +49,10 @@ def find_files(spec: str) -> Found:
     try:
         path = Path(spec)
         if spec and path.is_dir():
-            return _usable(list(_walk(spec)), f"The folder '{printable(spec)}' holds")
+            return _usable(list(_walk(spec)), f"The folder '{source_name(spec)}' holds")
         if spec and path.exists():
             # A file that was named is never skipped: FFmpeg gets the last word on it.
-            return Found([File(spec, kind_of(spec) or Kind.VIDEO, printable(spec))])
+            return Found([File(spec, kind_of(spec) or Kind.VIDEO, source_name(spec))])
         if any(wildcard in spec for wildcard in "*?["):
             return _usable(_glob(path), f"The pattern {quoted(spec)} matches")
     except OSError as error:
@@ -68,7 +68,7 @@ def kind_of(path: str) -> Kind | None:
     return Kind.PICTURE if os.path.isfile(path) and is_picture(path) else None
 
 
-def printable(path: str) -> str:
+def source_name(path: str) -> str:
     """Bytes that are not UTF-8 become escapes, so that the name can be written anywhere."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
@@ -76,12 +76,12 @@ def printable(path: str) -> str:
 def quoted(spec: str) -> str:
     """For an error about a source, which may be a camera's URL with a mistyped scheme."""
     masked = mask(spec) if "://" in spec else mask(f"://{spec}").removeprefix("://")
-    return f"'{printable(masked)}'"
+    return f"'{source_name(masked)}'"
 
 
 def _usable(paths: list[str], subject: str) -> Found:
     files = [
-        File(path, kind, printable(path))
+        File(path, kind, source_name(path))
         for path in paths
         if not _is_hidden(Path(path).name) and not _is_special(path) and (kind := kind_of(path))
     ]
@@ -104,7 +104,7 @@ def _walk(folder: str, above: frozenset[Path] = frozenset()) -> Iterator[str]:
             try:
                 yield from _walk(entry.path, above | {real})
             except OSError as error:
-                log.warning("Skipping the folder %s: %s", printable(entry.path), error.strerror)
+                log.warning("Skipping the folder %s: %s", source_name(entry.path), error.strerror)
 
 
 def _glob(pattern: Path) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from ..values import Array
-from .files import File, Kind, kind_of, printable
+from .files import File, Kind, kind_of, source_name
 from .frame import Frame
 from .masking import mask
 from .pictures import as_viewed
@@ -47,12 +47,12 @@ def _from_path(path: str) -> Frame:
         return Frame.failed("str", "this text is not a path")
     kind = kind_of(path) or Kind.PICTURE
     if kind is Kind.VIDEO:
-        return Frame.failed(printable(path), "a video is not one frame. Pass its frames in turn.")
-    return still_frame(File(path, kind, printable(path)))
+        return Frame.failed(source_name(path), "a video is not one frame. Pass its frames in turn.")
+    return still_frame(File(path, kind, source_name(path)))
 
 
 def _from_image(image: Image.Image) -> Frame:
-    name = printable(getattr(image, "filename", "") or "image")
+    name = source_name(getattr(image, "filename", "") or "image")
     try:
         copy = image.copy()  # An image that was only opened is decoded here.
     except Exception as error:

@@ -3,7 +3,8 @@ from datetime import datetime, timedelta, timezone
 
 import numpy as np
 
-from layerline.results.lines import as_json, as_record, as_text, printable
+from layerline.escapes import printable
+from layerline.results.lines import as_json, as_record, as_text
 
 
 def test_the_line_of_a_classifier(make_result):

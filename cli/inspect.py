@@ -1,0 +1,90 @@
+"""`layerline inspect`."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from ..cluster.config import Config
+from ..cluster.paths import locate_model, locate_weights
+from ..errors import ModelError
+from ..escapes import printable
+from ..models.importing import import_model
+from ..models.pictures import describe, picture_input
+from ..models.survey import LayerFacts, survey
+from .options import weights_option
+from .tables import amount, counted, table
+from .terminal import start_log
+
+_HEADINGS = (
+    "Layer",
+    "Operators",
+    "Output",
+    ">Weights",
+    ">Work",
+    ">So far",
+    ">Cut sends",
+    "Also ends",
+)
+
+
+@click.command()
+@click.argument("model")
+@weights_option
+@click.option(
+    "--size",
+    nargs=2,
+    type=click.IntRange(min=1),
+    metavar="HEIGHT WIDTH",
+    help="For a model that takes pictures of any size.",
+)
+def inspect(model: str, weights: str | None, size: tuple[int, int] | None) -> None:
+    """List a model's layers: the names that `until` takes, and what a cut after each would send.
+
+    Figures are for one frame. Work is in multiply-adds; "So far" is the share of all work that is
+    done by the end of the layer.
+    """
+    start_log(logging.INFO)
+    weights = weights and locate_weights(weights, Path())
+    config = Config(locate_model(model, Path()), roles=(), weights=weights)
+    imported = import_model(config)
+    layers, graph = survey(imported, size), imported.graph
+    work = sum(layer.multiply_adds or 0 for layer in layers)
+    rows, done = [], 0
+    for layer in layers:
+        done += layer.multiply_adds or 0
+        rows.append(
+            (
+                layer.name,
+                "+".join(layer.operators),
+                _shape(layer.shape),
+                amount(layer.weight_bytes, "B") if layer.weight_bytes else "",
+                "" if layer.multiply_adds == 0 else amount(layer.multiply_adds),
+                f"{done / work:.0%}" if work else "",
+                _cut(layer),
+                ", ".join(layer.also_ends),
+            )
+        )
+    click.echo(table(_HEADINGS, rows))
+    size_in_all = amount(sum(layer.weight_bytes for layer in layers), "B")
+    is_known = all(layer.multiply_adds is not None for layer in layers)
+    work_in_all = f", {amount(work)} multiply-adds a frame" if is_known else ""
+    lines = ["", f"{counted(len(layers), 'layer')}, {size_in_all} of weights{work_in_all}"]
+    for side, names in (("Input", graph.inputs), ("Output", graph.outputs)):
+        kinds = [graph.tensor_type(name) for name in names if graph.element_type(name)]
+        lines += [f"{side} '{kind.name}': {kind.dtype} {_shape(kind.shape)}" for kind in kinds]
+    with suppress(ModelError):
+        lines.append(f"Pictures: {describe(picture_input(imported, config))}")
+    click.echo("\n".join(map(printable, lines)))
+
+
+def _shape(shape: tuple[int | None, ...] | None) -> str:
+    return "?" if shape is None else "x".join(str(size or "?") for size in shape) or "scalar"
+
+
+def _cut(layer: LayerFacts) -> str:
+    if not layer.can_cut:
+        return "no cut"
+    tensors = f"{layer.cut_tensors} tensors, " if layer.cut_tensors > 1 else ""
+    return tensors + amount(layer.cut_bytes, "B")

@@ -1,0 +1,61 @@
+"""Options that several commands share."""
+
+import functools
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import click
+
+from ..cluster.load import load_config
+from .terminal import start_log
+
+Command: TypeAlias = Callable[..., int | None]
+
+DEFAULT_CONFIG = "cluster.yaml"
+
+key_option = click.option("--key", metavar="FILE", help="The cluster's key file.")
+insecure_option = click.option(
+    "--insecure", is_flag=True, help="Do without a key, on a network that you trust."
+)
+debug_option = click.option("-d", "--debug", is_flag=True, help="Log each frame.")
+weights_option = click.option(
+    "--weights", metavar="imagenet|random|FILE", help="The weights of a built-in model."
+)
+labels_option = click.option("--labels", metavar="FILE", help="The names of the classes.")
+frames_option = click.option(
+    "--frames", type=click.IntRange(min=1), metavar="N", help="Stop after this many frames."
+)
+wait_option = click.option(
+    "--wait",
+    type=click.FloatRange(min=0),
+    metavar="SECONDS",
+    help="How long to wait for a missing node.  [default: 60; with a camera, for ever]",
+)
+
+
+def with_config(command: Command) -> Command:
+    """Add --config and the options that override it. The command gets the loaded `config`."""
+
+    @click.option(
+        "--config",
+        default=DEFAULT_CONFIG,
+        show_default=True,
+        metavar="FILE",
+        help="The cluster's file.",
+    )
+    @click.option("--model", metavar="MODEL", help="A model in place of the config's.")
+    @weights_option
+    @key_option
+    @insecure_option
+    @debug_option
+    @functools.wraps(command)
+    def wrapper(config: str, debug: bool, labels: str | None = None, **options: Any) -> int | None:
+        start_log(logging.DEBUG if debug else logging.INFO, stamped=debug)
+        overrides = {name: options.pop(name) for name in ("model", "weights", "key", "insecure")}
+        loaded = load_config(config, **overrides)
+        return command(replace(loaded, labels=Path(labels)) if labels else loaded, **options)
+
+    return wrapper

@@ -1,0 +1,88 @@
+"""ONNX Runtime, as the rest of Layerline uses it: named arrays in, named arrays out."""
+
+import ctypes
+import re
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from . import dtypes
+from .errors import LayerlineError
+from .values import Array, Tensors
+
+_FATAL_ONLY = 4
+_NARROW_TYPE = re.compile(r"tensor\((bfloat16|float[468].*|u?int[24])\)")
+
+
+class EngineError(LayerlineError):
+    """ONNX Runtime refused a graph or its inputs."""
+
+
+class Engine:
+    """One loaded graph."""
+
+    def __init__(
+        self, graph: Path | bytes, *, threads: int = 0, spin: bool = False, optimise: bool = True
+    ) -> None:
+        """`threads=0` takes every core. Spinning is faster only on cores that nobody shares."""
+        options = ort.SessionOptions()
+        options.log_severity_level = _FATAL_ONLY  # Errors come as exceptions too.
+        options.intra_op_num_threads = threads
+        options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # between frames
+        if not optimise:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        try:
+            self._session = ort.InferenceSession(
+                graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
+            )
+        except Exception as error:  # Its exception classes share no narrower base.
+            raise EngineError(_plain_words(error)) from None
+        inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
+        self.inputs: tuple[str, ...] = tuple(value.name for value in inputs)
+        self.outputs: tuple[str, ...] = tuple(value.name for value in outputs)
+        self.output_types: dict[str, str] = {value.name: value.type for value in outputs}
+        self._beyond_numpy = any(_NARROW_TYPE.fullmatch(v.type) for v in (*inputs, *outputs))
+
+    def run(self, tensors: Tensors) -> dict[str, Array]:
+        """Tensors that the graph does not read are ignored."""
+        feed = {name: tensors[name] for name in self.inputs}
+        try:
+            if self._beyond_numpy:
+                values = {name: _to_value(array) for name, array in feed.items()}
+                arrays = [_to_array(v) for v in self._session.run_with_ort_values(None, values)]
+            else:
+                arrays = self._session.run(None, feed)
+        except Exception as error:
+            raise EngineError(_plain_words(error)) from None
+        return dict(zip(self.outputs, arrays, strict=True))
+
+
+def _to_value(array: Array) -> Any:
+    value = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, dtypes.onnx_type(array.dtype))
+    raw = bytes(dtypes.to_raw(array))
+    ctypes.memmove(value.data_ptr(), raw, len(raw))
+    return value
+
+
+def _to_array(value: Any) -> Array:
+    code, shape = value.element_type(), value.shape()
+    if not dtypes.is_narrow(code):
+        array: Array = value.numpy()
+        return array
+    raw = ctypes.string_at(value.data_ptr(), dtypes.byte_size(code, shape))
+    return dtypes.from_raw(code, shape, raw)
+
+
+def _plain_words(error: Exception) -> str:
+    """ONNX Runtime's message, less its status code and its C++ file names and signatures."""
+    text = " ".join(str(error).split())
+    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", text)
+    text = re.sub(r"Load model from .*? failed:", "", text)
+    text = re.sub(
+        r"\S+\.(?:cc|h):\d+ (?:[^()]*\((?:[^()]|\([^()]*\))*\)(?: const)? ?|\w+ )", "", text
+    )
+    text = text.replace("Non-zero status code returned while running", "failure in")
+    return text.replace(" Status Message:", ":").strip()

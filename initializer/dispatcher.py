@@ -1,0 +1,190 @@
+"""Which frame is sent when, and what is sent again. No I/O, no threads and no clock.
+
+    admit -> waiting -> in flight -> finished or failed
+                ^           |
+                '-----------'   a node or link on its route went down, or a node had no room
+
+Each sending is a new attempt, and only a frame's latest attempt counts. So a frame ends exactly
+once, however many of its earlier attempts are still on their way. Events come in as method
+calls; `decide` then returns what to do about them.
+"""
+
+import heapq
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ..values import Address, Attempt, Route
+from .routing import Router
+
+PAUSE_AFTER_REFUSAL_S = 0.02
+
+SUSPECT_AFTER_CRASHES = 2
+"""Such a frame may be the cause. It travels alone, so that one more crash settles the matter."""
+
+
+@dataclass(frozen=True)
+class Send:
+    attempt: Attempt
+    route: Route
+
+
+@dataclass(frozen=True)
+class Abandon:
+    """Tell this node that the dispatcher's `abandoned` attempts are not wanted."""
+
+    address: Address
+
+
+@dataclass(frozen=True)
+class GiveUp:
+    frame: int
+    crashed: Address
+
+
+Action: TypeAlias = Send | Abandon | GiveUp
+
+
+@dataclass
+class _Frame:
+    attempts: int = 0
+    crashes: int = 0
+    route: Route = ()
+
+
+class Dispatcher:
+    def __init__(self, router: Router, window: int) -> None:
+        self.router = router
+        self.full_window = window
+        self.window = window
+        self.replayed = 0
+        self.paused_until = 0.0
+        self._frames: dict[int, _Frame] = {}
+        self._next_frame = 0
+        self._waiting: list[int] = []
+        self._in_flight: dict[int, _Frame] = {}
+        self._abandoned: dict[int, int] = {}
+        self._finished_since_resize = 0
+        self._to_tell: set[Address] = set()
+        self._given_up: list[GiveUp] = []
+
+    @property
+    def oldest(self) -> int:
+        """No frame before this one is wanted any more."""
+        return next(iter(self._frames), self._next_frame)
+
+    @property
+    def abandoned(self) -> list[Attempt]:
+        """The last abandoned attempt of each frame from `oldest` on."""
+        return [Attempt(*item) for item in self._abandoned.items() if item[0] >= self.oldest]
+
+    @property
+    def in_flight(self) -> int:
+        return len(self._in_flight)
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting)
+
+    def is_current(self, attempt: Attempt) -> bool:
+        frame = self._in_flight.get(attempt.frame)
+        return frame is not None and frame.attempts == attempt.number + 1
+
+    def admit(self, frame: int) -> None:
+        """Frames come in rising order."""
+        self._frames[frame] = _Frame()
+        self._next_frame = frame + 1
+        heapq.heappush(self._waiting, frame)
+
+    def finished(self, attempt: Attempt) -> bool:
+        """False for an attempt that no longer counts, whose result must be discarded."""
+        if not self.is_current(attempt):
+            return False
+        self.router.give_back(self._in_flight.pop(attempt.frame).route)
+        del self._frames[attempt.frame]
+        self._finished_since_resize += 1
+        if self.window < self.full_window and self._finished_since_resize >= 4 * self.window:
+            self._resize(self.window + 1)
+        return True
+
+    def failed(self, attempt: Attempt) -> bool:
+        """The frame itself is at fault. False for an attempt that no longer counts."""
+        if not self.is_current(attempt):
+            return False
+        self._abandon(attempt.frame)
+        del self._frames[attempt.frame]
+        return True
+
+    def refused(self, attempt: Attempt, now: float) -> None:
+        if self.is_current(attempt):
+            self._replay(attempt.frame)
+            self._resize(max(self.window // 2, 1))
+            self.paused_until = now + PAUSE_AFTER_REFUSAL_S
+
+    def node_up(self, address: Address) -> None:
+        self.router.node_up(address)
+        self._to_tell.add(address)  # Tensors of abandoned attempts may yet reach it.
+
+    def node_down(self, address: Address, *, crashed: bool) -> None:
+        self.router.node_down(address)
+        for number in self._routed(lambda route: address in route):
+            self._frames[number].crashes += crashed
+            if self._frames[number].crashes > SUSPECT_AFTER_CRASHES:
+                self._abandon(number)
+                del self._frames[number]
+                self._given_up.append(GiveUp(number, address))
+            else:
+                self._replay(number)
+
+    def link_up(self, source: Address, target: Address) -> None:
+        self.router.link_up(source, target)
+
+    def link_down(self, source: Address, target: Address) -> None:
+        self.router.link_down(source, target)
+        for number in self._routed(lambda route: self.router.uses_link(route, source, target)):
+            self._replay(number)
+
+    def drop_all(self) -> None:
+        for number in list(self._in_flight):
+            self._abandon(number)
+        self._frames.clear()
+        self._waiting.clear()
+
+    def decide(self, now: float) -> list[Action]:
+        """Call after any event, and again at `paused_until`."""
+        actions: list[Action] = [*self._given_up, *map(Abandon, sorted(self._to_tell))]
+        self._given_up, self._to_tell = [], set()
+        while now >= self.paused_until and self._may_send() and (route := self.router.find()):
+            number = heapq.heappop(self._waiting)
+            frame = self._in_flight[number] = self._frames[number]
+            actions.append(Send(Attempt(number, frame.attempts), route))
+            self.replayed += frame.attempts > 0
+            frame.attempts += 1
+            frame.route = route
+            self.router.take(route)
+        return actions
+
+    def _may_send(self) -> bool:
+        if not self._waiting or len(self._in_flight) >= self.window:
+            return False
+        if not self._in_flight:
+            return True
+        # A suspect in flight is alone, so any one frame in flight tells whether there is one.
+        pair = (self._frames[self._waiting[0]], next(iter(self._in_flight.values())))
+        return all(frame.crashes < SUSPECT_AFTER_CRASHES for frame in pair)
+
+    def _routed(self, matches: Callable[[Route], bool]) -> list[int]:
+        return [number for number, frame in self._in_flight.items() if matches(frame.route)]
+
+    def _replay(self, number: int) -> None:
+        self._abandon(number)
+        heapq.heappush(self._waiting, number)
+
+    def _abandon(self, number: int) -> None:
+        frame = self._in_flight.pop(number)
+        self.router.give_back(frame.route)
+        self._abandoned = {**dict(self.abandoned), number: frame.attempts - 1}
+        self._to_tell.update(frame.route)
+
+    def _resize(self, window: int) -> None:
+        self.window, self._finished_since_resize = window, 0

@@ -1,0 +1,64 @@
+"""From a frame to the tensors that are sent."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from PIL.Image import Image
+
+from ..errors import FrameError, ModelError, did_you_mean
+from ..models.compiling import Compiled
+from ..sources.fit import fit_picture
+from ..sources.frame import Frame
+from ..values import Array, Deployment, Tensors, TensorType
+
+
+@dataclass(frozen=True)
+class Inputs:
+    tensors: Tensors
+    are_pixels: bool
+
+
+def prepare(frame: Frame, compiled: Compiled) -> Inputs:
+    """Decodes, so it blocks. Raises ModelError if no picture at all can be taken."""
+    deployment, content = compiled.deployment, frame.load()
+    if isinstance(content, Image):
+        if deployment.picture is None:
+            raise ModelError(compiled.no_pictures)
+        return Inputs({deployment.picture.tensor: fit_picture(content, deployment.picture)}, True)
+    names = [kind.name for kind in deployment.inputs]
+    if not isinstance(content, Mapping):
+        if len(names) > 1:
+            raise FrameError(f"the model has the inputs {_quoted(names)}. Give each by its name.")
+        content = {names[0]: content}
+    for name in content.keys() - set(compiled.model.graph.inputs):
+        raise FrameError(
+            f"the model has no input '{name}'.{did_you_mean(name, names)} "
+            f"It takes {_quoted(names)}."
+        )
+    if lacking := [name for name in names if name not in content]:
+        raise FrameError(f"the frame lacks the model's input {_quoted(lacking)}.")
+    for kind in deployment.inputs:
+        _check(content[kind.name], kind, deployment)
+    return Inputs({name: content[name] for name in names}, False)
+
+
+def _check(array: Array, kind: TensorType, deployment: Deployment) -> None:
+    dtype = "object" if array.dtype.kind in "UST" else array.dtype.name
+    fits = kind.shape is None or (
+        array.ndim == len(kind.shape)
+        and all(
+            wanted in (None, size) for wanted, size in zip(kind.shape, np.shape(array), strict=True)
+        )
+    )
+    if dtype != kind.dtype or not fits:
+        part = next(edge.target for edge in deployment.edges if edge.tensor == kind.name)
+        shape = "of any shape" if kind.shape is None else str(list(kind.shape)).replace("None", "?")
+        raise FrameError(
+            f"role '{deployment.parts[part].role}' takes '{kind.name}' as {kind.dtype} {shape}, "
+            f"but this frame has {array.dtype} {list(array.shape)}."
+        )
+
+
+def _quoted(names: list[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names)

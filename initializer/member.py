@@ -1,0 +1,123 @@
+"""The initializer's side of one node: connect, hand over its slices, and do so again if it goes."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from typing import NoReturn, Protocol
+
+import grpc
+
+from ..proto import wire_pb2 as wire
+from ..proto.faults import Fault, LinkError
+from ..proto.framing import PIECE_BYTES, Tensor
+from ..proto.keys import Key
+from ..proto.link import RETRY_S, Link, open_link
+from ..proto.outbox import Outbox
+from ..store import Store
+from ..values import Address, Digest
+
+log = logging.getLogger(__name__)
+
+_PATIENT_RETRY_S = 10.0
+_DESCRIBE_TIMEOUT_S = 2.0
+
+
+class Listener(Protocol):
+    def member_changed(self, member: "Member") -> None: ...
+
+    def received(self, member: "Member", item: Tensor | wire.Message) -> None: ...
+
+
+class Member:
+    """Ready if it has an `outbox`, down if it has an `error`, and otherwise on its way up."""
+
+    def __init__(
+        self, address: Address, assignment: wire.Assignment, store: Store, listener: Listener
+    ) -> None:
+        self.address = address
+        self.assignment = assignment
+        self.outbox: Outbox | None = None
+        self.error: LinkError | None = None
+        self.link_faults: dict[str, str] = {}
+        """For each next hop that the node has reported on: empty if the link is up."""
+        self.threads = 0
+        self.bytes_pushed = 0
+        self.peak_rss: int | None = None
+        self._store = store
+        self._listener = listener
+        self._link: Link | None = None
+        self._replies: asyncio.Queue[wire.Prepared] = asyncio.Queue()
+
+    def __str__(self) -> str:
+        return f"{self.address} ({', '.join(part.name for part in self.assignment.parts)})"
+
+    async def keep(self, key: Key | None, pipeline: str) -> NoReturn:
+        while True:
+            try:
+                async with open_link(self.address, key, pipeline, from_initializer=True) as link:
+                    self._link, self._replies, self.error = link, asyncio.Queue(), None
+                    await link.run(self._receive, self._prepare(link))
+            except LinkError as error:
+                self._link, self.outbox, self.link_faults = None, None, {}
+                previous, self.error = self.error, error
+                if previous is None or previous.fault is not error.fault:
+                    self._listener.member_changed(self)
+                await asyncio.sleep(_PATIENT_RETRY_S if error.fault.needs_a_person else RETRY_S)
+
+    async def measure_memory(self) -> None:
+        if self._link:
+            with suppress(grpc.RpcError):
+                answer = await self._link.stub.describe(wire.Empty(), timeout=_DESCRIBE_TIMEOUT_S)
+                self.peak_rss = max(self.peak_rss or 0, answer.peak_rss)
+
+    def _receive(self, item: Tensor | wire.Message) -> None:
+        if isinstance(item, wire.Message) and item.HasField("prepared"):
+            self._replies.put_nowait(item.prepared)
+        else:
+            self._listener.received(self, item)
+
+    async def _prepare(self, link: Link) -> None:
+        """Goes on for as long as the link does."""
+        reply = await self._assign(link)
+        if reply.lacking:
+            await self._push(link, list(reply.lacking))
+            reply = await self._assign(link)
+        if reply.error or reply.lacking:
+            cause = reply.error or "its cache loses the files that it is sent."
+            raise LinkError(Fault.CANNOT_PREPARE, f"{Fault.CANNOT_PREPARE.value}: {cause}")
+        self.threads, self.outbox = reply.threads, link.outbox
+        self._listener.member_changed(self)
+        await self.measure_memory()
+        await asyncio.Future()
+
+    async def _assign(self, link: Link) -> wire.Prepared:
+        link.outbox.send(wire.Message(assignment=self.assignment))
+        return await self._replies.get()
+
+    async def _push(self, link: Link, files: list[Digest]) -> None:
+        try:
+            size = sum(self._store.path(file).stat().st_size for file in files)
+            log.log(
+                logging.INFO if size > 1e6 else logging.DEBUG,
+                "Sending %.0f MB to %s",
+                size / 1e6,
+                self,
+            )
+            for file in files:
+                await link.stub.push(self._pieces(file))
+        except OSError as error:
+            raise LinkError(
+                Fault.CANNOT_PREPARE, f"its slice is gone from this machine's cache: {error}"
+            ) from None
+        except grpc.aio.AioRpcError as error:
+            if error.code() is not grpc.StatusCode.ABORTED:
+                raise
+            cause = f"{Fault.CANNOT_PREPARE.value}: {error.details()}"
+            raise LinkError(Fault.CANNOT_PREPARE, cause) from None
+        self.bytes_pushed += size
+
+    async def _pieces(self, digest: Digest) -> AsyncIterator[wire.FilePiece]:
+        with self._store.path(digest).open("rb") as file:
+            while data := await asyncio.to_thread(file.read, 4 * PIECE_BYTES):
+                yield wire.FilePiece(digest=digest, data=data)

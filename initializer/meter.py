@@ -1,0 +1,88 @@
+"""A run's figures, in constant memory however long it lasts."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from ..results.result import Result
+from ..values import Address
+
+_BUCKET = math.log(1.005)
+"""Latencies are counted in buckets that are half a percent wide."""
+
+
+@dataclass
+class Load:
+    """What one node did for one part."""
+
+    frames: int = 0
+    compute_s: float = 0.0
+    bytes_out: int = 0
+
+
+class Meter:
+    def __init__(self, warm_up: int) -> None:
+        """The first `warm_up` results, which fill the pipeline, are left out of `fps`."""
+        self.frames = 0
+        self.errors = 0
+        self.latest_ms = 0.0
+        self.loads: dict[tuple[int, Address], Load] = defaultdict(Load)
+        self._warm_up = warm_up
+        self._latencies: Counter[int] = Counter()
+        self._first_sent: float | None = None
+        self._warm_at = self._last_result = self._last_change = 0.0
+        self._window_is_full = False
+        self._window_full_s = 0.0
+
+    def window_changed(self, is_full: bool, now: float) -> None:
+        if self._window_is_full:
+            self._window_full_s += now - self._last_change
+        self._window_is_full, self._last_change = is_full, now
+
+    def sent(self, now: float) -> None:
+        if self._first_sent is None:
+            self._first_sent = now
+
+    def record(self, result: Result, now: float) -> None:
+        self.frames += 1
+        if result.error is not None:
+            self.errors += 1
+            return
+        self._latencies[round(math.log(max(result.latency_ms, 1e-3)) / _BUCKET)] += 1
+        self._last_result, self.latest_ms = now, result.latency_ms
+        if self.frames - self.errors == self._warm_up:
+            self._warm_at = now
+        for hop in result.hops:
+            load = self.loads[hop.part, hop.address]
+            load.frames += 1
+            load.compute_s += hop.compute_ms / 1000
+            load.bytes_out += hop.bytes_out
+
+    @property
+    def elapsed_s(self) -> float:
+        """From the first sending to the latest result."""
+        return max(self._last_result - self._first_sent, 0) if self._first_sent else 0.0
+
+    @property
+    def fps(self) -> float:
+        results = self.frames - self.errors
+        # Results come in bursts, so a few of them after the warm-up would say little.
+        if results >= 4 * self._warm_up:
+            return (results - self._warm_up) / (self._last_result - self._warm_at)
+        return results / self.elapsed_s if results else 0.0
+
+    @property
+    def window_full(self) -> float:
+        """The share of the time in which no more frames could be sent."""
+        return self.share_of_time(self._window_full_s)
+
+    def share_of_time(self, seconds: float) -> float:
+        return min(seconds / self.elapsed_s, 1.0) if self.elapsed_s else 0.0
+
+    def latency_ms(self, quantile: float) -> float | None:
+        rank = quantile * self._latencies.total()
+        for bucket, count in sorted(self._latencies.items()):
+            rank -= count
+            if rank <= 0:
+                return math.exp(bucket * _BUCKET)
+        return None

@@ -1,0 +1,339 @@
+"""One initializer's use of the nodes for one model: frames in, results out.
+
+The dispatcher decides; this carries its decisions out and tells it what happened. It lives on
+one event loop. Only `submit` may be called from other threads.
+"""
+
+import asyncio
+import logging
+import os
+import time
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import count
+
+from ..cluster.config import Config
+from ..engine import Engine, EngineError
+from ..errors import ClusterError, FrameError
+from ..models.compiling import Compiled
+from ..proto import wire_pb2 as wire
+from ..proto.faults import Fault
+from ..proto.framing import Encoded, Tensor, encode
+from ..results.result import Result
+from ..results.scoring import Scoring
+from ..sources.frame import Frame
+from ..values import INITIALIZER, Address, Array, Attempt, Hop, Route, Tensors
+from .dispatcher import Abandon, Dispatcher, GiveUp, Send
+from .inputs import prepare
+from .member import Member
+from .meter import Meter
+from .placing import assignments, default_window, place
+from .roster import DEFAULT_WAIT_S, Roster
+from .routing import Router
+from .stats import NodeStats, Stats
+
+log = logging.getLogger(__name__)
+
+_DECODERS = min(os.cpu_count() or 1, 8)
+
+
+@dataclass
+class _Job:
+    """A frame, from its acceptance to its result."""
+
+    number: int
+    frame: Frame
+    result: Future[Result]
+    inputs: dict[str, Encoded] = field(default_factory=dict)
+    """Kept until the result is in, for replays."""
+    are_pixels: bool = False
+    first_sent: float | None = None
+    route: Route = ()
+    outputs: dict[str, Array] = field(default_factory=dict)
+    hops: dict[int, wire.Hop] = field(default_factory=dict)
+
+
+class Pipeline:
+    def __init__(
+        self,
+        compiled: Compiled,
+        config: Config,
+        *,
+        window: int | None = None,
+        wait: float = DEFAULT_WAIT_S,
+        first_frame: int = 0,
+    ) -> None:
+        deployment, store = compiled.deployment, compiled.model.store
+        placement = place(deployment, config)
+        self.compiled = compiled
+        self.window = window or default_window(deployment, placement)
+        self.places = 2 * self.window + _DECODERS
+        """Results that a reader of files should leave room for: enough that the window stays
+        full while frames decode ahead, and while results wait for an earlier, slower one."""
+        self.meter = Meter(warm_up=self.window)
+        self.roster = Roster(assignments(deployment, placement, config), config, store, self, wait)
+        self._loop = asyncio.get_running_loop()
+        self._dispatcher = Dispatcher(Router(placement, deployment.edges), self.window)
+        self._scoring = Scoring(compiled.scores, compiled.labels)
+        self._entries = deployment.edges_from(INITIALIZER)
+        self._exits = len(deployment.edges_into(INITIALIZER))
+        assembler = deployment.assembler
+        self._assembler = assembler and Engine(store.path(assembler.graph), threads=1)
+        self._pool = ThreadPoolExecutor(_DECODERS, "decode")
+        self._numbers = count(first_frame)
+        self._jobs: dict[int, _Job] = {}
+        self._decoding: deque[tuple[_Job, asyncio.Future[None]]] = deque()
+        self._rescue: asyncio.Task[None] | None = None
+        self._running = False
+
+    async def start(self) -> None:
+        """Returns once frames can flow. `close` must follow, even if this raises."""
+        await self.roster.start(can_work=self._has_route)
+        self._running = True
+
+    async def close(self) -> None:
+        self._running = False
+        if self._rescue:
+            self._rescue.cancel()
+        self._fail_all(ClusterError("the cluster was closed before this frame had its result."))
+        self._pool.shutdown(wait=False, cancel_futures=True)
+        await self.roster.close()
+
+    def submit(self, frame: Frame) -> Future[Result]:
+        """Never waits, so callers must bound what they submit.
+
+        A bad frame gives a Result with an error. The future raises only if the cluster fails.
+        """
+        result: Future[Result] = Future()
+        result.set_running_or_notify_cancel()
+        self._loop.call_soon_threadsafe(self._accept, frame, result)
+        return result
+
+    async def stats(self) -> Stats:
+        members, meter = self.roster.members, self.meter
+        await asyncio.gather(*(member.measure_memory() for member in members.values()))
+        nodes = []
+        for index, part in enumerate(self.compiled.deployment.parts):
+            for address in self._dispatcher.router.placement[index]:
+                load, member = meter.loads[index, address], members[address]
+                busy = meter.share_of_time(load.compute_s)
+                nodes.append(
+                    NodeStats(
+                        address,
+                        part,
+                        member.threads,
+                        load.frames,
+                        busy,
+                        load.bytes_out,
+                        member.peak_rss,
+                    )
+                )
+        return Stats(
+            frames=meter.frames,
+            errors=meter.errors,
+            replayed=self._dispatcher.replayed,
+            fps=meter.fps,
+            p50_ms=meter.latency_ms(0.5),
+            p99_ms=meter.latency_ms(0.99),
+            window=self.window,
+            window_full=meter.window_full,
+            nodes=tuple(nodes),
+        )
+
+    # Frames on their way in
+
+    def _accept(self, frame: Frame, result: Future[Result]) -> None:
+        if not self._running:
+            result.set_exception(ClusterError("the cluster is closed, so it takes no more frames."))
+            return
+        job = _Job(next(self._numbers), frame, result)
+        self._jobs[job.number] = job
+        decoded = self._loop.run_in_executor(self._pool, self._decode, job)
+        self._decoding.append((job, decoded))
+        decoded.add_done_callback(self._admit_decoded)
+
+    def _decode(self, job: _Job) -> None:
+        inputs = prepare(job.frame, self.compiled)
+        job.inputs = {name: encode(array) for name, array in inputs.tensors.items()}
+        job.are_pixels = inputs.are_pixels
+
+    def _admit_decoded(self, _: object) -> None:
+        """Frames decode side by side, but enter the pipeline in order."""
+        while self._decoding and self._decoding[0][1].done():
+            job, decoded = self._decoding.popleft()
+            if decoded.exception():
+                self._end(job, decoded)
+            else:
+                self._dispatcher.admit(job.number)
+        self._act()
+
+    def _act(self) -> None:
+        dispatcher, now = self._dispatcher, time.monotonic()
+        for action in dispatcher.decide(now):
+            match action:
+                case Send(attempt, route):
+                    self._send(attempt, route)
+                case Abandon(address):
+                    self._tell_abandoned(address)
+                case GiveUp(frame, crashed):
+                    last = self.roster.members[crashed]
+                    error = f"nodes crashed three times with this frame in flight, last {last}."
+                    self._resolve(self._jobs[frame], error=error)
+        self.meter.window_changed(dispatcher.in_flight >= dispatcher.window, time.perf_counter())
+        if not dispatcher.in_flight and self._running and not self._rescue and self._is_stuck():
+            self._rescue = asyncio.create_task(self._wait_for_route())
+
+    def _send(self, attempt: Attempt, route: Route) -> None:
+        job = self._jobs[attempt.frame]
+        job.route, job.outputs, job.hops = route, {}, {}
+        job.first_sent = job.first_sent or time.perf_counter()
+        self.meter.sent(job.first_sent)
+        for edge in self._entries:
+            head = wire.TensorHead(
+                deployment=self.compiled.deployment.id,
+                attempt=wire.Attempt(frame=attempt.frame, number=attempt.number),
+                oldest=self._dispatcher.oldest,
+                route=route,
+                target=edge.target,
+                name=edge.tensor,
+                pixels=job.are_pixels,
+            )
+            if outbox := self.roster.members[route[edge.target]].outbox:
+                outbox.send_tensor(head, job.inputs[edge.tensor])
+
+    def _tell_abandoned(self, address: Address) -> None:
+        if outbox := self.roster.members[address].outbox:
+            attempts = [wire.Attempt(frame=f, number=n) for f, n in self._dispatcher.abandoned]
+            abandoned = wire.Abandoned(attempts=attempts, oldest=self._dispatcher.oldest)
+            outbox.send(wire.Message(abandoned=abandoned))
+
+    # What nodes report
+
+    def member_changed(self, member: Member) -> None:
+        if member.error:
+            if self._running:
+                log.warning("%s is down: %s", member, member.error)
+            self._dispatcher.node_down(member.address, crashed=member.error.fault is Fault.CLOSED)
+        else:
+            log.log(logging.INFO if self._running else logging.DEBUG, "%s is ready", member)
+            self._dispatcher.node_up(member.address)
+        self.roster.changed.set()
+        self._act()
+
+    def received(self, member: Member, item: Tensor | wire.Message) -> None:
+        if isinstance(item, Tensor):
+            self._collect(item)
+        elif item.HasField("failure"):
+            self._failed(item.failure)
+        elif item.HasField("link_state"):
+            self._link_changed(member, Address(item.link_state.address), item.link_state.fault)
+        self._act()
+
+    def _link_changed(self, source: Member, target: Address, fault: str) -> None:
+        source.link_faults[target] = fault
+        if self._running and self.roster.members[target].outbox:
+            log.info(
+                "The link from %s to %s is %s", source, target, f"down: {fault}" if fault else "up"
+            )
+        (self._dispatcher.link_down if fault else self._dispatcher.link_up)(source.address, target)
+        self.roster.changed.set()
+
+    def _failed(self, failure: wire.Failure) -> None:
+        attempt = Attempt(failure.attempt.frame, failure.attempt.number)
+        if failure.refused:
+            self._dispatcher.refused(attempt, time.monotonic())
+            self._wake_after_pause()
+        elif self._dispatcher.failed(attempt):
+            self._resolve(self._jobs[attempt.frame], error=failure.error)
+
+    def _wake_after_pause(self) -> None:
+        left = self._dispatcher.paused_until - time.monotonic()
+        if left > 0:
+            self._loop.call_later(left, self._wake_after_pause)
+        else:
+            self._act()
+
+    # Results on their way out
+
+    def _collect(self, tensor: Tensor) -> None:
+        head = tensor.head
+        attempt = Attempt(head.attempt.frame, head.attempt.number)
+        if not self._dispatcher.is_current(attempt):
+            return
+        job = self._jobs[attempt.frame]
+        job.outputs[head.name] = tensor.array
+        job.hops.update((hop.part, hop) for hop in head.hops)
+        if len(job.outputs) < self._exits:
+            return
+        self._dispatcher.finished(attempt)
+        if self._assembler:
+            assembled = self._loop.run_in_executor(self._pool, self._assemble, job)
+            assembled.add_done_callback(lambda done: self._end(job, done))
+        else:
+            self._resolve(job)
+
+    def _assemble(self, job: _Job) -> None:
+        assert self._assembler
+        try:
+            job.outputs = self._assembler.run(job.outputs)
+        except EngineError as error:
+            raise FrameError(f"joining the last role's shards: {error}") from None
+
+    def _end(self, job: _Job, work: asyncio.Future[None]) -> None:
+        """Finish a frame after work on the pool."""
+        error = None if work.cancelled() else work.exception()
+        if job.number not in self._jobs:
+            return
+        if error is None or isinstance(error, FrameError):
+            self._resolve(job, error=str(error) if error else None)
+        else:
+            self._jobs.pop(job.number).result.set_exception(error)
+
+    def _resolve(self, job: _Job, error: str | None = None) -> None:
+        now = time.perf_counter()
+        outputs: Tensors = {}
+        if error is None:
+            outputs = {
+                kind.name: job.outputs[kind.name] for kind in self.compiled.deployment.outputs
+            }
+        result = Result(
+            frame=job.number,
+            source=job.frame.source,
+            outputs=outputs,
+            latency_ms=(now - (job.first_sent or now)) * 1000,
+            error=error,
+            time=job.frame.captured,
+            hops=tuple(
+                Hop(part, job.route[part], hop.queue_ms, hop.compute_ms, hop.bytes_out)
+                for part, hop in sorted(job.hops.items())
+            ),
+            scoring=self._scoring,
+        )
+        log.debug("Frame %d: %.1f ms by %s", job.number, result.latency_ms, " > ".join(job.route))
+        self.meter.record(result, now)
+        self._jobs.pop(job.number).result.set_result(result)
+
+    # When no route is left
+
+    def _has_route(self) -> bool:
+        return self._dispatcher.router.find() is not None
+
+    def _is_stuck(self) -> bool:
+        return self._dispatcher.has_waiting and not self._has_route()
+
+    async def _wait_for_route(self) -> None:
+        try:
+            await self.roster.wait_until(lambda _: not self._is_stuck())
+        except Exception as error:
+            self._fail_all(error)
+        finally:
+            self._rescue = None
+
+    def _fail_all(self, error: Exception) -> None:
+        self._dispatcher.drop_all()
+        while self._decoding:
+            self._decoding.pop()[1].cancel()
+        jobs, self._jobs = self._jobs, {}
+        for job in jobs.values():
+            job.result.set_exception(error)

@@ -1,0 +1,70 @@
+"""Where each part goes, and what each node is told about it."""
+
+from collections import Counter
+
+from ..cluster.config import Config
+from ..errors import ConfigError
+from ..proto import wire_pb2 as wire
+from ..values import INITIALIZER, Address, Deployment, Placement, Slice
+
+
+def require_addresses(config: Config) -> None:
+    for role in config.roles:
+        if any(part.count for part in role.parts):
+            raise ConfigError(
+                f"{config.origin.at('roles', role.name)}role '{role.name}' has a count of nodes, "
+                "not their addresses, so running nodes cannot be found. List the addresses, or "
+                "let `layerline run` start the nodes."
+            )
+
+
+def place(deployment: Deployment, config: Config) -> Placement:
+    require_addresses(config)
+    roles = {role.name: role for role in config.roles}
+    return tuple(roles[part.role].parts[part.shard].addresses for part in deployment.parts)
+
+
+def default_window(deployment: Deployment, placement: Placement) -> int:
+    """A frame for each replica of each role, and another queued at the role that has the most."""
+    replicas: Counter[str] = Counter()
+    for part, addresses in zip(deployment.parts, placement, strict=True):
+        replicas[part.role] = max(replicas[part.role], len(addresses))
+    return replicas.total() + max(replicas.values())
+
+
+def assignments(
+    deployment: Deployment, placement: Placement, config: Config
+) -> dict[Address, wire.Assignment]:
+    addresses = dict.fromkeys(address for replicas in placement for address in replicas)
+    on_host = Counter(map(_machine, addresses))
+    assigned = {}
+    for address in addresses:
+        parts = [index for index, replicas in enumerate(placement) if address in replicas]
+        targets = {edge.target for edge in deployment.edges if edge.source in parts}
+        next_hops = {hop for target in targets - {INITIALIZER} for hop in placement[target]}
+        assigned[address] = wire.Assignment(
+            deployment=deployment.id,
+            parts=[_part(deployment, index) for index in parts],
+            next_hops=sorted(next_hops - {address}),
+            threads=config.settings_for(address).threads,
+            nodes_on_host=on_host[_machine(address)],
+        )
+    return assigned
+
+
+def _machine(address: Address) -> str:
+    return "localhost" if address.is_loopback else address.host
+
+
+def _part(deployment: Deployment, index: int) -> wire.Part:
+    def files(piece: Slice | None) -> wire.Slice | None:
+        return wire.Slice(graph=piece.graph, weights=piece.weights) if piece else None
+
+    part = deployment.parts[index]
+    return wire.Part(
+        index=index,
+        name=part.name,
+        slice=files(part.slice),
+        normaliser=files(part.normaliser),
+        sends=[wire.Send(tensor=e.tensor, target=e.target) for e in deployment.edges_from(index)],
+    )

@@ -1,0 +1,130 @@
+"""A pipeline's nodes as a group: who is missing, and how long to wait for them."""
+
+import asyncio
+import logging
+import math
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from ..cluster.config import Config
+from ..errors import ClusterError
+from ..proto import wire_pb2 as wire
+from ..proto.keys import read_key
+from ..store import Store
+from ..values import Address
+from .advice import explain
+from .member import Listener, Member
+
+log = logging.getLogger(__name__)
+
+DEFAULT_WAIT_S = 60.0
+
+SPARE_REPLICA_WAIT_S = 10.0
+"""How long a start waits for nodes that it can do without. They are used when they come."""
+
+
+class Roster:
+    def __init__(
+        self,
+        assignments: Mapping[Address, wire.Assignment],
+        config: Config,
+        store: Store,
+        listener: Listener,
+        wait: float,
+    ) -> None:
+        self.members = {
+            address: Member(address, assignment, store, listener)
+            for address, assignment in assignments.items()
+        }
+        self.wait = wait
+        self.changed = asyncio.Event()
+        self._config = config
+        self._key = read_key(config.key)
+        self._keepers: list[asyncio.Task[None]] = []
+
+    async def start(self, can_work: Callable[[], bool]) -> None:
+        """Wait for every node; or, for less long, until `can_work` does without the missing."""
+        pipeline = uuid.uuid4().hex
+        self._keepers = [
+            asyncio.create_task(member.keep(self._key, pipeline))
+            for member in self.members.values()
+        ]
+
+        def is_settled(waited: float) -> bool:
+            errors = [member.error for member in self.members.values() if member.error]
+            if self._is_busy():
+                return False
+            if any(error.fault.needs_a_person for error in errors):
+                raise ClusterError(self._explanation())
+            overdue = waited >= min(self.wait, SPARE_REPLICA_WAIT_S)
+            return not self._missing() or (overdue and can_work())
+
+        await self.wait_until(is_settled)
+        if missing := self._missing():
+            log.warning("Going on without %s. It is used as soon as it can be.", missing)
+
+    async def wait_until(self, is_settled: Callable[[float], bool]) -> None:
+        """Says whom it waits for. It never gives up while a node is taking its slice."""
+        waited, said = 0.0, ""
+        while not is_settled(waited):
+            missing = self._missing()
+            if missing and waited >= self.wait and not self._is_busy():
+                raise ClusterError(f"gave up after {self.wait:g} s (--wait). {self._explanation()}")
+            if missing and missing != said and waited >= 0.25:
+                limit = "" if self.wait == math.inf else f"up to {self.wait - waited:.0f} s "
+                log.warning("Waiting %sfor %s", limit, said := missing)
+            started = time.monotonic()
+            self.changed.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.changed.wait(), 0.25)
+            waited += time.monotonic() - started if missing else 0
+            for keeper in self._keepers:
+                if keeper.done():
+                    keeper.result()
+
+    async def close(self) -> None:
+        for keeper in self._keepers:
+            keeper.cancel()
+        await asyncio.gather(*self._keepers, return_exceptions=True)
+
+    def _is_busy(self) -> bool:
+        """Whether a node or link is on its way up."""
+        return any(
+            not member.error and not member.outbox for member in self.members.values()
+        ) or any(target.address not in source.link_faults for source, target in self._links())
+
+    def _links(self) -> list[tuple[Member, Member]]:
+        """Those that are needed between nodes that are ready."""
+        return [
+            (member, self.members[Address(hop)])
+            for member in self.members.values()
+            for hop in member.assignment.next_hops
+            if member.outbox and self.members[Address(hop)].outbox
+        ]
+
+    def _broken_links(self) -> list[tuple[str, str]]:
+        return [
+            (f"the link from {source} to {target}", fault)
+            for source, target in self._links()
+            if (fault := source.link_faults.get(target.address))
+        ]
+
+    def _missing(self) -> str:
+        by_cause = defaultdict(list)
+        down = [
+            (str(member), str(member.error)) for member in self.members.values() if member.error
+        ]
+        for name, cause in down + self._broken_links():
+            by_cause[cause.rstrip(".")].append(name)
+        return "; ".join(f"{', '.join(names)}: {cause}" for cause, names in by_cause.items())
+
+    def _explanation(self) -> str:
+        errors = [(address, m.error) for address, m in self.members.items() if m.error]
+        paragraphs = explain(errors, self._config)
+        if links := self._broken_links():
+            paragraphs += [f"{name} is down: {cause}." for name, cause in links]
+            paragraphs.append("Nodes must reach each other at the addresses in the config.")
+        return "\n".join(paragraphs)

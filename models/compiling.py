@@ -1,0 +1,86 @@
+"""From a model and its roles to a deployment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from ..cluster.config import Config, InputSettings
+from ..errors import ModelError
+from ..store import digest_of_values
+from ..values import INITIALIZER, Deployment, Digest, Part, PictureInput, Scores
+from .caching import cached
+from .cutting import cut
+from .model import Model
+from .pictures import normaliser, picture_input
+from .weights import save_slice
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A deployment, with what the initializer must know to feed it and read its outputs."""
+
+    model: Model
+    deployment: Deployment
+    no_pictures: str
+    """Why the deployment takes no pictures, if it does not."""
+    scores: Scores
+    labels: Mapping[int, str]
+
+
+def compile_model(model: Model, config: Config) -> Compiled:
+    picture, no_pictures = None, ""
+    try:
+        picture = picture_input(model, config)
+    except ModelError as error:
+        if config.input != InputSettings():
+            raise
+        no_pictures = str(error)
+    roles = [(role.name, role.until, [part.share for part in role.parts]) for role in config.roles]
+    key = digest_of_values("deployment", model.whole.graph, roles, picture)
+    deployment = cached(
+        model.store, key, Deployment, _files, lambda: _deploy(model, config, picture, key)
+    )
+    labels = dict(enumerate(model.labels))
+    return Compiled(model, deployment, no_pictures, _scores(model, config), labels)
+
+
+def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Digest) -> Deployment:
+    graph, store = model.graph, model.store
+    pieces = cut(model, config, graph.outputs)
+    slices = {part: save_slice(piece, store) for part, piece in pieces.graphs.items()}
+    parts = [
+        Part(role.name, slices[index], number, len(role.parts))
+        for index, (role, number) in enumerate(pieces.parts)
+    ]
+    if picture:
+        entry = save_slice(normaliser(model, picture), store)
+        for edge in pieces.edges:
+            if edge.source == INITIALIZER:
+                parts[edge.target] = replace(parts[edge.target], normaliser=entry)
+    return Deployment(
+        id=key,
+        parts=tuple(parts),
+        edges=tuple(pieces.edges),
+        inputs=tuple(
+            graph.tensor_type(name)
+            for name in graph.inputs
+            if graph.consumers[name] or name in graph.outputs
+        ),
+        outputs=tuple(map(graph.tensor_type, graph.outputs)),
+        picture=picture,
+        assembler=slices.get(INITIALIZER),
+    )
+
+
+def _files(deployment: Deployment) -> list[Digest]:
+    files = [file for part in deployment.parts for file in part.files]
+    return [*files, *(deployment.assembler.files if deployment.assembler else ())]
+
+
+def _scores(model: Model, config: Config) -> Scores:
+    """A model that ends in the function asked for must not have it applied twice."""
+    graph = model.graph
+    node = graph.producer.get(graph.outputs[0])
+    while node is not None and graph.nodes[node].op_type == "Identity":
+        node = graph.producer.get(graph.nodes[node].input[0])
+    applied = node is not None and graph.nodes[node].op_type.lower() == config.scores
+    return "raw" if applied else config.scores

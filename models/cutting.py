@@ -1,0 +1,165 @@
+"""Cutting a graph into one small model for each part, and finding the edges between them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from onnx import ModelProto, NodeProto
+
+from ..cluster.config import Config, Role
+from ..errors import ModelError
+from ..values import INITIALIZER, Edge
+from .crossings import nearest_cuts
+from .graph import Graph
+from .model import Model
+from .roles import Stretch, divide
+from .shards import shard
+
+
+@dataclass(frozen=True)
+class Cut:
+    parts: list[tuple[Role, int]]
+    """Each part's role and shard number."""
+    graphs: dict[int, ModelProto]
+    """By part. The initializer has one if outputs reach it in pieces."""
+    edges: list[Edge]
+
+
+def cut(model: Model, config: Config, outputs: Sequence[str]) -> Cut:
+    stretches = divide(model, config)
+    parts = [(s.role, number) for s in stretches for number in range(len(s.role.parts))]
+    graph, owners = _split_shards(model, config, stretches)
+    _keep_shapes_with_their_tensors(graph, owners)
+    last = len(parts) - 1
+    tracer = _Tracer(graph, owners, joiner=None if last in owners else last)
+    nodes = {part: tracer.trace(part, outputs) for part in (INITIALIZER, *range(last, -1, -1))}
+
+    for edge in tracer.edges:
+        if not graph.element_type(edge.tensor):
+            raise _cannot_cross(model, config, edge, parts[edge.source][0])
+    graphs = {}
+    for part, its_nodes in nodes.items():
+        inputs = sorted(edge.tensor for edge in tracer.edges if edge.target == part)
+        if part != INITIALIZER and not (inputs and tracer.wanted[part]):
+            role = parts[part][0].name
+            raise ModelError(
+                f"{config.origin.at('roles', role)}role '{role}' has nothing to do with a frame. "
+                "Let it take more layers, or remove it."
+            )
+        if part != INITIALIZER or its_nodes:
+            produced = list(outputs) if part == INITIALIZER else sorted(tracer.wanted[part])
+            graphs[part] = graph.extract(its_nodes, inputs, produced)
+    return Cut(parts, graphs, sorted(tracer.edges, key=lambda e: (e.source, e.target, e.tensor)))
+
+
+def _split_shards(
+    model: Model, config: Config, stretches: list[Stretch]
+) -> tuple[Graph, list[int | None]]:
+    """The graph with its sharded layers rewritten, and the part that owns each of its nodes."""
+    graph = model.graph
+    weights, types = dict(graph.weights), dict(graph.types)
+    placed: dict[int, list[tuple[NodeProto, int | None]]] = {}
+    first = 0
+    for stretch in stretches:
+        role = stretch.role
+        if len(role.parts) == 1:
+            placed |= {index: [(graph.nodes[index], first)] for index in stretch.nodes}
+        else:
+            subject = f"{config.origin.at('roles', role.name, 'shards')}role '{role.name}'"
+            rewrite = shard(model, stretch, subject)
+            weights |= rewrite.weights
+            types |= rewrite.types
+            for index, nodes in rewrite.nodes.items():
+                placed[index] = [(node, None if n is None else first + n) for node, n in nodes]
+        first += len(role.parts)
+    steps = [s for index, node in enumerate(graph.nodes) for s in placed.get(index, [(node, None)])]
+    rewritten = replace(graph, nodes=[node for node, _ in steps], weights=weights, types=types)
+    return rewritten, [owner for _, owner in steps]
+
+
+def _keep_shapes_with_their_tensors(graph: Graph, owners: list[int | None]) -> None:
+    """Where a part wants only a tensor's shape, let the shape travel and not the tensor."""
+    for name, producer in graph.producer.items():
+        if owners[producer] is None:
+            continue
+        readers = graph.consumers[name]
+        measurers = {node for node in readers if graph.nodes[node].op_type in ("Shape", "Size")}
+        receivers = {owners[node] for node in readers if node not in measurers}
+        for node in measurers:
+            if owners[node] not in receivers:
+                owners[node] = owners[producer]
+
+
+class _Tracer:
+    """Works from the last part to the first: what a part reads is what earlier ones must send."""
+
+    def __init__(self, graph: Graph, owners: list[int | None], joiner: int | None) -> None:
+        """`joiner` is a last part that owns no node, and so is there to join shards."""
+        self._graph = graph
+        self._owners = owners
+        self._joiner = joiner
+        self.edges: set[Edge] = set()
+        self.wanted: dict[int, set[str]] = defaultdict(set)
+
+    def trace(self, part: int, outputs: Iterable[str]) -> set[int]:
+        """The nodes that a part runs. Every later part must have been traced."""
+        roots = self.wanted[part]
+        if part == INITIALIZER:
+            for name in outputs:
+                source = self._maker_of_output(name)
+                if source == INITIALIZER:
+                    roots.add(name)
+                else:
+                    self._connect(name, source, INITIALIZER)
+        nodes, received = self._walk(roots, part)
+        for name, source in received.items():
+            # The initializer holds pixels, not the input that they become, so it asks for that.
+            self._connect(name, 0 if source == part else source, part)
+        return nodes
+
+    def _maker_of_output(self, name: str) -> int:
+        node = self._graph.producer.get(name)
+        if node is not None and (owner := self._owners[node]) is not None:
+            return owner
+        sources = set(self._walk([name], INITIALIZER)[1].values()) - {INITIALIZER}
+        if len(sources) > 1:
+            return INITIALIZER if self._joiner is None else self._joiner
+        return sources.pop() if sources else 0
+
+    def _walk(self, roots: Iterable[str], part: int) -> tuple[set[int], dict[str, int]]:
+        """Back from the roots, over this part's nodes and floating ones, to tensors of others."""
+        graph = self._graph
+        nodes: set[int] = set()
+        received: dict[str, int] = {}
+        names = list(roots)
+        while names:
+            name = names.pop()
+            node = graph.producer.get(name)
+            if node is None:
+                if name not in graph.weights:
+                    received[name] = INITIALIZER
+            elif (owner := self._owners[node]) is not None and owner != part:
+                received[name] = owner
+            elif node not in nodes:
+                nodes.add(node)
+                names.extend(graph.reads[node])
+        return nodes, received
+
+    def _connect(self, name: str, source: int, target: int) -> None:
+        self.edges.add(Edge(name, source, target))
+        if source != INITIALIZER:
+            self.wanted[source].add(name)
+
+
+def _cannot_cross(model: Model, config: Config, edge: Edge, role: Role) -> ModelError:
+    if INITIALIZER in (edge.source, edge.target):
+        return ModelError(
+            f"'{edge.tensor}' of {model.name} is a sequence or map, but a model's inputs and "
+            "outputs must be tensors. Export the model with plain tensors."
+        )
+    nearest = " or ".join(f"'{name}'" for name in nearest_cuts(model, edge.tensor))
+    return ModelError(
+        f"{config.origin.at('roles', role.name, 'until')}role '{role.name}' cannot end there: "
+        f"'{edge.tensor}' would have to travel, and it is a sequence or map, not a tensor. "
+        + (f"End the role at {nearest}." if nearest else "Run the whole model as one role.")
+    )

@@ -1,0 +1,82 @@
+"""Running a model here, cut or whole, so that the two can be compared."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from ..engine import Engine, EngineError
+from ..store import Store
+from ..values import INITIALIZER, Array, Deployment, PictureInput, Tensors, TensorType
+from .model import Model
+
+_MADE_UP_SIZE = 64
+
+
+class Slices:
+    """A deployment's slices. Each sees only the tensors that its edges bring."""
+
+    def __init__(self, deployment: Deployment, store: Store) -> None:
+        self._deployment = deployment
+        slices = [piece for part in deployment.parts for piece in (part.slice, part.normaliser)]
+        self._engines = {
+            piece: Engine(store.path(piece.graph))
+            for piece in {*slices, deployment.assembler}
+            if piece
+        }
+
+    def run(self, tensors: Tensors, is_picture: bool = False) -> Tensors:
+        deployment = self._deployment
+        made: dict[int, Tensors] = {INITIALIZER: tensors}
+
+        def arriving(part: int) -> dict[str, Array]:
+            return {e.tensor: made[e.source][e.tensor] for e in deployment.edges_into(part)}
+
+        for index, part in enumerate(deployment.parts):
+            inputs = arriving(index)
+            if is_picture and part.normaliser:
+                [(name, pixels)] = tensors.items()
+                inputs[name] = self._engines[part.normaliser].run({"pixels": pixels})["input"]
+            made[index] = self._engines[part.slice].run(inputs)
+        outputs = arriving(INITIALIZER)
+        if deployment.assembler:
+            outputs = self._engines[deployment.assembler].run(outputs)
+        return {output.name: outputs[output.name] for output in deployment.outputs}
+
+
+def uncut(model: Model) -> Engine:
+    """The user's own file where the runtime opens it, so that importing is checked too."""
+    if model.original:
+        with suppress(EngineError):
+            return Engine(model.original)
+    return Engine(model.store.path(model.whole.graph))
+
+
+def normalise(pixels: Array, picture: PictureInput, kind: TensorType) -> Array:
+    """What the normaliser's graph must compute, written a second time in NumPy."""
+    values: Array = (pixels[..., ::-1] if picture.order == "bgr" else pixels).astype(np.float32)
+    mean, std = np.array(picture.mean, np.float32), np.array(picture.std, np.float32)
+    values = (values * np.float32(picture.scale) - mean) / std
+    if picture.layout == "nchw":
+        values = values.transpose(2, 0, 1)
+    if kind.shape is None or len(kind.shape) == 4:
+        values = values[None]
+    if np.dtype(kind.dtype).kind in "iu":
+        values = values.round()
+    return np.ascontiguousarray(values, kind.dtype)
+
+
+def made_up_inputs(deployment: Deployment, frames: int) -> Iterator[Tensors]:
+    """Seeded values from 0 to 1, which suit most models: as pixels, token ids or masks."""
+    random = np.random.default_rng(0)
+
+    def values(kind: TensorType) -> Array:
+        sizes = enumerate(kind.shape or ())
+        shape = [size or (_MADE_UP_SIZE if axis else 1) for axis, size in sizes]
+        made = np.asarray(random.random(shape))
+        if kind.dtype == "object":
+            return made.astype(str)
+        return (made.round() if np.dtype(kind.dtype).kind in "iub" else made).astype(kind.dtype)
+
+    for _ in range(frames):
+        yield {kind.name: values(kind) for kind in deployment.inputs}

@@ -1,0 +1,68 @@
+"""An imported model."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import onnx
+
+from ..cluster.config import InputSettings
+from ..store import Store
+from ..values import Slice
+from .graph import Graph
+from .layers import Layers
+
+_TRAITS_KEY = "layerline"
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What an importer knows that the graph does not say. It is cached inside the graph."""
+
+    input: InputSettings = field(default_factory=InputSettings)
+    names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """More names to cut at, each with the tensors that end it."""
+
+    def attach(self, model: onnx.ModelProto) -> None:
+        model.metadata_props.add(key=_TRAITS_KEY, value=json.dumps(asdict(self)))
+
+    @classmethod
+    def of(cls, model: onnx.ModelProto) -> "Traits":
+        text = next((entry.value for entry in model.metadata_props if entry.key == _TRAITS_KEY), "")
+        if not text:
+            return cls()
+        fields = json.loads(text, object_hook=_with_tuples)
+        return cls(InputSettings(**fields["input"]), fields["names"])
+
+
+def _with_tuples(fields: dict[str, object]) -> dict[str, object]:
+    return {key: tuple(item) if isinstance(item, list) else item for key, item in fields.items()}
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    """As the user wrote it."""
+    whole: Slice
+    store: Store
+    original: Path | None = None
+    """The user's own ONNX file, where there is one: what `verify` compares with."""
+    labels: tuple[str, ...] = ()
+
+    @cached_property
+    def proto(self) -> onnx.ModelProto:
+        return onnx.load_model_from_string(self.store.path(self.whole.graph).read_bytes())
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph.of(self.proto)
+
+    @cached_property
+    def traits(self) -> Traits:
+        return Traits.of(self.proto)
+
+    @cached_property
+    def layers(self) -> Layers:
+        return Layers(self.graph, self.traits.names)

@@ -1,0 +1,98 @@
+"""Each layer's shape, weights and work, and the bytes that a cut after it would send."""
+
+import math
+from dataclasses import dataclass
+
+from onnx import ModelProto
+
+from .. import dtypes
+from .crossings import crossings
+from .graph import Graph, int_attribute
+from .layers import QUANTISERS
+from .model import Model
+from .tidy import with_inferred_types
+from .weights import weight_bytes
+
+
+@dataclass(frozen=True)
+class LayerFacts:
+    """For one frame. None is a figure that depends on the frame."""
+
+    name: str
+    operators: tuple[str, ...]
+    shape: tuple[int | None, ...] | None
+    weight_bytes: int
+    multiply_adds: int | None
+    cut_tensors: int
+    cut_bytes: int | None
+    can_cut: bool
+    also_ends: tuple[str, ...]
+    """The blocks whose last layer this is."""
+
+
+def survey(model: Model, size: tuple[int, int] | None = None) -> list[LayerFacts]:
+    """`size` is the picture's, for a model that leaves it open."""
+    graph = _for_one_frame(model, size or model.traits.input.size)
+    counted: dict[str, int] = {}
+    blocks = model.layers.blocks()
+    facts = []
+    for layer, crossing in zip(model.layers.all, crossings(model), strict=True):
+        weights = {n: b for node in layer.nodes for n, b in weight_bytes(graph, node).items()}
+        operators = [graph.nodes[node].op_type for node in layer.nodes]
+        facts.append(
+            LayerFacts(
+                name=layer.name,
+                operators=tuple(op for op in operators if op not in QUANTISERS) or ("Quantize",),
+                shape=graph.shape(layer.outputs[0]),
+                weight_bytes=sum(size for name, size in weights.items() if name not in counted),
+                multiply_adds=_total([_multiply_adds(graph, node) for node in layer.nodes]),
+                cut_tensors=len(crossing),
+                cut_bytes=_total([_bytes(graph, name) for name in crossing]),
+                can_cut=all(map(model.graph.element_type, crossing)),
+                also_ends=tuple(blocks[layer.name]),
+            )
+        )
+        counted |= weights
+    return facts
+
+
+def _for_one_frame(model: Model, size: tuple[int, int] | None) -> Graph:
+    proto = ModelProto()
+    proto.CopyFrom(model.proto)
+    for value in proto.graph.input:
+        sizes = value.type.tensor_type.shape.dim
+        if len(sizes) > 1 and not sizes[0].dim_value:
+            sizes[0].dim_value = 1
+        open_sizes = [item for item in sizes if not item.dim_value]
+        if size and len(sizes) == 4 and len(open_sizes) == 2:
+            open_sizes[0].dim_value, open_sizes[1].dim_value = size
+    return Graph.of(with_inferred_types(proto))
+
+
+def _total(figures: list[int | None]) -> int | None:
+    return None if None in figures else sum(filter(None, figures))
+
+
+def _known_shape(graph: Graph, tensor: str) -> list[int] | None:
+    shape = graph.shape(tensor)
+    return None if shape is None or None in shape else [size or 0 for size in shape]
+
+
+def _bytes(graph: Graph, tensor: str) -> int | None:
+    shape = _known_shape(graph, tensor)
+    return None if shape is None else dtypes.byte_size(graph.element_type(tensor), shape)
+
+
+def _multiply_adds(graph: Graph, index: int) -> int | None:
+    """Only convolutions and matrix products count; beside them the rest is small."""
+    node = graph.nodes[index]
+    if "Conv" not in node.op_type and "MatMul" not in node.op_type and "Gemm" not in node.op_type:
+        return 0
+    first, output = _known_shape(graph, node.input[0]), _known_shape(graph, node.output[0])
+    if first is None or output is None:
+        return None
+    if "Conv" not in node.op_type:
+        return math.prod(output) * first[0 if int_attribute(node, "transA", 0) else -1]
+    kernel = _known_shape(graph, node.input[3 if node.op_type == "QLinearConv" else 1])
+    positions = first if node.op_type == "ConvTranspose" else output
+    return None if kernel is None else math.prod(positions) * math.prod(kernel[1:])

@@ -1,0 +1,137 @@
+"""Bringing any ONNX model to the one form that the rest of this package expects.
+
+In that form nodes are in running order and all are needed, constants are initializers, inputs
+are real inputs, large weights are in the store, and every tensor has a type.
+"""
+
+import heapq
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import onnx
+import onnx.inliner
+from onnx import GraphProto, ModelProto, TensorProto, TypeProto, helper
+
+from ..engine import Engine
+from ..errors import ModelError
+from ..store import Store
+from ..values import Slice
+from .graph import Graph, int_attribute, reads_of, shape_of
+from .weights import move_to_store, save_slice
+
+# Exporters stamp the newest IR version that they know, which a node's runtime may refuse.
+# The opset decides what a graph means, and every runtime that we support reads this version.
+IR_VERSION = 10
+
+
+def tidy(model: ModelProto, folder: Path, store: Store) -> Slice:
+    """Store the whole model as one slice. `folder` holds its data files. Alters `model`."""
+    model.ir_version = IR_VERSION
+    move_to_store(model, folder, store)
+    if model.functions:
+        model = onnx.inliner.inline_local_functions(model, convert_version=True)
+    _lift_constants(model.graph)
+    _sort_and_prune(model.graph)
+    model = with_inferred_types(model)
+    _forget_doubtful_sizes(model.graph)
+    _add_runtime_types(model, store)
+    return save_slice(model, store)
+
+
+def with_inferred_types(model: ModelProto) -> ModelProto:
+    """A copy that states the type, and where it can the shape, of each tensor.
+
+    What the file claims about inner tensors is dropped, as are the names of variable sizes:
+    exporters get both wrong, and the runtime would take them at their word.
+    """
+    bare = ModelProto()
+    bare.CopyFrom(model)
+    del bare.graph.value_info[:]
+    for value in bare.graph.output:
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+    for value in bare.graph.input:
+        _forget_symbols(value.type)
+    try:
+        typed = onnx.shape_inference.infer_shapes(bare, data_prop=True)
+    except onnx.shape_inference.InferenceError:
+        return bare
+    for value in (*typed.graph.value_info, *typed.graph.output):
+        _forget_symbols(value.type)
+    return typed
+
+
+def _forget_doubtful_sizes(graph: GraphProto) -> None:
+    """With ceil_mode, inference can count a last window that the runtime leaves out."""
+    if any(int_attribute(node, "ceil_mode", 0) for node in graph.node):
+        for value in graph.value_info:
+            for size in value.type.tensor_type.shape.dim:
+                size.Clear()
+
+
+def _forget_symbols(kind: TypeProto) -> None:
+    if (shape := shape_of(kind)) is not None:
+        kind.CopyFrom(helper.make_tensor_type_proto(kind.tensor_type.elem_type, shape))
+
+
+def _lift_constants(graph: GraphProto) -> None:
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            weight = graph.initializer.add()
+            weight.CopyFrom(node.attribute[0].t)
+            weight.name = node.output.pop()  # With no output, the node is pruned.
+    for sparse in graph.sparse_initializer:
+        graph.node.append(
+            helper.make_node("Constant", [], [sparse.values.name], sparse_value=sparse)
+        )
+    del graph.sparse_initializer[:]
+    # Old files list their weights as inputs too.
+    weights = {weight.name for weight in graph.initializer}
+    inputs = [value for value in graph.input if value.name not in weights]
+    del graph.input[:]
+    graph.input.extend(inputs)
+
+
+def _sort_and_prune(graph: GraphProto) -> None:
+    """Keep the file's order wherever it can be run."""
+    index = Graph.of(ModelProto(graph=graph))
+    needed = index.ancestors(index.outputs)
+    waiting: dict[int, int] = defaultdict(int)
+    for node in needed:
+        waiting[node] = sum(name in index.producer for name in index.reads[node])
+    ready = sorted(node for node in needed if not waiting[node])
+    order = []
+    while ready:
+        order.append(index.nodes[heapq.heappop(ready)])
+        for name in filter(None, order[-1].output):
+            for consumer in index.consumers[name]:
+                waiting[consumer] -= 1
+                if waiting[consumer] == 0:
+                    heapq.heappush(ready, consumer)
+    if len(order) < len(needed):
+        raise ModelError("its nodes form a cycle, so it cannot be run. Export it again.")
+    read = {name for node in order for name in reads_of(node)}.union(index.outputs)
+    del graph.node[:], graph.initializer[:]
+    graph.node.extend(order)
+    graph.initializer.extend(weight for name, weight in index.weights.items() if name in read)
+
+
+def _add_runtime_types(model: ModelProto, store: Store) -> None:
+    """Ask ONNX Runtime about what follows operators that only it knows.
+
+    Loading the model is also the check that nodes will be able to run it.
+    """
+    graph = Graph.of(model)
+    untyped = [
+        name
+        for name in graph.producer
+        if name not in graph.outputs and not graph.element_type(name) and graph.consumers[name]
+    ]
+    probe = graph.extract(range(len(graph.nodes)), graph.inputs, [*graph.outputs, *untyped])
+    path = store.path(save_slice(probe, store).graph)
+    found = Engine(path, threads=1, optimise=False).output_types
+    for name in untyped:
+        if match := re.fullmatch(r"tensor\((\w+)\)", found[name]):
+            code = TensorProto.DataType.Value(match[1].upper())
+            model.graph.value_info.append(helper.make_tensor_value_info(name, code, None))

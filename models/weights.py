@@ -1,0 +1,126 @@
+"""Weights kept apart from their graph, a file each.
+
+A graph is then small however large its model, so cutting is cheap. And a node that already has
+a layer's weights is never sent them again, whichever slice they are part of.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
+
+from .. import dtypes
+from ..engine import Engine
+from ..errors import ModelError
+from ..store import Store
+from ..values import Array, Slice
+from .graph import Graph, subgraphs
+
+INLINE_BYTES = 16 * 1024
+"""Smaller tensors stay in the graph, where shape inference can read them."""
+
+
+def all_tensors(graph: GraphProto) -> Iterator[TensorProto]:
+    yield from graph.initializer
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                yield attribute.t
+        for body in subgraphs(node):
+            yield from all_tensors(body)
+
+
+def location(tensor: TensorProto) -> str | None:
+    """The file that holds a tensor's data, if the graph does not."""
+    return _external(tensor).get("location")
+
+
+def stored_tensor(name: str, array: Array, store: Store) -> TensorProto:
+    tensor = TensorProto(name=name, data_type=dtypes.onnx_type(array.dtype), dims=array.shape)
+    _place(tensor, dtypes.to_raw(array), store)
+    return tensor
+
+
+def move_to_store(model: ModelProto, folder: Path, store: Store) -> None:
+    """Rewrite a model's tensors, one at a time. `folder` is where its own data files are."""
+    for tensor in all_tensors(model.graph):
+        if location(tensor) is not None:
+            _place(tensor, _read_external(tensor, folder), store)
+        elif tensor.data_type != dtypes.STRING and _byte_size(tensor) >= INLINE_BYTES:
+            _place(tensor, tensor.raw_data or dtypes.to_raw(numpy_helper.to_array(tensor)), store)
+
+
+def save_slice(model: ModelProto, store: Store) -> Slice:
+    files = {file for tensor in all_tensors(model.graph) if (file := location(tensor))}
+    return Slice(store.add(model.SerializeToString(deterministic=True)), tuple(sorted(files)))
+
+
+def constant_value(graph: Graph, name: str, store: Store) -> Array:
+    """The value of a weight, or of a tensor that is computed from weights alone."""
+    tensor = graph.weights.get(name)
+    if tensor is None:
+        computation = save_slice(graph.extract(graph.ancestors([name]), [], [name]), store)
+        return Engine(store.path(computation.graph), optimise=False).run({})[name]
+    if file := location(tensor):
+        return dtypes.from_raw(
+            tensor.data_type, tensor.dims, np.memmap(store.path(file), mode="r").data
+        )
+    return numpy_helper.to_array(tensor)
+
+
+def weight_bytes(graph: Graph, node: int) -> dict[str, int]:
+    """The size of each weight that a node reads, directly or through other constants."""
+    constants = [name for name in graph.reads[node] if name in graph.constants]
+    constants += [name for other in graph.ancestors(constants) for name in graph.reads[other]]
+    sizes = {name: _byte_size(graph.weights[name]) for name in constants if name in graph.weights}
+    for body in subgraphs(graph.nodes[node]):
+        sizes[f"{node}/{body.name}"] = sum(map(_byte_size, all_tensors(body)))
+    return sizes
+
+
+def data_file(folder: Path, name: str) -> Path:
+    """One of the data files of a model in `folder`."""
+    relative = PurePosixPath(name.replace("\\", "/"))
+    if relative.is_absolute() or ".." in relative.parts or ":" in name:
+        raise ModelError(
+            f"the model keeps weights in '{name}', outside its own folder. "
+            "Save it again with its data files beside it."
+        )
+    if not (folder / relative).is_file():
+        raise ModelError(
+            f"the model keeps weights in '{name}', which is not in {folder}. "
+            "Copy that file along with the model."
+        )
+    return folder / relative
+
+
+def _byte_size(tensor: TensorProto) -> int:
+    return dtypes.byte_size(tensor.data_type, tensor.dims)
+
+
+def _external(tensor: TensorProto) -> dict[str, str]:
+    if tensor.data_location != TensorProto.EXTERNAL:
+        return {}
+    return {entry.key: entry.value for entry in tensor.external_data}
+
+
+def _read_external(tensor: TensorProto, folder: Path) -> bytes:
+    external = _external(tensor)
+    path = data_file(folder, external["location"])
+    with path.open("rb") as file:
+        file.seek(int(external.get("offset", 0)))
+        data = file.read(_byte_size(tensor))
+    if len(data) < _byte_size(tensor):
+        raise ModelError(f"{path} ends before the weight '{tensor.name}' does. Copy it again.")
+    return data
+
+
+def _place(tensor: TensorProto, data: bytes | memoryview, store: Store) -> None:
+    placed = TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
+    if len(data) < INLINE_BYTES:
+        placed.raw_data = bytes(data)
+    else:
+        placed.data_location = TensorProto.EXTERNAL
+        placed.external_data.add(key="location", value=store.add(data))
+    tensor.CopyFrom(placed)

@@ -1,0 +1,60 @@
+"""A node, from listening to stopping."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from ..errors import ConfigError
+from ..proto.channels import SERVICE, new_server
+from ..proto.keys import Key
+from ..store import Store
+from ..values import Address
+from .ports import listen
+from .resources import Resources
+from .service import Service
+from .shelf import Shelf
+
+log = logging.getLogger(__name__)
+
+_GOODBYE_S = 1.0
+
+
+@asynccontextmanager
+async def serving(
+    addresses: Sequence[Address],
+    store: Store,
+    key: Key | None = None,
+    *,
+    insecure: bool = False,
+    threads: int | None = None,
+) -> AsyncIterator[Address]:
+    """Serve on the first of the addresses that is this host's and free, and give that address."""
+    exposed = [address for address in addresses if not address.is_loopback]
+    if exposed and key is None and not insecure:
+        raise ConfigError(
+            f"without a key, anyone who can reach {exposed[0]} could use this node. Make a key "
+            "with `layerline keygen cluster.key`, copy it to every machine and pass "
+            "`--key cluster.key`; or pass `--insecure` on a network that you trust."
+        )
+    server, earlier_tasks = new_server(), asyncio.all_tasks()
+    service = Service(Resources(store, Shelf(store), key, threads))
+    server.add_generic_rpc_handlers([service.handler()])
+    checks = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    await checks.set(SERVICE, health_pb2.HealthCheckResponse.SERVING)
+    address = listen(server, addresses, key)
+    await server.start()
+    log.info("Listening on %s (%s)", address, "TLS" if key else "no key, not encrypted")
+    try:
+        yield address
+    finally:
+        await checks.enter_graceful_shutdown()
+        service.say_goodbye()
+        await server.stop(_GOODBYE_S)
+        # gRPC's handlers outlive `stop` a little, and print a traceback if they are cancelled.
+        if handlers := asyncio.all_tasks() - earlier_tasks:
+            await asyncio.wait(handlers, timeout=_GOODBYE_S)
+        log.info("Stopped")

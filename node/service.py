@@ -1,0 +1,175 @@
+"""The Node service's calls."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import grpc
+
+from ..proto import wire_pb2 as wire
+from ..proto.channels import SERVICE
+from ..proto.framing import Decoder, ProtocolError, Tensor
+from ..proto.outbox import Outbox
+from ..proto.tasks import first_of
+from ..proto.version import OURS, incompatibility
+from ..store import StoreError
+from . import host
+from .resources import Resources
+from .session import Session
+
+log = logging.getLogger(__name__)
+
+Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+
+CALLER_TIMEOUT_S = 30
+"""A caller whose heartbeat is missing for this long is gone, and what it held is freed."""
+
+
+@dataclass
+class _Caller:
+    """The answering end of a link."""
+
+    decoder: Decoder = field(default_factory=Decoder)
+    outbox: Outbox = field(default_factory=Outbox)
+    pinged: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def until_silent(self) -> None:
+        with suppress(TimeoutError):
+            while True:
+                async with asyncio.timeout(CALLER_TIMEOUT_S):
+                    await self.pinged.wait()
+                self.pinged.clear()
+
+
+class Service:
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._callers: dict[str, _Caller] = {}
+        self._sessions: dict[tuple[str, str], Session] = {}
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        empty = wire.Empty
+        calls: dict[str, Any] = {
+            "Connect": grpc.stream_stream_rpc_method_handler(self._connect),
+            "Heartbeat": grpc.stream_stream_rpc_method_handler(
+                self._heartbeat, wire.Ping.FromString, wire.Pong.SerializeToString
+            ),
+            "Push": grpc.stream_unary_rpc_method_handler(
+                self._push, wire.FilePiece.FromString, empty.SerializeToString
+            ),
+            "Describe": grpc.unary_unary_rpc_method_handler(
+                self._describe, empty.FromString, wire.Description.SerializeToString
+            ),
+        }
+        return grpc.method_handlers_generic_handler(SERVICE, calls)
+
+    def say_goodbye(self) -> None:
+        """Callers that hear this know that no frame of theirs has crashed the node."""
+        for caller in self._callers.values():
+            caller.outbox.send(wire.Message(leaving=wire.Empty()))
+
+    async def _connect(self, _: object, context: Context) -> None:
+        caller = _Caller()
+        try:
+            await first_of(self._serve(caller, context), caller.until_silent())
+        except ProtocolError as error:
+            log.warning("Hung up on %s: %s", context.peer(), error)
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except grpc.aio.BaseError:
+            pass  # The caller went away while we were writing to it.
+        finally:
+            caller.outbox.discard()
+
+    async def _serve(self, caller: _Caller, context: Context) -> None:
+        first = await context.read()
+        greeting = None if first is grpc.aio.EOF else Decoder().feed(first)
+        if not isinstance(greeting, wire.Message) or not greeting.HasField("hello"):
+            raise ProtocolError("it did not open with Hello")
+        hello = greeting.hello
+        self._callers[hello.link] = caller
+        try:
+            await context.write(
+                wire.Message(welcome=wire.Welcome(version=OURS)).SerializeToString()
+            )
+            if problem := incompatibility(OURS, hello.version):
+                log.warning("Turned away %s: %s", context.peer(), problem)
+            elif hello.from_initializer:
+                await self._serve_initializer(hello, caller, context)
+            else:
+                await self._serve_node(hello, caller, context)
+        finally:
+            self._callers.pop(hello.link, None)
+
+    async def _serve_initializer(
+        self, hello: wire.Hello, caller: _Caller, context: Context
+    ) -> None:
+        name = (hello.pipeline, hello.address)
+        # An initializer that lost its link calls again, perhaps before we have noticed the loss.
+        session = self._sessions[name] = Session(hello, caller.outbox, self._resources)
+        log.info("Pipeline %.8s came from %s", hello.pipeline, context.peer())
+        try:
+            await first_of(
+                _read(context, caller.decoder, session.receive),
+                caller.outbox.write_with(context.write),
+                session.prepare_assignments(),
+            )
+        finally:
+            session.close()
+            if self._sessions.get(name) is session:
+                del self._sessions[name]
+            log.info("Pipeline %.8s left", hello.pipeline)
+
+    async def _serve_node(self, hello: wire.Hello, caller: _Caller, context: Context) -> None:
+        def receive(item: Tensor | wire.Message) -> None:
+            session = self._sessions.get((hello.pipeline, hello.address))
+            if session and isinstance(item, Tensor):
+                session.receive(item)
+
+        await first_of(
+            _read(context, caller.decoder, receive), caller.outbox.write_with(context.write)
+        )
+
+    async def _heartbeat(self, pings: AsyncIterator[wire.Ping], context: Context) -> None:
+        async for ping in pings:
+            if (caller := self._callers.get(ping.link)) is None:
+                return
+            caller.pinged.set()
+            pong = wire.Pong(received=caller.decoder.bytes_read, sent=caller.outbox.bytes_sent)
+            with suppress(grpc.aio.BaseError):
+                await context.write(pong)
+
+    async def _push(self, pieces: AsyncIterator[wire.FilePiece], context: Context) -> wire.Empty:
+        piece = await anext(pieces, None)
+        try:
+            with self._resources.store.receiving(piece.digest if piece else "") as file:
+                while piece:
+                    # Off the loop: an SD card can hold up a write for seconds.
+                    await asyncio.to_thread(file.write, piece.data)
+                    piece = await anext(pieces, None)
+        except StoreError as error:
+            log.error("%s", error)
+            await context.abort(grpc.StatusCode.ABORTED, str(error))
+        return wire.Empty()
+
+    async def _describe(self, _: wire.Empty, context: Context) -> wire.Description:
+        names = {name for session in self._sessions.values() for name in session.part_names}
+        return wire.Description(
+            version=OURS,
+            parts=sorted(names),
+            pipelines=len(self._sessions),
+            frames=self._resources.frames,
+            rss=host.rss(),
+            peak_rss=host.peak_rss(),
+            cores=host.cores(),
+        )
+
+
+async def _read(
+    context: Context, decoder: Decoder, receive: Callable[[Tensor | wire.Message], None]
+) -> None:
+    while (payload := await context.read()) is not grpc.aio.EOF:
+        if (item := decoder.feed(payload)) is not None:
+            receive(item)

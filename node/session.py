@@ -1,0 +1,162 @@
+"""One pipeline's use of this node: join, run, send on. It ends with its initializer's stream."""
+
+import asyncio
+import logging
+from typing import NoReturn
+
+from ..errors import LayerlineError
+from ..proto import wire_pb2 as wire
+from ..proto.framing import Encoded, ProtocolError, Tensor, decode
+from ..proto.outbox import Outbox
+from ..values import INITIALIZER, Attempt
+from . import host
+from .join import JoinKey, Outcome
+from .next_hops import NextHops
+from .resources import Resources
+from .step import LoadedPart, Step
+
+log = logging.getLogger(__name__)
+
+
+class Session:
+    def __init__(self, hello: wire.Hello, outbox: Outbox, resources: Resources) -> None:
+        self._address = hello.address
+        self._initializer = outbox
+        self._resources = resources
+        self._joins = resources.joins
+        self._next_hops = NextHops(hello.pipeline, resources.key, outbox.send)
+        self._assignments: asyncio.Queue[wire.Assignment] = asyncio.Queue()
+        self._parts: dict[tuple[str, int], LoadedPart] = {}
+        self._joins.open(self)
+
+    @property
+    def part_names(self) -> list[str]:
+        return [part.spec.name for part in self._parts.values()]
+
+    def close(self) -> None:
+        self._joins.close(self)
+        self._next_hops.keep(())
+        self._parts.clear()
+
+    def receive(self, item: Tensor | wire.Message) -> None:
+        if isinstance(item, Tensor):
+            self._join(item)
+        elif item.HasField("assignment"):
+            self._assignments.put_nowait(item.assignment)
+        elif item.HasField("abandoned"):
+            attempts = [Attempt(a.frame, a.number) for a in item.abandoned.attempts]
+            self._joins.abandon(self, item.abandoned.oldest, attempts)
+
+    async def prepare_assignments(self) -> NoReturn:
+        while True:
+            assignment = await self._assignments.get()
+            try:
+                prepared = await self._prepare(assignment)
+            except LayerlineError as error:
+                log.error("Cannot take the slice: %s", error)
+                prepared = wire.Prepared(error=str(error))
+            self._initializer.send(wire.Message(prepared=prepared))
+
+    async def _prepare(self, assignment: wire.Assignment) -> wire.Prepared:
+        resources = self._resources
+        slices = [piece for part in assignment.parts for piece in (part.slice, part.normaliser)]
+        files = [file for piece in slices if piece.graph for file in (piece.graph, *piece.weights)]
+        lacking = await asyncio.to_thread(resources.store.lacking, files)
+        if lacking or assignment.files_only:
+            return wire.Prepared(lacking=lacking)
+        sharing = max(assignment.nodes_on_host, 1)
+        threads = resources.threads or assignment.threads or max(host.cores() // sharing, 1)
+        for spec in assignment.parts:
+            part = await asyncio.to_thread(self._load, spec, threads, spin=sharing == 1)
+            self._parts[assignment.deployment, spec.index] = part
+        self._next_hops.keep(set(assignment.next_hops) - {self._address})
+        log.info("Ready to run %s (threads: %d)", ", ".join(self.part_names), threads)
+        return wire.Prepared(threads=threads)
+
+    def _load(self, spec: wire.Part, threads: int, spin: bool) -> LoadedPart:
+        shelf = self._resources.shelf
+        normaliser = shelf.load(spec.normaliser.graph, 1) if spec.normaliser.graph else None
+        return LoadedPart(spec, shelf.load(spec.slice.graph, threads, spin), normaliser)
+
+    def _join(self, tensor: Tensor) -> None:
+        head = tensor.head
+        part = self._parts.get((head.deployment, head.target))
+        if part is None:
+            return  # Sent before this node restarted; the initializer has replayed it.
+        if any(send.target >= len(head.route) for send in part.spec.sends):
+            raise ProtocolError("a tensor's route is too short")
+        attempt = Attempt(head.attempt.frame, head.attempt.number)
+        key = JoinKey(self, head.deployment, head.target, attempt)
+        self._joins.abandon(self, head.oldest)
+        outcome = self._joins.add(key, head.name, tensor, head.size, part.engine.inputs)
+        if isinstance(outcome, dict):
+            self._resources.worker.submit(
+                Step(key, part, outcome, self._joins.wants, self._send_on)
+            )
+        elif outcome is Outcome.REFUSED:
+            self._fail(attempt, "no room", refused=True)
+        elif outcome is Outcome.TOO_LARGE:
+            limit = self._joins.most_bytes / 1e6
+            self._fail(
+                attempt,
+                f"{self._who(part)} holds at most {limit:.0f} MB of frames, "
+                "and this one alone is larger.",
+            )
+
+    def _send_on(self, step: Step) -> None:
+        key = step.key
+        if step.error is not None:
+            self._fail(key.attempt, f"{self._who(step.part)}: {step.error}")
+        if step.error is not None or not self._joins.wants(key):
+            self._joins.release(key)
+            return
+        self._resources.frames += 1
+        log.debug(
+            "Frame %d: %s took %.1f ms", key.attempt.frame, step.part.spec.name, step.hop.compute_ms
+        )
+        own: list[tuple[wire.TensorHead, Encoded]] = []
+        outboxes: set[Outbox] = set()
+        for send in step.part.spec.sends:
+            head, tensor = step.head_for(send), step.outputs[send.tensor]
+            if send.target == INITIALIZER:
+                outbox: Outbox | None = self._initializer
+            elif head.route[send.target] == self._address:
+                own.append((head, tensor))
+                continue
+            else:
+                outbox = self._next_hops.outbox(head.route[send.target])
+            if outbox:
+                outbox.send_tensor(head, tensor)
+                outboxes.add(outbox)
+        self._release_when_sent(step, outboxes)
+        for head, tensor in own:
+            head.size = len(tensor.data)
+            self._join(Tensor(head, decode(tensor)))
+
+    def _release_when_sent(self, step: Step, outboxes: set[Outbox]) -> None:
+        key, left = step.key, len(outboxes)
+
+        def one_sent() -> None:
+            nonlocal left
+            left -= 1
+            if not left:
+                self._joins.release(key)
+
+        if not outboxes:
+            self._joins.release(key)
+            return
+        self._joins.ran(key, sum(len(tensor.data) for tensor in step.outputs.values()))
+        for outbox in outboxes:
+            outbox.then(one_sent)
+
+    def _fail(self, attempt: Attempt, error: str, refused: bool = False) -> None:
+        log.debug("Frame %d: %s", attempt.frame, error)
+        failure = wire.Failure(
+            attempt=wire.Attempt(frame=attempt.frame, number=attempt.number),
+            error=error,
+            refused=refused,
+        )
+        self._initializer.send(wire.Message(failure=failure))
+
+    def _who(self, part: LoadedPart) -> str:
+        return f"role '{part.spec.name}' on {self._address}"

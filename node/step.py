@@ -1,0 +1,76 @@
+"""One run of one part, for one attempt."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from ..engine import Engine
+from ..proto import wire_pb2 as wire
+from ..proto.framing import Encoded, Tensor, encode
+from .join import JoinKey
+
+
+@dataclass(frozen=True)
+class LoadedPart:
+    spec: wire.Part
+    engine: Engine
+    normaliser: Engine | None
+
+
+class Step:
+    def __init__(
+        self,
+        key: JoinKey,
+        part: LoadedPart,
+        inputs: Mapping[str, Tensor],
+        is_wanted: Callable[[JoinKey], bool],
+        done: Callable[["Step"], None],
+    ) -> None:
+        self.key = key
+        self.part = part
+        self.outputs: dict[str, Encoded] = {}
+        self.error: str | None = None
+        self.hop = wire.Hop(part=key.part)
+        self._heads = [tensor.head for tensor in inputs.values()]
+        self._inputs = inputs
+        self._is_wanted = is_wanted
+        self._done = done
+        self._joined_at = time.perf_counter()
+
+    def run(self) -> None:
+        inputs, self._inputs = self._inputs, {}
+        if not self._is_wanted(self.key):
+            return
+        started = time.perf_counter()
+        try:
+            arrays = {name: tensor.array for name, tensor in inputs.items()}
+            for name, tensor in inputs.items():
+                if tensor.head.pixels and self.part.normaliser:
+                    arrays[name] = self.part.normaliser.run({"pixels": tensor.array})["input"]
+            outputs = self.part.engine.run(arrays)
+            self.outputs = {
+                send.tensor: encode(outputs[send.tensor]) for send in self.part.spec.sends
+            }
+        except Exception as error:  # Whatever one frame does, the next must still run.
+            self.error = str(error) or type(error).__name__
+            return
+        self.hop.queue_ms = (started - self._joined_at) * 1000
+        self.hop.compute_ms = (time.perf_counter() - started) * 1000
+        self.hop.bytes_out = sum(len(self.outputs[s.tensor].data) for s in self.part.spec.sends)
+
+    def finish(self) -> None:
+        self._done(self)
+
+    def head_for(self, send: wire.Send) -> wire.TensorHead:
+        """Carries the route on, with the timings of every part so far."""
+        first = self._heads[0]
+        earlier = {hop.part: hop for head in self._heads for hop in head.hops}
+        return wire.TensorHead(
+            deployment=first.deployment,
+            attempt=first.attempt,
+            oldest=first.oldest,
+            route=first.route,
+            hops=[*earlier.values(), self.hop],
+            target=send.target,
+            name=send.tensor,
+        )

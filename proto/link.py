@@ -1,0 +1,123 @@
+"""The calling end of a link to a node: a data stream, and a heartbeat that watches it."""
+
+import asyncio
+import uuid
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any, NoReturn, TypeVar
+
+import grpc
+
+from ..values import Address
+from . import wire_pb2 as wire
+from .channels import CONNECT_TIMEOUT_S, Stub, open_stub, resolve
+from .faults import Fault, LinkError, diagnose
+from .framing import Decoder, ProtocolError, Tensor
+from .keys import Key
+from .liveness import BEAT_S, Liveness
+from .outbox import Outbox
+from .tasks import first_of
+from .version import OURS, incompatibility
+
+T = TypeVar("T")
+
+RETRY_S = 0.5
+
+# What grpc.aio raises on a stream that has ended.
+_STREAM_ERRORS = (grpc.RpcError, asyncio.InvalidStateError, grpc.aio.InternalError)
+
+
+class Link:
+    def __init__(self, name: str, stub: Stub, heartbeat_stub: Stub) -> None:
+        self.stub = stub
+        self.outbox = Outbox()
+        self._name = name
+        self._data = stub.connect()
+        self._heartbeat = heartbeat_stub.heartbeat()
+        self._decoder = Decoder()
+        self._liveness = Liveness()
+
+    async def greet(self, hello: wire.Hello) -> None:
+        with suppress(*_STREAM_ERRORS):  # Reading gives the reason.
+            await self._data.write(wire.Message(hello=hello).SerializeToString())
+        reply = await self._data.read()
+        if reply is grpc.aio.EOF:
+            raise LinkError(Fault.CLOSED)
+        if problem := incompatibility(wire.Message.FromString(reply).welcome.version, OURS):
+            raise LinkError(Fault.OTHER_VERSION, problem)
+
+    async def run(
+        self, receive: Callable[[Tensor | wire.Message], None], *work: Coroutine[Any, Any, T]
+    ) -> T:
+        """Keep the link going until `work` ends. Raises LinkError if the link fails first."""
+        try:
+            return await first_of(
+                self._read(receive),
+                *work,
+                self.outbox.write_with(self._data.write),
+                self._ping(),
+                self._read_pongs(),
+                self._watch(),
+            )
+        except _STREAM_ERRORS:
+            raise LinkError(Fault.CLOSED) from None
+        except ProtocolError as error:
+            raise LinkError(Fault.NOT_A_NODE, str(error)) from None
+        except asyncio.CancelledError:
+            # grpc.aio also raises this in the reader of a stream that its peer has cancelled.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise LinkError(Fault.CLOSED) from None
+
+    async def _read(self, receive: Callable[[Tensor | wire.Message], None]) -> NoReturn:
+        while (payload := await self._data.read()) is not grpc.aio.EOF:
+            item = self._decoder.feed(payload)
+            if isinstance(item, wire.Message) and item.HasField("leaving"):
+                raise LinkError(Fault.LEFT)
+            if item is not None:
+                receive(item)
+        raise LinkError(Fault.CLOSED)
+
+    async def _ping(self) -> NoReturn:
+        while True:
+            await self._heartbeat.write(wire.Ping(link=self._name))
+            await asyncio.sleep(BEAT_S)
+
+    async def _read_pongs(self) -> NoReturn:
+        while (pong := await self._heartbeat.read()) is not grpc.aio.EOF:
+            self._liveness.answered(pong.received, pong.sent)
+        raise LinkError(Fault.CLOSED)
+
+    async def _watch(self) -> NoReturn:
+        while True:
+            await asyncio.sleep(BEAT_S)
+            if fault := self._liveness.beat(self.outbox.bytes_sent, self._decoder.bytes_read):
+                raise LinkError(fault)
+
+
+@asynccontextmanager
+async def open_link(
+    address: Address, key: Key | None, pipeline: str, *, from_initializer: bool
+) -> AsyncIterator[Link]:
+    """Raises LinkError, with the likely cause, if the node does not welcome us."""
+    hello = wire.Hello(
+        version=OURS,
+        pipeline=pipeline,
+        address=address,
+        link=uuid.uuid4().hex,
+        from_initializer=from_initializer,
+    )
+    target = await resolve(address)
+    async with open_stub(target, key) as stub, open_stub(target, key) as heartbeat_stub:
+        link = Link(hello.link, stub, heartbeat_stub)
+        try:
+            async with asyncio.timeout(CONNECT_TIMEOUT_S):
+                await link.greet(hello)
+        except TimeoutError:
+            raise LinkError(Fault.UNREACHABLE) from None
+        except grpc.aio.AioRpcError as error:
+            raise await diagnose(error, address, key is not None) from None
+        try:
+            yield link
+        finally:
+            link.outbox.discard()

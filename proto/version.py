@@ -1,0 +1,15 @@
+"""The protocol's version. Peers work together unless their major versions differ."""
+
+from .. import __version__
+from . import wire_pb2 as wire
+
+OURS = wire.Version(major=1, minor=0, release=__version__)
+
+
+def incompatibility(node: wire.Version, caller: wire.Version) -> str | None:
+    if node.major == caller.major:
+        return None
+    return (
+        f"it runs Layerline {node.release} with protocol {node.major}, but was called by "
+        f"Layerline {caller.release} with protocol {caller.major}"
+    )

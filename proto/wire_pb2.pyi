@@ -1,0 +1,233 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Message(_message.Message):
+    __slots__ = ("data", "head", "hello", "welcome", "assignment", "abandoned", "prepared", "link_state", "failure", "leaving")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    HEAD_FIELD_NUMBER: _ClassVar[int]
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    WELCOME_FIELD_NUMBER: _ClassVar[int]
+    ASSIGNMENT_FIELD_NUMBER: _ClassVar[int]
+    ABANDONED_FIELD_NUMBER: _ClassVar[int]
+    PREPARED_FIELD_NUMBER: _ClassVar[int]
+    LINK_STATE_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    LEAVING_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    head: TensorHead
+    hello: Hello
+    welcome: Welcome
+    assignment: Assignment
+    abandoned: Abandoned
+    prepared: Prepared
+    link_state: LinkState
+    failure: Failure
+    leaving: Empty
+    def __init__(self, data: _Optional[bytes] = ..., head: _Optional[_Union[TensorHead, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., abandoned: _Optional[_Union[Abandoned, _Mapping]] = ..., prepared: _Optional[_Union[Prepared, _Mapping]] = ..., link_state: _Optional[_Union[LinkState, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., leaving: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
+
+class Empty(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Version(_message.Message):
+    __slots__ = ("major", "minor", "release")
+    MAJOR_FIELD_NUMBER: _ClassVar[int]
+    MINOR_FIELD_NUMBER: _ClassVar[int]
+    RELEASE_FIELD_NUMBER: _ClassVar[int]
+    major: int
+    minor: int
+    release: str
+    def __init__(self, major: _Optional[int] = ..., minor: _Optional[int] = ..., release: _Optional[str] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("version", "pipeline", "address", "link", "from_initializer")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PIPELINE_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    FROM_INITIALIZER_FIELD_NUMBER: _ClassVar[int]
+    version: Version
+    pipeline: str
+    address: str
+    link: str
+    from_initializer: bool
+    def __init__(self, version: _Optional[_Union[Version, _Mapping]] = ..., pipeline: _Optional[str] = ..., address: _Optional[str] = ..., link: _Optional[str] = ..., from_initializer: bool = ...) -> None: ...
+
+class Welcome(_message.Message):
+    __slots__ = ("version",)
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    version: Version
+    def __init__(self, version: _Optional[_Union[Version, _Mapping]] = ...) -> None: ...
+
+class Ping(_message.Message):
+    __slots__ = ("link",)
+    LINK_FIELD_NUMBER: _ClassVar[int]
+    link: str
+    def __init__(self, link: _Optional[str] = ...) -> None: ...
+
+class Pong(_message.Message):
+    __slots__ = ("received", "sent")
+    RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    SENT_FIELD_NUMBER: _ClassVar[int]
+    received: int
+    sent: int
+    def __init__(self, received: _Optional[int] = ..., sent: _Optional[int] = ...) -> None: ...
+
+class Slice(_message.Message):
+    __slots__ = ("graph", "weights")
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    WEIGHTS_FIELD_NUMBER: _ClassVar[int]
+    graph: str
+    weights: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, graph: _Optional[str] = ..., weights: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Send(_message.Message):
+    __slots__ = ("tensor", "target")
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    tensor: str
+    target: int
+    def __init__(self, tensor: _Optional[str] = ..., target: _Optional[int] = ...) -> None: ...
+
+class Part(_message.Message):
+    __slots__ = ("index", "name", "slice", "normaliser", "sends")
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    SLICE_FIELD_NUMBER: _ClassVar[int]
+    NORMALISER_FIELD_NUMBER: _ClassVar[int]
+    SENDS_FIELD_NUMBER: _ClassVar[int]
+    index: int
+    name: str
+    slice: Slice
+    normaliser: Slice
+    sends: _containers.RepeatedCompositeFieldContainer[Send]
+    def __init__(self, index: _Optional[int] = ..., name: _Optional[str] = ..., slice: _Optional[_Union[Slice, _Mapping]] = ..., normaliser: _Optional[_Union[Slice, _Mapping]] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ...) -> None: ...
+
+class Assignment(_message.Message):
+    __slots__ = ("deployment", "parts", "next_hops", "threads", "nodes_on_host", "files_only")
+    DEPLOYMENT_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    NEXT_HOPS_FIELD_NUMBER: _ClassVar[int]
+    THREADS_FIELD_NUMBER: _ClassVar[int]
+    NODES_ON_HOST_FIELD_NUMBER: _ClassVar[int]
+    FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    deployment: str
+    parts: _containers.RepeatedCompositeFieldContainer[Part]
+    next_hops: _containers.RepeatedScalarFieldContainer[str]
+    threads: int
+    nodes_on_host: int
+    files_only: bool
+    def __init__(self, deployment: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., next_hops: _Optional[_Iterable[str]] = ..., threads: _Optional[int] = ..., nodes_on_host: _Optional[int] = ..., files_only: bool = ...) -> None: ...
+
+class Prepared(_message.Message):
+    __slots__ = ("lacking", "error", "threads")
+    LACKING_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    THREADS_FIELD_NUMBER: _ClassVar[int]
+    lacking: _containers.RepeatedScalarFieldContainer[str]
+    error: str
+    threads: int
+    def __init__(self, lacking: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ..., threads: _Optional[int] = ...) -> None: ...
+
+class Attempt(_message.Message):
+    __slots__ = ("frame", "number")
+    FRAME_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    frame: int
+    number: int
+    def __init__(self, frame: _Optional[int] = ..., number: _Optional[int] = ...) -> None: ...
+
+class Hop(_message.Message):
+    __slots__ = ("part", "queue_ms", "compute_ms", "bytes_out")
+    PART_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_MS_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_MS_FIELD_NUMBER: _ClassVar[int]
+    BYTES_OUT_FIELD_NUMBER: _ClassVar[int]
+    part: int
+    queue_ms: float
+    compute_ms: float
+    bytes_out: int
+    def __init__(self, part: _Optional[int] = ..., queue_ms: _Optional[float] = ..., compute_ms: _Optional[float] = ..., bytes_out: _Optional[int] = ...) -> None: ...
+
+class TensorHead(_message.Message):
+    __slots__ = ("deployment", "attempt", "oldest", "route", "hops", "target", "name", "pixels", "dtype", "shape", "size")
+    DEPLOYMENT_FIELD_NUMBER: _ClassVar[int]
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_FIELD_NUMBER: _ClassVar[int]
+    ROUTE_FIELD_NUMBER: _ClassVar[int]
+    HOPS_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    PIXELS_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    deployment: str
+    attempt: Attempt
+    oldest: int
+    route: _containers.RepeatedScalarFieldContainer[str]
+    hops: _containers.RepeatedCompositeFieldContainer[Hop]
+    target: int
+    name: str
+    pixels: bool
+    dtype: int
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    size: int
+    def __init__(self, deployment: _Optional[str] = ..., attempt: _Optional[_Union[Attempt, _Mapping]] = ..., oldest: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., target: _Optional[int] = ..., name: _Optional[str] = ..., pixels: bool = ..., dtype: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., size: _Optional[int] = ...) -> None: ...
+
+class Abandoned(_message.Message):
+    __slots__ = ("attempts", "oldest")
+    ATTEMPTS_FIELD_NUMBER: _ClassVar[int]
+    OLDEST_FIELD_NUMBER: _ClassVar[int]
+    attempts: _containers.RepeatedCompositeFieldContainer[Attempt]
+    oldest: int
+    def __init__(self, attempts: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., oldest: _Optional[int] = ...) -> None: ...
+
+class LinkState(_message.Message):
+    __slots__ = ("address", "fault")
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    FAULT_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    fault: str
+    def __init__(self, address: _Optional[str] = ..., fault: _Optional[str] = ...) -> None: ...
+
+class Failure(_message.Message):
+    __slots__ = ("attempt", "error", "refused")
+    ATTEMPT_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    REFUSED_FIELD_NUMBER: _ClassVar[int]
+    attempt: Attempt
+    error: str
+    refused: bool
+    def __init__(self, attempt: _Optional[_Union[Attempt, _Mapping]] = ..., error: _Optional[str] = ..., refused: bool = ...) -> None: ...
+
+class FilePiece(_message.Message):
+    __slots__ = ("digest", "data")
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    data: bytes
+    def __init__(self, digest: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Description(_message.Message):
+    __slots__ = ("version", "parts", "pipelines", "frames", "rss", "peak_rss", "cores")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    PIPELINES_FIELD_NUMBER: _ClassVar[int]
+    FRAMES_FIELD_NUMBER: _ClassVar[int]
+    RSS_FIELD_NUMBER: _ClassVar[int]
+    PEAK_RSS_FIELD_NUMBER: _ClassVar[int]
+    CORES_FIELD_NUMBER: _ClassVar[int]
+    version: Version
+    parts: _containers.RepeatedScalarFieldContainer[str]
+    pipelines: int
+    frames: int
+    rss: int
+    peak_rss: int
+    cores: int
+    def __init__(self, version: _Optional[_Union[Version, _Mapping]] = ..., parts: _Optional[_Iterable[str]] = ..., pipelines: _Optional[int] = ..., frames: _Optional[int] = ..., rss: _Optional[int] = ..., peak_rss: _Optional[int] = ..., cores: _Optional[int] = ...) -> None: ...

@@ -1,0 +1,129 @@
+"""A folder of files named by their content's hash."""
+
+import hashlib
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from platformdirs import user_cache_path
+
+from .errors import LayerlineError
+from .values import Digest
+
+CACHE_VERSION = 1
+"""Raise it when cached files change their meaning; older ones are then never read."""
+
+_DIGEST = re.compile(r"[0-9a-f]{64}")
+
+
+class StoreError(LayerlineError):
+    """A file could not be stored."""
+
+
+def cache_folder(name: str) -> Path:
+    root = os.environ.get("LAYERLINE_CACHE") or user_cache_path("layerline", appauthor=False)
+    return Path(root).absolute() / f"v{CACHE_VERSION}" / name
+
+
+def digest_of_file(path: Path) -> Digest:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest_of_values(*values: object) -> Digest:
+    return hashlib.sha256(json.dumps(values, default=repr).encode()).hexdigest()
+
+
+class Store:
+    """Several processes may share one: a file appears under its name whole, or not at all."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._checked: dict[Digest, tuple[int, int]] = {}
+
+    def path(self, digest: Digest) -> Path:
+        if not _DIGEST.fullmatch(digest):
+            raise StoreError(f"{digest[:80]!r} is not a SHA-256 hash, so it names no file.")
+        return self.folder / digest
+
+    def lacking(self, digests: Iterable[Digest]) -> list[Digest]:
+        """Those that are absent or damaged. SD cards do lose data, so content is checked."""
+        return [digest for digest in dict.fromkeys(digests) if not self._is_intact(digest)]
+
+    def add(self, data: bytes | memoryview) -> Digest:
+        digest = hashlib.sha256(data).hexdigest()
+        if not self._is_intact(digest):
+            with self._replacing(self.path(digest)) as file:
+                file.write(data)
+            self._checked[digest] = self._stamp(digest)
+        return digest
+
+    @contextmanager
+    def receiving(self, digest: Digest) -> Iterator["Incoming"]:
+        """Take a file in pieces. It is kept only if they add up to the digest."""
+        with self._replacing(self.path(digest)) as file:
+            incoming = Incoming(file)
+            yield incoming
+            if incoming.hash.hexdigest() != digest:
+                raise StoreError(f"file {digest[:12]} arrived cut off or damaged.")
+        self._checked[digest] = self._stamp(digest)
+
+    def note(self, key: Digest) -> bytes | None:
+        """What `write_note` left under this key: how earlier work can be found again."""
+        try:
+            checksum, _, text = self.path(key).with_suffix(".note").read_bytes().partition(b"\n")
+        except OSError:
+            return None
+        return text if checksum == hashlib.sha256(text).hexdigest().encode() else None
+
+    def write_note(self, key: Digest, text: bytes) -> None:
+        with self._replacing(self.path(key).with_suffix(".note")) as file:
+            file.write(hashlib.sha256(text).hexdigest().encode() + b"\n" + text)
+
+    def _stamp(self, digest: Digest) -> tuple[int, int]:
+        status = self.path(digest).stat()
+        return status.st_size, status.st_mtime_ns
+
+    def _is_intact(self, digest: Digest) -> bool:
+        try:
+            stamp = self._stamp(digest)
+            if self._checked.get(digest) != stamp and digest_of_file(self.path(digest)) != digest:
+                return False
+        except OSError:
+            return False
+        self._checked[digest] = stamp
+        return True
+
+    @contextmanager
+    def _replacing(self, path: Path) -> Iterator[IO[bytes]]:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            descriptor, partial = tempfile.mkstemp(".partial", dir=self.folder)
+            try:
+                with os.fdopen(descriptor, "wb") as file:
+                    yield file
+                Path(partial).replace(path)
+            finally:
+                Path(partial).unlink(missing_ok=True)
+        except OSError as error:
+            raise StoreError(
+                f"cannot write to the cache {self.folder}: {error.strerror}. "
+                "Make room there, or set LAYERLINE_CACHE to another folder."
+            ) from None
+
+
+class Incoming:
+    """A file that is being received."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self.hash = hashlib.sha256()
+
+    def write(self, data: bytes) -> None:
+        self.hash.update(data)
+        self._file.write(data)
