@@ -8,12 +8,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .errors import ClusterError, ConfigError, FrameError, LayerlineError
+from .release import VERSION
 
 if TYPE_CHECKING:
     from .api import Cluster, connect, launch
     from .results.result import Prediction, Result
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "Cluster",
     "ClusterError",

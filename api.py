@@ -5,19 +5,17 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, Self, TypeAlias
 
 from .cluster.config import Config
 from .cluster.load import load_config
-from .deploy.local import local_nodes
+from .deploy.opening import open_pipeline
 from .errors import ConfigError, FrameError
 from .initializer import loop
 from .initializer.ordering import in_order
 from .initializer.pipeline import Pipeline
-from .initializer.placing import require_addresses
-from .initializer.preparing import compile_config
 from .initializer.roster import DEFAULT_WAIT_S
-from .models.compiling import Compiled
 from .results.result import Result
 from .sources.items import as_frame
 
@@ -88,81 +86,64 @@ class Cluster:
 def launch(
     config: PathLike | Mapping[str, Any] = "cluster.yaml",
     *,
-    model: PathLike | None = None,
+    model: object = None,
     weights: PathLike | None = None,
     key: PathLike | None = None,
     insecure: bool = False,
     window: int | None = None,
     wait: float = DEFAULT_WAIT_S,
+    trust_model_code: bool = False,
 ) -> Cluster:
     """Start the config's nodes that belong on this host, and connect to all of its nodes.
 
-    The keywords are the command line's options of the same names.
+    The keywords are the command line's options of the same names. `model` may also be a
+    `keras.Model` or an `onnx.ModelProto`.
     """
-    return _open(config, model, weights, key, insecure, window, wait, start_nodes=True)
+    loaded = _load(config, model, weights, key, insecure, trust_model_code)
+    return _open(loaded, window, wait, start_nodes=True)
 
 
 def connect(
     config: PathLike | Mapping[str, Any] = "cluster.yaml",
     *,
-    model: PathLike | None = None,
+    model: object = None,
     weights: PathLike | None = None,
     key: PathLike | None = None,
     insecure: bool = False,
     window: int | None = None,
     wait: float = DEFAULT_WAIT_S,
+    trust_model_code: bool = False,
 ) -> Cluster:
     """Like `launch`, for nodes that are started some other way."""
-    return _open(config, model, weights, key, insecure, window, wait, start_nodes=False)
+    loaded = _load(config, model, weights, key, insecure, trust_model_code)
+    return _open(loaded, window, wait, start_nodes=False)
 
 
-def _open(
+def _load(
     source: PathLike | Mapping[str, Any],
-    model: PathLike | None,
+    model: object,
     weights: PathLike | None,
     key: PathLike | None,
     insecure: bool,
-    window: int | None,
-    wait: float,
-    *,
-    start_nodes: bool,
-) -> Cluster:
+    trust_model_code: bool,
+) -> Config:
+    name, held = None, None
+    if isinstance(model, str | os.PathLike):
+        name = os.fspath(model)
+    elif model is not None:
+        name, held = "model", model
+    weights = None if weights is None else os.fspath(weights)
+    config = load_config(source, model=name, weights=weights, key=key, insecure=insecure)
+    if held is not None:
+        config = replace(config, model="the model", model_object=held)
+    return replace(config, trust_model_code=trust_model_code)
+
+
+def _open(config: Config, window: int | None, wait: float, *, start_nodes: bool) -> Cluster:
     if window is not None and window < 1:
         raise ConfigError(f"window must be 1 or more, but it is {window}.")
-    config = load_config(
-        source,
-        model=None if model is None else os.fspath(model),
-        weights=None if weights is None else os.fspath(weights),
-        key=key,
-        insecure=insecure,
-    )
     with ExitStack() as resources:
         pipeline = open_pipeline(
             resources, config, start_nodes=start_nodes, window=window, wait=wait
         )
         return Cluster(pipeline, resources.pop_all())
-
-
-def open_pipeline(
-    resources: ExitStack,
-    config: Config,
-    compiled: Compiled | None = None,
-    *,
-    start_nodes: bool,
-    window: int | None = None,
-    wait: float = DEFAULT_WAIT_S,
-    first_frame: int = 0,
-) -> Pipeline:
-    """A running pipeline, which ends with `resources`. The commands use this too."""
-    if not start_nodes:
-        require_addresses(config)
-    ready = compiled or compile_config(config)
-    placed = resources.enter_context(local_nodes(config)) if start_nodes else config
-
-    async def create() -> Pipeline:
-        return Pipeline(ready, placed, window=window, wait=wait, first_frame=first_frame)
-
-    pipeline = loop.run(create())
-    resources.callback(lambda: loop.run(pipeline.close()))
-    loop.run(pipeline.start())
-    return pipeline

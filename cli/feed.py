@@ -12,8 +12,8 @@ from pathlib import Path
 
 import click
 
-from ..api import open_pipeline
 from ..cluster.config import Config
+from ..deploy.opening import open_pipeline
 from ..errors import ConfigError, LayerlineError
 from ..initializer import loop
 from ..initializer.ordering import in_order

@@ -7,8 +7,8 @@ from typing import NoReturn
 
 import click
 
-from .. import __version__
 from ..errors import LayerlineError
+from ..release import VERSION
 from .handover import hand_over_to_nodejs
 from .terminal import say
 
@@ -41,7 +41,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands)
-@click.version_option(__version__, prog_name="Layerline")
+@click.version_option(VERSION, prog_name="Layerline")
 def _group() -> None:
     """Run one neural network across several small machines."""
 

@@ -24,6 +24,9 @@ debug_option = click.option("-d", "--debug", is_flag=True, help="Log each frame.
 weights_option = click.option(
     "--weights", metavar="imagenet|random|FILE", help="The weights of a built-in model."
 )
+trust_option = click.option(
+    "--trust-model-code", is_flag=True, help="Let code inside a Keras file run: Lambda layers."
+)
 labels_option = click.option("--labels", metavar="FILE", help="The names of the classes.")
 frames_option = click.option(
     "--frames", type=click.IntRange(min=1), metavar="N", help="Stop after this many frames."
@@ -48,6 +51,7 @@ def with_config(command: Command) -> Command:
     )
     @click.option("--model", metavar="MODEL", help="A model in place of the config's.")
     @weights_option
+    @trust_option
     @key_option
     @insecure_option
     @debug_option
@@ -55,7 +59,8 @@ def with_config(command: Command) -> Command:
     def wrapper(config: str, debug: bool, labels: str | None = None, **options: Any) -> int | None:
         start_log(logging.DEBUG if debug else logging.INFO, stamped=debug)
         overrides = {name: options.pop(name) for name in ("model", "weights", "key", "insecure")}
-        loaded = load_config(config, **overrides)
+        trusted = options.pop("trust_model_code")
+        loaded = replace(load_config(config, **overrides), trust_model_code=trusted)
         return command(replace(loaded, labels=Path(labels)) if labels else loaded, **options)
 
     return wrapper

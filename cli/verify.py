@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import click
 
-from ..api import open_pipeline
 from ..cluster.config import Config
+from ..deploy.opening import open_pipeline
 from ..engine import EngineError
 from ..errors import ConfigError, FrameError
 from ..escapes import printable

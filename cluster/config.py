@@ -82,6 +82,10 @@ class Config:
     hosts: Mapping[str, HostSettings] = field(default_factory=dict)
     """By `default`, host or address."""
     origin: Origin = field(default_factory=Origin, compare=False)
+    model_object: object = None
+    """A model that a Python caller holds in memory. `model` is then only what to call it."""
+    trust_model_code: bool = False
+    """Whether code inside a model file may run. Only a flag sets it, never the file."""
 
     @property
     def addresses(self) -> tuple[Address, ...]:

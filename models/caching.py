@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from .. import __version__
+from ..release import VERSION
 from ..store import Store, digest_of_values
 from ..values import Digest
 
@@ -23,7 +23,7 @@ def cached(
     """What `make` returned for this key, unless one of the files that it names has gone bad."""
     adapter = TypeAdapter(kind)
     # Another release may import or cut in a better way. Its files mostly hash the same.
-    key = digest_of_values(key, __version__)
+    key = digest_of_values(key, VERSION)
     with suppress(ValidationError):
         earlier = adapter.validate_json(store.note(key) or b"")
         if not store.lacking(files(earlier)):

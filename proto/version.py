@@ -1,9 +1,9 @@
 """The protocol's version. Peers work together unless their major versions differ."""
 
-from .. import __version__
+from ..release import VERSION
 from . import wire_pb2 as wire
 
-OURS = wire.Version(major=1, minor=0, release=__version__)
+OURS = wire.Version(major=1, minor=0, release=VERSION)
 
 
 def incompatibility(node: wire.Version, caller: wire.Version) -> str | None:

@@ -1,0 +1,3 @@
+"""This release of Layerline."""
+
+VERSION = "0.1.0"
