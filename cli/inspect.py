@@ -13,7 +13,7 @@ from ..escapes import printable
 from ..models.importing import import_model
 from ..models.pictures import describe, picture_input
 from ..models.survey import LayerFacts, survey
-from .options import weights_option
+from .options import trust_option, weights_option
 from .tables import amount, counted, table
 from .terminal import start_log
 
@@ -32,6 +32,7 @@ _HEADINGS = (
 @click.command()
 @click.argument("model")
 @weights_option
+@trust_option
 @click.option(
     "--size",
     nargs=2,
@@ -39,7 +40,9 @@ _HEADINGS = (
     metavar="HEIGHT WIDTH",
     help="For a model that takes pictures of any size.",
 )
-def inspect(model: str, weights: str | None, size: tuple[int, int] | None) -> None:
+def inspect(
+    model: str, weights: str | None, trust_model_code: bool, size: tuple[int, int] | None
+) -> None:
     """List a model's layers: the names that `until` takes, and what a cut after each would send.
 
     Figures are for one frame. Work is in multiply-adds; "So far" is the share of all work that is
@@ -47,7 +50,9 @@ def inspect(model: str, weights: str | None, size: tuple[int, int] | None) -> No
     """
     start_log(logging.INFO)
     weights = weights and locate_weights(weights, Path())
-    config = Config(locate_model(model, Path()), roles=(), weights=weights)
+    config = Config(
+        locate_model(model, Path()), roles=(), weights=weights, trust_model_code=trust_model_code
+    )
     imported = import_model(config)
     layers, graph = survey(imported, size), imported.graph
     work = sum(layer.multiply_adds or 0 for layer in layers)

@@ -10,7 +10,7 @@ from ..values import Array
 from .tidy import IR_VERSION
 from .weights import stored_tensor
 
-_OPSET = 17
+OPSET = 17
 
 
 class Builder:
@@ -48,5 +48,5 @@ class Builder:
             [helper.make_tensor_value_info(output, types[1], None)],
             self._weights,
         )
-        opsets = [helper.make_opsetid("", _OPSET)]
+        opsets = [helper.make_opsetid("", OPSET)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)

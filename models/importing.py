@@ -11,9 +11,13 @@ from ..cluster.config import Config
 from ..engine import EngineError
 from ..errors import ModelError, did_you_mean
 from ..store import Store, cache_folder, digest_of_file, digest_of_values
-from ..values import Slice
-from . import builtin
+from ..values import Digest, Slice
+from . import builtin, hub
 from .caching import cached
+from .formats import Format, format_of
+from .from_keras.importing import import_job, import_keras_model, is_keras_model
+from .from_keras.job import Application, Job, SavedModel
+from .from_keras.vetting import vet
 from .model import Model
 from .onnx_file import data_files, read_onnx
 from .tidy import tidy
@@ -21,70 +25,115 @@ from .weights import data_file
 
 log = logging.getLogger(__name__)
 
+_MODEL_SUFFIXES = (".onnx", ".keras", ".h5", ".hdf5")
+
 
 def import_model(config: Config, store: Store | None = None) -> Model:
-    name, weights, origin = config.model, config.weights, config.origin
-    store = store or Store(cache_folder("models"))
+    name, origin = config.model, config.origin
     try:
-        if name in builtin.NAMES:
-            return _import_builtin(name, weights or "imagenet", store)
-        if weights is not None:
-            raise ModelError(f"{name} holds its own weights. Remove `weights`.")
-        return _import_onnx(name, _model_file(name), store)
+        return _import(config, store or Store(cache_folder("models")))
     except ModelError as error:
         raise ModelError(f"{origin.at('model')}{error}") from None
+    except EngineError as error:
+        raise ModelError(f"{origin.at('model')}ONNX Runtime cannot run {name}: {error}") from None
     except OSError as error:
         raise ModelError(f"cannot read {error.filename or name}: {error.strerror}.") from None
+
+
+def _import(config: Config, store: Store) -> Model:
+    name = config.model
+    if name in builtin.NAMES or name.startswith("keras:"):
+        return _import_classifier(name, config.weights or "imagenet", store)
+    if config.weights is not None:
+        raise ModelError(f"{name} holds its own weights. Remove `weights`.")
+    if config.model_object is not None:
+        return Model(name, _import_object(name, config.model_object, store), store)
+    path = hub.download_model(name) if name.startswith("hf:") else _model_file(name)
+    kind, trusted = format_of(path), config.trust_model_code
+    if kind is Format.ONNX:
+        return _import_onnx(name, path, store)
+    job: Job = vet(path, trusted) if kind is Format.KERAS else SavedModel(path, trusted)
+    # A Keras file was vetted just now. It takes TensorFlow to vet a SavedModel.
+    identity = digest_of_file(path) if kind is Format.KERAS else (_digests_within(path), trusted)
+    return _once(name, identity, lambda: import_job(name, job, store), store)
 
 
 def _model_file(name: str) -> Path:
     path = Path(name)
     if not path.exists():
-        beside = [str(other) for other in path.parent.glob("*.onnx")]
+        beside = [str(other) for other in path.parent.glob("*") if other.suffix in _MODEL_SUFFIXES]
         raise ModelError(
-            f"model '{name}' is no file, and no built-in model ({', '.join(builtin.NAMES)})."
-            f"{did_you_mean(name, [*builtin.NAMES, *beside])}"
+            f"model '{name}' is no file, and no built-in model ({', '.join(builtin.NAMES)}, "
+            f"keras:NAME or hf:ORG/REPO/FILE).{did_you_mean(name, [*builtin.NAMES, *beside])}"
         )
     return path
 
 
-def _import_builtin(name: str, weights: str, store: Store) -> Model:
+def _import_classifier(name: str, weights: str, store: Store) -> Model:
+    """A built-in model or one of `keras.applications`, which come without their weights."""
+    is_builtin = name in builtin.NAMES
     file = None
     if weights == "random":
         log.warning("%s has RANDOM weights: its labels mean nothing.", name)
     elif weights == "imagenet":
-        file = builtin.imagenet_weights(name)
+        file = builtin.imagenet_weights(name) if is_builtin else None
     elif not (file := Path(weights)).is_file():
         raise ModelError(
             f"weights '{weights}' is no file, and neither `imagenet` nor `random`."
             f"{did_you_mean(weights, ['imagenet', 'random'])}"
         )
-    identity = (name, file and digest_of_file(file))
-    whole = _stored(name, identity, lambda: builtin.build(name, file, store), store.folder, store)
-    model = Model(name, whole, store)
+
+    def make() -> Slice:
+        if is_builtin:
+            return tidy(builtin.build(name, file, store), store.folder, store)
+        return import_job(name, Application(name.removeprefix("keras:"), weights), store)
+
+    model = _once(name, (name, digest_of_file(file) if file else weights), make, store)
     classes = (model.graph.shape(model.graph.outputs[0]) or (None,))[-1]
-    return replace(model, labels=builtin.imagenet_labels()) if file and classes == 1000 else model
+    if weights == "random" or classes != builtin.IMAGENET_CLASSES:
+        return model
+    return replace(model, labels=builtin.imagenet_labels())
+
+
+def _import_object(name: str, held: object, store: Store) -> Slice:
+    """Anew each time, since its owner may have changed it."""
+    if is_keras_model(held):
+        log.info("Importing %s", name)
+        return import_keras_model(name, held, store)
+    if not isinstance(held, ModelProto):
+        raise ModelError(
+            "`model` must be a name, a path, a keras.Model or an onnx.ModelProto, but it is of "
+            f"type {type(held).__name__}. Export a model of any other framework to ONNX first."
+        )
+    if not held.graph.output:
+        raise ModelError("the onnx.ModelProto has no outputs, so there is nothing to run.")
+    copy = ModelProto()
+    copy.CopyFrom(held)
+    return tidy(copy, Path.cwd(), store)
 
 
 def _import_onnx(name: str, path: Path, store: Store) -> Model:
     digest = digest_of_file(path)
     beside = cached(store, digest, list[str], lambda _: (), lambda: data_files(read_onnx(path)))
+    if name.startswith("hf:"):
+        hub.download_beside(name, path, beside)
     identity = (digest, [digest_of_file(data_file(path.parent, file)) for file in beside])
-    return Model(
-        name, _stored(name, identity, lambda: read_onnx(path), path.parent, store), store, path
-    )
+    model = _once(name, identity, lambda: tidy(read_onnx(path), path.parent, store), store)
+    return replace(model, original=path)
 
 
-def _stored(
-    name: str, identity: object, read: Callable[[], ModelProto], folder: Path, store: Store
-) -> Slice:
-    """The model in the store. `identity` changes whenever what `read` would return does."""
+def _digests_within(saved_model: Path) -> list[Digest]:
+    parts = ("saved_model.pb", "variables/*", "assets/*")
+    files = sorted(file for part in parts for file in saved_model.glob(part) if file.is_file())
+    return [digest_of_file(file) for file in files]
 
-    def make() -> Slice:
+
+def _once(name: str, identity: object, make: Callable[[], Slice], store: Store) -> Model:
+    """`identity` changes whenever what `make` would return does."""
+
+    def announced() -> Slice:
         log.info("Importing %s", name)
-        try:
-            return tidy(read(), folder, store)
-        except EngineError as error:
-            raise ModelError(f"ONNX Runtime cannot run {name}: {error}") from None
+        return make()
 
-    return cached(store, digest_of_values("model", identity), Slice, lambda s: s.files, make)
+    key = digest_of_values("model", identity)
+    return Model(name, cached(store, key, Slice, lambda whole: whole.files, announced), store)

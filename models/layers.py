@@ -2,11 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 from .graph import Graph
+
+Names: TypeAlias = Mapping[str, tuple[str, ...]]
+"""For each name, the tensors that end it."""
 
 ACTIVATIONS = frozenset(
     [
@@ -57,10 +61,11 @@ class Layer:
 class Layers:
     """A graph's layers in running order, and every name that a cut may use."""
 
-    def __init__(self, graph: Graph, extra_names: Mapping[str, tuple[str, ...]]) -> None:
+    def __init__(self, graph: Graph, extra_names: Names, stated: Names | None = None) -> None:
+        """`stated` are the layers that an importer knows of. The rest are read off the graph."""
         self._graph = graph
         self._extra_names = extra_names
-        self.all = sorted(_group(graph), key=lambda layer: layer.nodes[-1])
+        self.all = sorted(_group(graph, stated or {}), key=lambda layer: layer.nodes[-1])
         self.of_node = {node: layer for layer in self.all for node in layer.nodes}
 
     def find(self, name: str) -> tuple[str, ...]:
@@ -83,7 +88,7 @@ class Layers:
         }
         for name, ends in (several | dict(self._extra_names)).items():
             layer = self.of_node.get(max(self._graph.producer[end] for end in ends))
-            is_long_form = "/" in name and several.get(name.rpartition("/")[2]) == ends
+            is_long_form = "/" in name and self.find(name.rpartition("/")[2]) == ends
             if layer and name != layer.name and not is_long_form:
                 ending[layer.name].append(name)
         return ending
@@ -120,8 +125,21 @@ class Layers:
         }
 
 
-def _group(graph: Graph) -> Iterator[Layer]:
+def in_steps(graph: Graph, ends: Iterable[Iterable[str]]) -> Iterator[list[int]]:
+    """For each set of tensors, the nodes that it needs and that no earlier one does."""
     taken: set[int] = set()
+    for tensors in ends:
+        nodes = graph.ancestors(tensors, stop=taken)
+        taken |= nodes
+        yield sorted(node for node in nodes if not graph.is_constant(node))
+
+
+def _group(graph: Graph, stated: Names) -> Iterator[Layer]:
+    taken: set[int] = set()
+    for name, nodes in zip(stated, in_steps(graph, stated.values()), strict=True):
+        if nodes:
+            taken.update(nodes)
+            yield Layer(name, tuple(nodes), stated[name])
     for first, node in enumerate(graph.nodes):
         if first not in taken and not graph.is_constant(first):
             nodes = _with_followers(graph, first)

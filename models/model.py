@@ -1,7 +1,6 @@
 """An imported model."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +11,7 @@ from ..cluster.config import InputSettings
 from ..store import Store
 from ..values import Slice
 from .graph import Graph
-from .layers import Layers
+from .layers import Layers, Names
 
 _TRAITS_KEY = "layerline"
 
@@ -22,8 +21,10 @@ class Traits:
     """What an importer knows that the graph does not say. It is cached inside the graph."""
 
     input: InputSettings = field(default_factory=InputSettings)
-    names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """More names to cut at, each with the tensors that end it."""
+    names: Names = field(default_factory=dict)
+    """More names to cut at."""
+    layers: Names = field(default_factory=dict)
+    """The layers that the model was written in, in running order."""
 
     def attach(self, model: onnx.ModelProto) -> None:
         model.metadata_props.add(key=_TRAITS_KEY, value=json.dumps(asdict(self)))
@@ -34,7 +35,7 @@ class Traits:
         if not text:
             return cls()
         fields = json.loads(text, object_hook=_with_tuples)
-        return cls(InputSettings(**fields["input"]), fields["names"])
+        return cls(InputSettings(**fields["input"]), fields["names"], fields.get("layers", {}))
 
 
 def _with_tuples(fields: dict[str, object]) -> dict[str, object]:
@@ -65,4 +66,4 @@ class Model:
 
     @cached_property
     def layers(self) -> Layers:
-        return Layers(self.graph, self.traits.names)
+        return Layers(self.graph, self.traits.names, self.traits.layers)

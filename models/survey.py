@@ -42,7 +42,7 @@ def survey(model: Model, size: tuple[int, int] | None = None) -> list[LayerFacts
         facts.append(
             LayerFacts(
                 name=layer.name,
-                operators=tuple(op for op in operators if op not in QUANTISERS) or ("Quantize",),
+                operators=_worth_showing(operators),
                 shape=graph.shape(layer.outputs[0]),
                 weight_bytes=sum(size for name, size in weights.items() if name not in counted),
                 multiply_adds=_total([_multiply_adds(graph, node) for node in layer.nodes]),
@@ -54,6 +54,12 @@ def survey(model: Model, size: tuple[int, int] | None = None) -> list[LayerFacts
         )
         counted |= weights
     return facts
+
+
+def _worth_showing(operators: list[str]) -> tuple[str, ...]:
+    """Without those that only change how a layer's values are held, unless there are no others."""
+    working = [op for op in operators if op not in QUANTISERS | {"Identity", "Transpose"}]
+    return tuple(dict.fromkeys(working or operators))
 
 
 def _for_one_frame(model: Model, size: tuple[int, int] | None) -> Graph:

@@ -1,0 +1,100 @@
+"""Opening Keras files and SavedModel folders."""
+
+import re
+import shutil
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import h5py
+import tensorflow as tf
+from tensorflow.python.saved_model.loader_impl import parse_saved_model
+
+from ...errors import ModelError
+from .job import KerasFile, SavedModel
+from .refusals import (
+    LOAD_IT_YOURSELF,
+    OPS_THAT_REACH_OUTSIDE,
+    explained,
+    holds_code,
+    needs_custom_object,
+)
+
+_UNKNOWN_OBJECT = re.compile(
+    r"(?:Unknown [\w ]+:|Could not locate \w+|Could not interpret [\w ]+ identifier:) '?([\w>]+)"
+)
+_WEIGHTS = "model.weights.h5"
+
+
+def load_keras_file(file: KerasFile, scratch: Path) -> Any:
+    """Each major version of Keras opens its own files: Keras 3 refuses many of Keras 2."""
+    if file.is_keras_2:
+        from tf_keras.models import load_model
+    else:
+        from keras.models import load_model
+
+    with explained(f"Keras cannot load {file.path}", LOAD_IT_YOURSELF):
+        try:
+            return load_model(_openable(file, scratch), compile=False, safe_mode=not file.trusted)
+        except (TypeError, ValueError) as error:
+            if unknown := _UNKNOWN_OBJECT.search(str(error)):
+                raise needs_custom_object(file.path, unknown[1]) from None
+            raise
+
+
+def load_signature(saved: SavedModel) -> Any:
+    """The function that a SavedModel serves."""
+    with explained(f"TensorFlow cannot load {saved.folder}", "Copy or export it again."):
+        if not saved.trusted:
+            _refuse_code(saved.folder)
+        model = tf.saved_model.load(str(saved.folder))
+    names = list(model.signatures)
+    if "serving_default" not in names and len(names) != 1:
+        raise ModelError(
+            f"{saved.folder} does not say what to run: its signatures are {names}. "
+            "Export it with one that is named serving_default."
+        )
+    signature = model.signatures.get("serving_default", model.signatures[names[0]])
+    signature.owner = model  # A function does not keep its variables alive.
+    return signature
+
+
+def _refuse_code(folder: Path) -> None:
+    for meta_graph in parse_saved_model(str(folder)).meta_graphs:
+        graph = meta_graph.graph_def
+        for nodes in (graph.node, *(function.node_def for function in graph.library.function)):
+            for node in nodes:
+                if OPS_THAT_REACH_OUTSIDE.fullmatch(node.op):
+                    raise holds_code(folder, f"the operator {node.op}")
+
+
+def _openable(file: KerasFile, scratch: Path) -> str:
+    """Keras goes by the suffix, and older versions wrote HDF5 under any."""
+    suffix = ".h5" if h5py.is_hdf5(file.path) else ".keras"
+    copy = scratch / f"copy{suffix}"
+    if file.is_keras_2 and suffix == ".keras":
+        _mend_keras_2_archive(file.path, copy)
+        return str(copy)
+    return str(file.path if file.path.suffix == suffix else shutil.copyfile(file.path, copy))
+
+
+def _mend_keras_2_archive(path: Path, copy: Path) -> None:
+    """Its modules now belong to Keras 3, and Windows put backslashes in its weights' paths."""
+    weights = copy.with_name(_WEIGHTS)
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(copy, "w") as new:
+        new.writestr("metadata.json", old.read("metadata.json"))
+        description = old.read("config.json")
+        new.writestr(
+            "config.json", re.sub(rb'("module": ")(keras\.src\.)', rb"\1tf_\2", description)
+        )
+        with h5py.File(old.extract(_WEIGHTS, copy.parent), "r+") as file:
+            for name in [name for name in file if "\\" in name]:
+                _move_into_groups(file, name)
+        new.write(weights, _WEIGHTS)
+
+
+def _move_into_groups(file: Any, name: str) -> None:
+    group = file.require_group(name.replace("\\", "/"))
+    for member in list(file[name]):
+        file.move(f"{name}/{member}", f"{group.name}/{member}")
+    del file[name]

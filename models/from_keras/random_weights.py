@@ -1,0 +1,51 @@
+"""Random weights that still tell pictures apart.
+
+With Keras' own initial weights the signal fades from layer to layer, until a deep model gives the
+same output for every picture, and frames could be mixed up unseen. So a few made-up pictures are
+passed through, and each layer is scaled, as they reach it, to give them outputs of size 1.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+
+from ...values import Array
+from .watching import watching
+
+_SCALED = (
+    keras.layers.Conv2D,
+    keras.layers.Dense,
+    keras.layers.DepthwiseConv2D,
+    keras.layers.SeparableConv2D,
+)
+
+
+def randomise(model: Any, size: tuple[int, int], preprocess: Callable[[Array], Array]) -> None:
+    """`model` must be fresh from its constructor."""
+    for weight in model.weights:
+        if weight.name == "gamma":  # ConvNeXt starts with these near 0, which mutes its blocks.
+            weight.assign(np.ones(weight.shape, np.float32))
+    with watching(model, _scale_to_unit_output):
+        model(preprocess(_patchworks(size)), training=False)
+
+
+def _scale_to_unit_output(layer: Any, run: Callable[[], Any]) -> Any:
+    if isinstance(layer, _SCALED):
+        activation, layer.activation = layer.activation, None
+        size = np.sqrt(np.mean(np.square(run())))
+        layer.activation = activation
+        kernel = layer.weights[0]
+        kernel.assign(kernel / size)
+    return run()
+
+
+def _patchworks(size: tuple[int, int]) -> Array:
+    """Random colours in patches, from fine to coarse, with more contrast than most photos have."""
+    random = np.random.default_rng(0)
+    rows, columns = np.indices(size)
+    pictures = [
+        random.uniform(0, 255, (*size, 3))[rows // patch, columns // patch] for patch in (8, 64)
+    ]
+    return np.array(pictures, np.float32)

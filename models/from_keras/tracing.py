@@ -1,0 +1,137 @@
+"""From a model to a TensorFlow graph in which the end of each Keras layer can be found."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from ...cluster.config import InputSettings
+from ...errors import ModelError
+from ...values import Array
+from ..model import Traits
+from .names import Call, name_calls
+from .refusals import LOAD_IT_YOURSELF, explained
+from .watching import watching
+
+KERAS_PICTURES = InputSettings(fit="stretch", resize="bilinear")
+"""As `keras.utils.image_dataset_from_directory` and `keras.layers.Resizing` do it."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    function: Any
+    inputs: dict[str, Any]
+    """The function's tensors, by the names that users know."""
+    outputs: dict[str, Any]
+    traits: Traits
+    run: Callable[[list[Array]], list[Any]]
+    """The model as its owner would run it. Both lists are in the order of the names above."""
+
+
+def trace_keras(model: Any, pictures: InputSettings = KERAS_PICTURES) -> Trace:
+    if not getattr(model, "inputs", None):
+        raise ModelError(
+            f"the Keras model '{model.name}' does not state its inputs. Give it some: "
+            "`x = keras.Input(SHAPE)`, then `keras.Model(x, model(x))`."
+        )
+    calls: list[Call] = []
+    outputs: dict[str, Any] = {}
+
+    def forward(*inputs: Any) -> list[Any]:
+        with watching(model, _Marker(calls)):
+            results = _call(model, inputs)
+        for name, tensor in zip(
+            _output_names(model, results), tf.nest.flatten(results), strict=True
+        ):
+            is_taken = any(tensor is other for other in (*inputs, *outputs.values()))
+            outputs[name] = tf.identity(tensor) if is_taken else tensor
+        return list(outputs.values())
+
+    kinds = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in model.inputs]
+    with explained("TensorFlow cannot trace the model", LOAD_IT_YOURSELF):
+        function = tf.function(forward).get_concrete_function(*kinds)
+    names = [tensor._keras_history[0].name for tensor in model.inputs]
+    layers, other_names = name_calls(calls)
+    return Trace(
+        function,
+        inputs=dict(zip(names, function.inputs, strict=False)),  # Its variables come last.
+        outputs=outputs,
+        traits=Traits(pictures, other_names, layers),
+        run=lambda arrays: tf.nest.flatten(_call(model, [*map(tf.constant, arrays)])),
+    )
+
+
+def trace_signature(signature: Any) -> Trace:
+    """A SavedModel is a graph already, and has no layers but the scopes in its nodes' names."""
+    keywords = signature._arg_keywords
+
+    def run(arrays: list[Array]) -> list[Any]:
+        results = signature(**dict(zip(keywords, map(tf.constant, arrays), strict=True)))
+        return [results[name] for name in sorted(results)]
+
+    return Trace(
+        signature,
+        inputs=dict(zip(keywords, signature.inputs, strict=False)),
+        outputs=dict(zip(sorted(signature.structured_outputs), signature.outputs, strict=True)),
+        traits=Traits(KERAS_PICTURES),
+        run=run,
+    )
+
+
+class _Marker:
+    """Ends each layer in an Identity. That keeps its name, and tf2onnx fuses nothing across it."""
+
+    def __init__(self, calls: list[Call]) -> None:
+        self._graph = tf.compat.v1.get_default_graph()
+        self._open = [calls]
+
+    def __call__(self, layer: Any, run: Callable[[], Any]) -> Any:
+        if getattr(layer, "stateful", False):
+            raise ModelError(
+                f"the layer '{layer.name}' is stateful, but nodes keep nothing between frames. "
+                "Make its state an input and an output of the model."
+            )
+        if tf.compat.v1.get_default_graph() is not self._graph:
+            return run()  # No cut can fall inside the body of a loop.
+        call = Call(layer.name)
+        self._open.append(call.inner)
+        outputs = run()
+        self._open.pop()
+        if not call.inner:
+            outputs = tf.nest.map_structure(_marked, outputs)
+        call.tensors = tuple(item.name for item in tf.nest.flatten(outputs) if _is_plain(item))
+        self._open[-1].append(call)
+        return outputs
+
+
+def _marked(output: Any) -> Any:
+    if not _is_plain(output):
+        return output
+    marker = tf.identity(output, name="output")
+    if (mask := getattr(output, "_keras_mask", None)) is not None:
+        marker._keras_mask = mask
+    return marker
+
+
+def _is_plain(output: Any) -> bool:
+    return bool(tf.is_symbolic_tensor(output))
+
+
+def _call(model: Any, inputs: Any) -> Any:
+    structure = getattr(model, "input", None)
+    is_nested = tf.nest.is_nested(structure)
+    packed = tf.nest.pack_sequence_as(structure, inputs) if is_nested else inputs[0]
+    return model(packed, training=False)
+
+
+def _output_names(model: Any, results: Any) -> list[str]:
+    count = len(tf.nest.flatten(results))
+    if isinstance(results, dict) and len(results) == count:
+        return sorted(results)
+    names = list(getattr(model, "output_names", None) or [model.layers[-1].name] * count)
+    # One layer may give several outputs.
+    return [
+        f"{name}_{earlier}" if (earlier := names[:index].count(name)) else name
+        for index, name in enumerate(names)
+    ]
