@@ -12,6 +12,7 @@ from .errors import LayerlineError
 from .values import Array, Tensors
 
 _FATAL_ONLY = 4
+_WEIGHT_COPIERS = ["NchwcTransformer", "ConvAddFusion", "ConvBNFusion", "ConvMulFusion"]
 _NARROW_TYPE = re.compile(r"tensor\((bfloat16|float[468].*|u?int[24])\)")
 
 
@@ -23,20 +24,37 @@ class Engine:
     """One loaded graph."""
 
     def __init__(
-        self, graph: Path | bytes, *, threads: int = 0, spin: bool = False, optimise: bool = True
+        self,
+        graph: Path | bytes,
+        *,
+        threads: int = 0,
+        spin: bool = False,
+        lean: bool = False,
+        optimise: bool = True,
     ) -> None:
-        """`threads=0` takes every core. Spinning is faster only on cores that nobody shares."""
+        """`threads=0` takes every core. Spinning is faster only on cores that nobody shares.
+
+        A `lean` engine computes straight from the weight files, which is slower but needs no
+        second copy of them.
+        """
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY  # Errors come as exceptions too.
+        options.add_session_config_entry("session.load_model_format", "ONNX")
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
         options.add_session_config_entry("session.force_spinning_stop", "1")  # between frames
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if lean or not optimise:
             options.add_session_config_entry("session.disable_prepacking", "1")
+            options.enable_mem_pattern = False
         try:
             self._session = ort.InferenceSession(
-                graph, options, providers=["CPUExecutionProvider"], enable_fallback=False
+                graph,
+                options,
+                providers=["CPUExecutionProvider"],
+                enable_fallback=False,
+                disabled_optimizers=_WEIGHT_COPIERS if lean else None,
             )
         except Exception as error:  # Its exception classes share no narrower base.
             raise EngineError(_plain_words(error)) from None
@@ -48,7 +66,7 @@ class Engine:
 
     def run(self, tensors: Tensors) -> dict[str, Array]:
         """Tensors that the graph does not read are ignored."""
-        feed = {name: tensors[name] for name in self.inputs}
+        feed = {name: tensors[name] for name in self.inputs if name in tensors}
         try:
             if self._beyond_numpy:
                 values = {name: _to_value(array) for name, array in feed.items()}

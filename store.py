@@ -4,9 +4,11 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -19,6 +21,8 @@ CACHE_VERSION = 1
 """Raise it when cached files change their meaning; older ones are then never read."""
 
 _DIGEST = re.compile(r"[0-9a-f]{64}")
+_ABANDONED_AFTER_S = 3600
+"""A half-written file that is this old belongs to a process that was killed."""
 
 
 class StoreError(LayerlineError):
@@ -64,14 +68,35 @@ class Store:
         return digest
 
     @contextmanager
-    def receiving(self, digest: Digest) -> Iterator["Incoming"]:
+    def receiving(self, digest: Digest, size: int) -> Iterator["Incoming"]:
         """Take a file in pieces. It is kept only if they add up to the digest."""
         with self._replacing(self.path(digest)) as file:
-            incoming = Incoming(file)
+            incoming = Incoming(file, size)
             yield incoming
             if incoming.hash.hexdigest() != digest:
                 raise StoreError(f"file {digest[:12]} arrived cut off or damaged.")
         self._checked[digest] = self._stamp(digest)
+
+    def trim(self, limit: int, keep: Mapping[Digest, int]) -> None:
+        """Delete the least recently used files until the rest fit the limit, and the disk.
+
+        `keep` has the files that must stay or are about to come, each with the size to allow it.
+        """
+        try:
+            files = {path: path.stat() for path in self.folder.iterdir() if path.is_file()}
+            free = shutil.disk_usage(self.folder).free
+        except OSError:
+            return  # There is no cache yet, or another process is at the same work.
+        now, coming = time.time(), sum(s for f, s in keep.items() if self.path(f) not in files)
+        others = {path: status for path, status in files.items() if path.name not in keep}
+        total = sum(keep.values()) + sum(status.st_size for status in others.values())
+        excess = max(total - limit, coming - free)
+        for path, status in sorted(others.items(), key=lambda item: item[1].st_atime_ns):
+            is_partial = path.suffix == ".partial"
+            if now - status.st_mtime > _ABANDONED_AFTER_S if is_partial else excess > 0:
+                with suppress(OSError):
+                    path.unlink()
+                    excess -= status.st_size
 
     def note(self, key: Digest) -> bytes | None:
         """What `write_note` left under this key: how earlier work can be found again."""
@@ -96,6 +121,8 @@ class Store:
                 return False
         except OSError:
             return False
+        with suppress(OSError):  # For `trim`. File systems are often told not to record reads.
+            os.utime(self.path(digest), ns=(time.time_ns(), stamp[1]))
         self._checked[digest] = stamp
         return True
 
@@ -120,10 +147,14 @@ class Store:
 class Incoming:
     """A file that is being received."""
 
-    def __init__(self, file: IO[bytes]) -> None:
+    def __init__(self, file: IO[bytes], size: int) -> None:
         self._file = file
+        self._left = size
         self.hash = hashlib.sha256()
 
     def write(self, data: bytes) -> None:
+        self._left -= len(data)
+        if self._left < 0:
+            raise StoreError("a file is longer than was announced.")
         self.hash.update(data)
         self._file.write(data)

@@ -19,6 +19,9 @@ Digest: TypeAlias = str
 
 DEFAULT_PORT = 12345
 
+MOST_FRAME_BYTES = 2 * 1024**3
+"""Of one frame's tensors at any place in the pipeline, and of all frames that a node holds."""
+
 INITIALIZER = -1
 """Stands where a part's index would, at the ends of edges that leave or reach the initializer."""
 
@@ -146,6 +149,8 @@ class Part:
     shards: int = 1
     normaliser: Slice | None = None
     """Turns a picture's pixels into the model's input, for a part that reads that input."""
+    working_bytes: int = 0
+    """The most that its tensors take at once for one frame, as far as their shapes are known."""
 
     @property
     def name(self) -> str:
@@ -173,7 +178,8 @@ class Deployment:
     parts: tuple[Part, ...]
     edges: tuple[Edge, ...]
     inputs: tuple[TensorType, ...]
-    outputs: tuple[TensorType, ...]
+    outputs: Mapping[str, str]
+    """The tensor behind each name in a result: the model's own outputs, then inner layers."""
     picture: PictureInput | None = None
     assembler: Slice | None = None
     """Run by the initializer, where a model's output comes back as shards."""

@@ -8,20 +8,30 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 
 import click
 
+from ..cluster.config import HostSettings
 from ..cluster.load import load_config
 from ..cluster.roles import find_role
+from ..cluster.sizes import SIZE_WANTED, parse_size
 from ..errors import ConfigError, LayerlineError
+from ..node.cache import DEFAULT_CACHE_BYTES, SliceCache
 from ..node.server import serving
-from ..proto.keys import Key, read_key
+from ..proto.keys import read_key
 from ..store import Store, cache_folder
 from ..values import Address
 from .options import DEFAULT_CONFIG, debug_option, insecure_option, key_option
 from .terminal import start_log
+
+
+def _size(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+    size = None if text is None else parse_size(text)
+    if text is not None and size is None:
+        raise click.BadParameter(f"'{text}' is not {SIZE_WANTED}.")
+    return size
 
 
 @click.command()
@@ -31,6 +41,13 @@ from .terminal import start_log
 @key_option
 @insecure_option
 @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="Cores to compute on.")
+@click.option("--memory", metavar="SIZE", callback=_size, help="The most to use, such as 350MB.")
+@click.option(
+    "--cache-size",
+    metavar="SIZE",
+    callback=_size,
+    help=f"Disk for slices.  [default: {DEFAULT_CACHE_BYTES / 1e9:g}GB]",
+)
 @debug_option
 @click.option("--attached", is_flag=True, hidden=True)
 def node(
@@ -40,6 +57,8 @@ def node(
     key: str | None,
     insecure: bool,
     threads: int | None,
+    memory: int | None,
+    cache_size: int | None,
     debug: bool,
     attached: bool,
 ) -> int:
@@ -67,7 +86,10 @@ def node(
                 if role
                 else "say where to listen, with --role NAME or --listen ADDRESS."
             )
-        asyncio.run(_serve(addresses, read_key(key_file), insecure, threads, attached))
+        cache = SliceCache(Store(cache_folder("slices")), cache_size or DEFAULT_CACHE_BYTES)
+        flags = HostSettings(threads, memory)
+        server = serving(addresses, cache, flags, read_key(key_file), insecure=insecure)
+        asyncio.run(_serve(server, attached))
     except LayerlineError as error:
         if not attached:
             raise
@@ -83,13 +105,7 @@ def _parse(text: str) -> Address:
         raise ConfigError(f"--listen: {error}") from None
 
 
-async def _serve(
-    addresses: Sequence[Address],
-    key: Key | None,
-    insecure: bool,
-    threads: int | None,
-    attached: bool,
-) -> None:
+async def _serve(server: AbstractAsyncContextManager[Address], attached: bool) -> None:
     loop, stopping = asyncio.get_running_loop(), asyncio.Event()
 
     def stop(*_: object) -> None:
@@ -101,8 +117,7 @@ async def _serve(
             loop.add_signal_handler(number, stop)
         except NotImplementedError:  # Windows
             signal.signal(number, stop)
-    store = Store(cache_folder("slices"))
-    async with serving(addresses, store, key, insecure=insecure, threads=threads) as address:
+    async with server as address:
         if attached:
             print(json.dumps({"address": address}), flush=True)
             threading.Thread(target=_at_end_of_input, args=[stop], daemon=True).start()

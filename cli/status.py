@@ -35,7 +35,9 @@ def status(config: Config) -> int:
     )
     rows = []
     for address, answer in answers.items():
-        roles = ", ".join(role.name for role in config.roles if address in role.addresses)
+        roles = (
+            ", ".join(role.name for role in config.roles if address in role.addresses) or "spare"
+        )
         rows.append((address, roles, *_cells(answer)))
     click.echo(table(_HEADINGS, rows))
     errors = [(address, item) for address, item in answers.items() if isinstance(item, LinkError)]

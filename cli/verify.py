@@ -16,7 +16,7 @@ from ..initializer.pipeline import Pipeline
 from ..initializer.preparing import compile_config
 from ..initializer.roster import DEFAULT_WAIT_S
 from ..models.compiling import Compiled
-from ..models.in_process import Slices, made_up_inputs, normalise, uncut
+from ..models.in_process import Slices, Uncut, made_up_inputs, normalise
 from ..results.agreement import Agreement
 from ..sources.feed import open_feed
 from ..sources.frame import Frame
@@ -65,7 +65,11 @@ def verify(
     With no SOURCE, a few inputs are made up.
     """
     compiled = compile_config(config)
-    whole, agreement, failures = uncut(compiled.model), Agreement(rtol, atol), 0
+    whole, agreement, failures = (
+        Uncut(compiled.model, compiled.deployment),
+        Agreement(rtol, atol),
+        0,
+    )
     with ExitStack() as resources:
         run: Callable[[Frame, Inputs], Tensors]
         if live:

@@ -50,6 +50,8 @@ class HostSettings:
     """Settings of one node process. None leaves a setting to the node."""
 
     threads: int | None = None
+    memory: int | None = None
+    """In bytes."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +79,10 @@ class Config:
     input: InputSettings = InputSettings()
     scores: Scores = "raw"
     labels: Path | None = None
+    outputs: tuple[str, ...] = ()
+    """Inner layers to return beside the model's own outputs."""
+    spares: tuple[Address, ...] = ()
+    """The top-level `nodes` that no role names."""
     key: Path | None = None
     insecure: bool = False
     hosts: Mapping[str, HostSettings] = field(default_factory=dict)
@@ -89,7 +95,8 @@ class Config:
 
     @property
     def addresses(self) -> tuple[Address, ...]:
-        return tuple(dict.fromkeys(address for role in self.roles for address in role.addresses))
+        working = (address for role in self.roles for address in role.addresses)
+        return (*dict.fromkeys(working), *self.spares)
 
     def settings_for(self, address: Address) -> HostSettings:
         """Each setting from the most specific entry that gives it."""

@@ -8,17 +8,29 @@ from ..values import Address
 from .config import HostSettings, Role
 from .entry import Entry, Reader
 from .limits import MAX_THREADS
+from .sizes import SIZE_WANTED, parse_size
+
+
+def _read_size(entry: Entry) -> int:
+    size = parse_size(entry.text(SIZE_WANTED))
+    if size is None:
+        raise entry.must_be(SIZE_WANTED)
+    return size
+
 
 _READERS: dict[str, Reader] = {
     "threads": lambda entry: entry.count(MAX_THREADS),
+    "memory": _read_size,
 }
 
 _WITH_PORT = re.compile(r"(\[.*\]|[^:]*):[0-9]+")
 _HOST_OF_COUNTED_NODES = "127.0.0.1"
 
 
-def read_hosts(section: Entry, roles: Sequence[Role]) -> dict[str, HostSettings]:
-    known = _names_in_use(roles)
+def read_hosts(
+    section: Entry, roles: Sequence[Role], spares: Sequence[Address]
+) -> dict[str, HostSettings]:
+    known = _names_in_use(roles).union(spares, (spare.host for spare in spares))
     hosts = {}
     for written, entry in section.mapping("settings below `default`, a host or host:port").items():
         if written in _READERS and isinstance(entry.value, str):

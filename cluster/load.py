@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import ConfigError
 from ..values import Scores
+from .addresses import read_address
 from .config import Config, Origin
 from .entry import Entry, Reader
 from .hosts import read_hosts
@@ -80,9 +81,10 @@ def _read_settings(top: Entry, folder: Path) -> dict[str, Any]:
         "labels": lambda entry: locate(entry.text("a file's path"), folder),
         "key": lambda entry: locate(entry.text("a file's path"), folder),
         "insecure": Entry.flag,
+        "outputs": lambda entry: tuple(item.text("a layer's name") for item in entry.items()),
     }
     roles_key, read = ("node", read_ip_roles) if is_ip_file(top) else ("roles", read_roles)
-    fields = top.fields((*readers, roles_key, "hosts", "forecast"))
+    fields = top.fields((*readers, roles_key, "nodes", "hosts", "forecast"))
     settings = {key: readers[key](entry) for key, entry in fields.items() if key in readers}
     if roles_key not in fields:
         raise top.error(
@@ -90,8 +92,11 @@ def _read_settings(top: Entry, folder: Path) -> dict[str, Any]:
             "  roles:\n    whole:\n      nodes: 1"
         )
     settings["roles"] = read(fields[roles_key])
+    listed = dict.fromkeys(map(read_address, fields["nodes"].items() if "nodes" in fields else ()))
+    working = {address for role in settings["roles"] for address in role.addresses}
+    settings["spares"] = tuple(address for address in listed if address not in working)
     if "hosts" in fields:
-        settings["hosts"] = read_hosts(fields["hosts"], settings["roles"])
+        settings["hosts"] = read_hosts(fields["hosts"], settings["roles"], settings["spares"])
     return settings
 
 
@@ -108,10 +113,11 @@ def _origin(top: Entry, overridden: Collection[str]) -> Origin:
 def _require_key(config: Config) -> None:
     if config.key or config.insecure:
         return
-    for role in config.roles:
-        if remote := [address for address in role.addresses if not address.is_loopback]:
+    lists = [(config.origin.at("roles", role.name), role.addresses) for role in config.roles]
+    for at, addresses in (*lists, (config.origin.at("nodes"), config.spares)):
+        if remote := [address for address in addresses if not address.is_loopback]:
             raise ConfigError(
-                f"{config.origin.at('roles', role.name)}{remote[0]} is not a loopback address, "
+                f"{at}{remote[0]} is not a loopback address, "
                 "so the cluster needs a key.\n"
                 "Run `layerline keygen cluster.key`, copy that file to every node, and add the "
                 "line `key: cluster.key` or pass --key.\n"

@@ -10,7 +10,6 @@ from ..values import Address
 
 _SAME_KEY = "Every node and the initializer need the same key file: `key:` in the config, or --key."
 _CHECK_HOST = "Check that the host is on and on this network, and that no firewall blocks the port."
-_READ_LOG = "The node's own log may say why."
 
 _ADVICE = {
     Fault.UNKNOWN_NAME: "Check the spelling and that the host is on, or use its IP address.",
@@ -23,7 +22,7 @@ _ADVICE = {
     Fault.WANTS_KEY: _SAME_KEY,
     Fault.HAS_NO_KEY: _SAME_KEY,
     Fault.OTHER_VERSION: "Install the same release of Layerline on every machine.",
-    Fault.CANNOT_PREPARE: _READ_LOG,
+    Fault.CANNOT_PREPARE: "",  # The node has said what to do.
 }
 
 
@@ -34,7 +33,7 @@ def explain(errors: Iterable[tuple[Address, LinkError]], config: Config) -> list
         by_cause[error.fault, str(error).rstrip(".")].append(address)
     return [
         f"{', '.join(addresses)}: {cause}.\n"
-        f"{_ADVICE.get(fault) or _how_to_start(addresses, config)}"
+        f"{_ADVICE.get(fault, _how_to_start(addresses, config))}".rstrip()
         for (fault, cause), addresses in by_cause.items()
     ]
 

@@ -10,7 +10,7 @@ from ..errors import FrameError, ModelError, did_you_mean
 from ..models.compiling import Compiled
 from ..sources.fit import fit_picture
 from ..sources.frame import Frame
-from ..values import Array, Deployment, Tensors, TensorType
+from ..values import MOST_FRAME_BYTES, Array, Deployment, Tensors, TensorType
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,11 @@ def prepare(frame: Frame, compiled: Compiled) -> Inputs:
         )
     if lacking := [name for name in names if name not in content]:
         raise FrameError(f"the frame lacks the model's input {_quoted(lacking)}.")
+    if (size := sum(content[name].nbytes for name in names)) > MOST_FRAME_BYTES:
+        raise FrameError(
+            f"its inputs take {size:,} bytes, and a frame may take {MOST_FRAME_BYTES:,}. "
+            "Send them as several frames."
+        )
     for kind in deployment.inputs:
         _check(content[kind.name], kind, deployment)
     return Inputs({name: content[name] for name in names}, False)

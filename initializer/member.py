@@ -47,23 +47,32 @@ class Member:
         self._store = store
         self._listener = listener
         self._link: Link | None = None
+        self._reassigned = asyncio.Event()
         self._replies: asyncio.Queue[wire.Prepared] = asyncio.Queue()
 
     def __str__(self) -> str:
-        return f"{self.address} ({', '.join(part.name for part in self.assignment.parts)})"
+        return (
+            f"{self.address} ({', '.join(part.name for part in self.assignment.parts) or 'spare'})"
+        )
 
     async def keep(self, key: Key | None, pipeline: str) -> NoReturn:
         while True:
             try:
                 async with open_link(self.address, key, pipeline, from_initializer=True) as link:
                     self._link, self._replies, self.error = link, asyncio.Queue(), None
-                    await link.run(self._receive, self._prepare(link))
+                    self._reassigned.clear()
+                    await link.run(self._receive, self._prepare(link), self._reassigned.wait())
             except LinkError as error:
                 self._link, self.outbox, self.link_faults = None, None, {}
                 previous, self.error = self.error, error
                 if previous is None or previous.fault is not error.fault:
                     self._listener.member_changed(self)
                 await asyncio.sleep(_PATIENT_RETRY_S if error.fault.needs_a_person else RETRY_S)
+
+    def reassign(self, assignment: wire.Assignment) -> None:
+        """The link is made anew, which releases all that the node held for the old assignment."""
+        self.assignment, self.outbox, self.link_faults = assignment, None, {}
+        self._reassigned.set()
 
     async def measure_memory(self) -> None:
         if self._link:
@@ -72,13 +81,15 @@ class Member:
                 self.peak_rss = max(self.peak_rss or 0, answer.peak_rss)
 
     def _receive(self, item: Tensor | wire.Message) -> None:
+        if self._reassigned.is_set():
+            return
         if isinstance(item, wire.Message) and item.HasField("prepared"):
             self._replies.put_nowait(item.prepared)
         else:
             self._listener.received(self, item)
 
-    async def _prepare(self, link: Link) -> None:
-        """Goes on for as long as the link does."""
+    async def _prepare(self, link: Link) -> bool:
+        """Goes on for as long as the assignment does."""
         reply = await self._assign(link)
         if reply.lacking:
             await self._push(link, list(reply.lacking))
@@ -86,10 +97,11 @@ class Member:
         if reply.error or reply.lacking:
             cause = reply.error or "its cache loses the files that it is sent."
             raise LinkError(Fault.CANNOT_PREPARE, f"{Fault.CANNOT_PREPARE.value}: {cause}")
-        self.threads, self.outbox = reply.threads, link.outbox
-        self._listener.member_changed(self)
-        await self.measure_memory()
-        await asyncio.Future()
+        if not self._reassigned.is_set():
+            self.threads, self.outbox = reply.threads, link.outbox
+            self._listener.member_changed(self)
+            await self.measure_memory()
+        return await self._reassigned.wait()
 
     async def _assign(self, link: Link) -> wire.Prepared:
         link.outbox.send(wire.Message(assignment=self.assignment))

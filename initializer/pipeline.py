@@ -31,6 +31,7 @@ from .meter import Meter
 from .placing import assignments, default_window, place
 from .roster import DEFAULT_WAIT_S, Roster
 from .routing import Router
+from .spares import with_spares
 from .stats import NodeStats, Stats
 
 log = logging.getLogger(__name__)
@@ -72,10 +73,15 @@ class Pipeline:
         """Results that a reader of files should leave room for: enough that the window stays
         full while frames decode ahead, and while results wait for an earlier, slower one."""
         self.meter = Meter(warm_up=self.window)
-        self.roster = Roster(assignments(deployment, placement, config), config, store, self, wait)
+        self.roster = Roster(assignments(compiled, placement, config), config, store, self, wait)
+        self._config = config
         self._loop = asyncio.get_running_loop()
         self._dispatcher = Dispatcher(Router(placement, deployment.edges), self.window)
-        self._scoring = Scoring(compiled.scores, compiled.labels)
+        self._scoring = Scoring(
+            compiled.scores,
+            compiled.labels,
+            deployment.outputs.keys() - compiled.model.graph.outputs,
+        )
         self._entries = deployment.edges_from(INITIALIZER)
         self._exits = len(deployment.edges_into(INITIALIZER))
         assembler = deployment.assembler
@@ -89,7 +95,7 @@ class Pipeline:
 
     async def start(self) -> None:
         """Returns once frames can flow. `close` must follow, even if this raises."""
-        await self.roster.start(can_work=self._has_route)
+        await self.roster.start(can_work=self._can_do_without_the_missing)
         self._running = True
 
     async def close(self) -> None:
@@ -218,6 +224,8 @@ class Pipeline:
         else:
             log.log(logging.INFO if self._running else logging.DEBUG, "%s is ready", member)
             self._dispatcher.node_up(member.address)
+        if self._running:
+            self._call_in_spares()
         self.roster.changed.set()
         self._act()
 
@@ -295,7 +303,8 @@ class Pipeline:
         outputs: Tensors = {}
         if error is None:
             outputs = {
-                kind.name: job.outputs[kind.name] for kind in self.compiled.deployment.outputs
+                name: job.outputs[tensor]
+                for name, tensor in self.compiled.deployment.outputs.items()
             }
         result = Result(
             frame=job.number,
@@ -315,6 +324,23 @@ class Pipeline:
         self._jobs.pop(job.number).result.set_result(result)
 
     # When no route is left
+
+    def _can_do_without_the_missing(self) -> bool:
+        self._call_in_spares()
+        return self._has_route()
+
+    def _call_in_spares(self) -> None:
+        router, members = self._dispatcher.router, self.roster.members
+        down = {address for address, member in members.items() if member.error}
+        placement = with_spares(router.placement, self._config.spares, down)
+        if placement == router.placement:
+            return
+        router.placement = placement
+        for address, assignment in assignments(self.compiled, placement, self._config).items():
+            if assignment.parts != members[address].assignment.parts:
+                self._dispatcher.node_down(address, crashed=False)
+                members[address].reassign(assignment)
+                log.warning("The spare %s steps in", members[address])
 
     def _has_route(self) -> bool:
         return self._dispatcher.router.find() is not None

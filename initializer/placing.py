@@ -4,6 +4,7 @@ from collections import Counter
 
 from ..cluster.config import Config
 from ..errors import ConfigError
+from ..models.compiling import Compiled
 from ..proto import wire_pb2 as wire
 from ..values import INITIALIZER, Address, Deployment, Placement, Slice
 
@@ -33,21 +34,27 @@ def default_window(deployment: Deployment, placement: Placement) -> int:
 
 
 def assignments(
-    deployment: Deployment, placement: Placement, config: Config
+    compiled: Compiled, placement: Placement, config: Config
 ) -> dict[Address, wire.Assignment]:
-    addresses = dict.fromkeys(address for replicas in placement for address in replicas)
-    on_host = Counter(map(_machine, addresses))
+    """For every node. A spare has no parts until the placement gives it some."""
+    deployment, store = compiled.deployment, compiled.model.store
+    on_host = Counter(map(_machine, {address for replicas in placement for address in replicas}))
     assigned = {}
-    for address in addresses:
+    for address in config.addresses:
         parts = [index for index, replicas in enumerate(placement) if address in replicas]
-        targets = {edge.target for edge in deployment.edges if edge.source in parts}
-        next_hops = {hop for target in targets - {INITIALIZER} for hop in placement[target]}
+        targets = {edge.target for edge in deployment.edges if edge.source in parts} - {INITIALIZER}
+        # Links to spares are kept up from the start, so nothing changes here when one steps in.
+        next_hops = {hop for target in targets for hop in (*placement[target], *config.spares)}
+        files = [file for index in parts for file in deployment.parts[index].files]
+        settings = config.settings_for(address)
         assigned[address] = wire.Assignment(
             deployment=deployment.id,
             parts=[_part(deployment, index) for index in parts],
             next_hops=sorted(next_hops - {address}),
-            threads=config.settings_for(address).threads,
+            threads=settings.threads,
+            memory=settings.memory,
             nodes_on_host=on_host[_machine(address)],
+            file_sizes={file: store.path(file).stat().st_size for file in files},
         )
     return assigned
 
@@ -66,5 +73,6 @@ def _part(deployment: Deployment, index: int) -> wire.Part:
         name=part.name,
         slice=files(part.slice),
         normaliser=files(part.normaliser),
+        working_bytes=part.working_bytes,
         sends=[wire.Send(tensor=e.tensor, target=e.target) for e in deployment.edges_from(index)],
     )

@@ -12,7 +12,7 @@ from .roster import Roster
 class Push:
     def __init__(self, compiled: Compiled, config: Config, wait: float) -> None:
         deployment = compiled.deployment
-        assigned = assignments(deployment, place(deployment, config), config)
+        assigned = assignments(compiled, place(deployment, config), config)
         for assignment in assigned.values():
             assignment.files_only = True
             assignment.ClearField("next_hops")
@@ -23,7 +23,7 @@ class Push:
             await self._roster.start(can_work=lambda: False)
         finally:
             await self._roster.close()
-        return list(self._roster.members.values())
+        return self._roster.working
 
     def member_changed(self, member: Member) -> None:
         self._roster.changed.set()

@@ -45,8 +45,13 @@ class Roster:
         self._key = read_key(config.key)
         self._keepers: list[asyncio.Task[None]] = []
 
+    @property
+    def working(self) -> list[Member]:
+        """All but the spares that have no parts."""
+        return [member for member in self.members.values() if member.assignment.parts]
+
     async def start(self, can_work: Callable[[], bool]) -> None:
-        """Wait for every node; or, for less long, until `can_work` does without the missing."""
+        """Wait for every node; or after a while, until `can_work` finds a way without some."""
         pipeline = uuid.uuid4().hex
         self._keepers = [
             asyncio.create_task(member.keep(self._key, pipeline))
@@ -54,7 +59,7 @@ class Roster:
         ]
 
         def is_settled(waited: float) -> bool:
-            errors = [member.error for member in self.members.values() if member.error]
+            errors = [member.error for member in self.working if member.error]
             if self._is_busy():
                 return False
             if any(error.fault.needs_a_person for error in errors):
@@ -65,6 +70,9 @@ class Roster:
         await self.wait_until(is_settled)
         if missing := self._missing():
             log.warning("Going on without %s. It is used as soon as it can be.", missing)
+        for member in self.members.values():
+            if member.error and not member.assignment.parts:
+                log.warning("%s is down: %s", member, member.error)
 
     async def wait_until(self, is_settled: Callable[[float], bool]) -> None:
         """Says whom it waits for. It never gives up while a node is taking its slice."""
@@ -92,17 +100,19 @@ class Roster:
 
     def _is_busy(self) -> bool:
         """Whether a node or link is on its way up."""
-        return any(
-            not member.error and not member.outbox for member in self.members.values()
-        ) or any(target.address not in source.link_faults for source, target in self._links())
+        return any(not member.error and not member.outbox for member in self.working) or any(
+            target.address not in source.link_faults for source, target in self._links()
+        )
 
     def _links(self) -> list[tuple[Member, Member]]:
         """Those that are needed between nodes that are ready."""
         return [
-            (member, self.members[Address(hop)])
-            for member in self.members.values()
+            (member, target)
+            for member in self.working
             for hop in member.assignment.next_hops
-            if member.outbox and self.members[Address(hop)].outbox
+            if member.outbox
+            and (target := self.members[Address(hop)]).outbox
+            and target.assignment.parts
         ]
 
     def _broken_links(self) -> list[tuple[str, str]]:
@@ -114,15 +124,13 @@ class Roster:
 
     def _missing(self) -> str:
         by_cause = defaultdict(list)
-        down = [
-            (str(member), str(member.error)) for member in self.members.values() if member.error
-        ]
+        down = [(str(member), str(member.error)) for member in self.working if member.error]
         for name, cause in down + self._broken_links():
             by_cause[cause.rstrip(".")].append(name)
         return "; ".join(f"{', '.join(names)}: {cause}" for cause, names in by_cause.items())
 
     def _explanation(self) -> str:
-        errors = [(address, m.error) for address, m in self.members.items() if m.error]
+        errors = [(member.address, member.error) for member in self.working if member.error]
         paragraphs = explain(errors, self._config)
         if links := self._broken_links():
             paragraphs += [f"{name} is down: {cause}." for name, cause in links]

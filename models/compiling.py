@@ -9,9 +9,15 @@ from ..store import digest_of_values
 from ..values import INITIALIZER, Deployment, Digest, Part, PictureInput, Scores
 from .caching import cached
 from .cutting import cut
+from .footprint import for_one_frame, working_bytes
+from .graph import Graph
 from .model import Model
 from .pictures import normaliser, picture_input
+from .roles import find_layer
 from .weights import save_slice
+
+MODEL_CACHE_BYTES = 16 * 10**9
+"""For models other than the one in use."""
 
 
 @dataclass(frozen=True)
@@ -35,9 +41,12 @@ def compile_model(model: Model, config: Config) -> Compiled:
             raise
         no_pictures = str(error)
     roles = [(role.name, role.until, [part.share for part in role.parts]) for role in config.roles]
-    key = digest_of_values("deployment", model.whole.graph, roles, picture)
+    key = digest_of_values("deployment", model.whole.graph, roles, picture, config.outputs)
     deployment = cached(
         model.store, key, Deployment, _files, lambda: _deploy(model, config, picture, key)
+    )
+    model.store.trim(
+        MODEL_CACHE_BYTES, keep=dict.fromkeys([*model.whole.files, *_files(deployment)], 0)
     )
     labels = dict(enumerate(model.labels))
     return Compiled(model, deployment, no_pictures, _scores(model, config), labels)
@@ -45,10 +54,18 @@ def compile_model(model: Model, config: Config) -> Compiled:
 
 def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Digest) -> Deployment:
     graph, store = model.graph, model.store
-    pieces = cut(model, config, graph.outputs)
+    outputs = _outputs(model, config)
+    pieces = cut(model, config, list(dict.fromkeys(outputs.values())))
+    sized = for_one_frame(model.proto, (picture.height, picture.width) if picture else None)
     slices = {part: save_slice(piece, store) for part, piece in pieces.graphs.items()}
     parts = [
-        Part(role.name, slices[index], number, len(role.parts))
+        Part(
+            role.name,
+            slices[index],
+            number,
+            len(role.parts),
+            working_bytes=working_bytes(Graph.of(pieces.graphs[index]), sized),
+        )
         for index, (role, number) in enumerate(pieces.parts)
     ]
     if picture:
@@ -65,10 +82,22 @@ def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Dig
             for name in graph.inputs
             if graph.consumers[name] or name in graph.outputs
         ),
-        outputs=tuple(map(graph.tensor_type, graph.outputs)),
+        outputs=outputs,
         picture=picture,
         assembler=slices.get(INITIALIZER),
     )
+
+
+def _outputs(model: Model, config: Config) -> dict[str, str]:
+    outputs = {name: name for name in model.graph.outputs}
+    producer = model.graph.producer
+    for name in config.outputs:
+        ends = find_layer(model, name, f"{config.origin.at('outputs')}`outputs` asks for")
+        # A block's output is that of its last layer.
+        last = [end for end in ends if producer[end] == max(producer[other] for other in ends)]
+        for number, tensor in enumerate(last):
+            outputs.setdefault(f"{name}:{number}" if len(last) > 1 else name, tensor)
+    return outputs
 
 
 def _files(deployment: Deployment) -> list[Digest]:

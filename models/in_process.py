@@ -9,6 +9,7 @@ from ..engine import Engine, EngineError
 from ..store import Store
 from ..values import INITIALIZER, Array, Deployment, PictureInput, Tensors, TensorType
 from .model import Model
+from .weights import save_slice
 
 _MADE_UP_SIZE = 64
 
@@ -41,15 +42,27 @@ class Slices:
         outputs = arriving(INITIALIZER)
         if deployment.assembler:
             outputs = self._engines[deployment.assembler].run(outputs)
-        return {output.name: outputs[output.name] for output in deployment.outputs}
+        return {name: outputs[tensor] for name, tensor in deployment.outputs.items()}
 
 
-def uncut(model: Model) -> Engine:
-    """The user's own file where the runtime opens it, so that importing is checked too."""
-    if model.original:
-        with suppress(EngineError):
-            return Engine(model.original)
-    return Engine(model.store.path(model.whole.graph))
+class Uncut:
+    """The whole model, giving the same outputs as a deployment of it."""
+
+    def __init__(self, model: Model, deployment: Deployment) -> None:
+        self._outputs = deployment.outputs
+        graph, tensors = model.graph, tuple(dict.fromkeys(self._outputs.values()))
+        # The user's own file where it will do, so that importing is checked too.
+        if model.original and tensors == graph.outputs:
+            with suppress(EngineError):
+                self._engine = Engine(model.original)
+                return
+        inputs = [kind.name for kind in deployment.inputs]
+        whole = save_slice(graph.extract(range(len(graph.nodes)), inputs, tensors), model.store)
+        self._engine = Engine(model.store.path(whole.graph))
+
+    def run(self, tensors: Tensors) -> Tensors:
+        outputs = self._engine.run(tensors)
+        return {name: outputs[tensor] for name, tensor in self._outputs.items()}
 
 
 def normalise(pixels: Array, picture: PictureInput, kind: TensorType) -> Array:

@@ -1,5 +1,6 @@
 """What this process may use of its machine, and what it has used."""
 
+import ctypes
 import math
 import os
 import re
@@ -20,6 +21,16 @@ def cores() -> int:
 
 def rss() -> int:
     return psutil.Process().memory_info().rss
+
+
+def available_memory() -> int:
+    return psutil.virtual_memory().available
+
+
+def return_free_memory() -> None:
+    """glibc keeps what has been freed, unless it is asked not to."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        libc.malloc_trim(0)
 
 
 def peak_rss() -> int:

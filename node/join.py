@@ -94,20 +94,9 @@ class JoinBuffer(Generic[T]):
         complete = len(held.items) + 1 == len(needed)
         # Reserve for the inputs yet to come, or two half-joined frames could block each other.
         reserve = size if complete else max(size, sizes.get(part, 0))
-        if not self._has_room(key, reserve):
-            own = [other for other in self._held if other != key and other.shares_attempt(key)]
-            if size + sum(self._held[other].size for other in own) > self.most_bytes:
-                return self._refuse(key, Outcome.TOO_LARGE)
-            if len(self._held.keys() - {key}) > len(own):
-                sizes[part] = reserve
-                return self._refuse(key, Outcome.REFUSED)
-            # The attempt is alone here and does fit: it must not be refused for a guess.
-            for other in own:
-                self._reserve(self._held[other], self._held[other].size)
-            reserve = size
-        self._held[key] = held
-        self._reserve(held, reserve)
-        held.size = size
+        if refusal := self._take_room(key, held, size, reserve):
+            sizes[part] = reserve if refusal is Outcome.REFUSED else 0
+            return refusal
         held.items[name] = item
         if not complete:
             return Outcome.WAITING
@@ -115,10 +104,12 @@ class JoinBuffer(Generic[T]):
         items, held.items, held.joined = held.items, {}, True
         return items
 
-    def ran(self, key: JoinKey, output_bytes: int) -> None:
-        """From now until they are sent, the outputs take the room of the inputs."""
-        self._held[key].size = 0
-        self._reserve(self._held[key], output_bytes)
+    def ran(self, key: JoinKey, output_bytes: int) -> Outcome | None:
+        """The outputs take the inputs' room until they are sent. A refusal releases it."""
+        refusal = self._take_room(key, self._held[key], output_bytes, output_bytes)
+        if refusal:
+            self.release(key)
+        return refusal
 
     def release(self, key: JoinKey) -> None:
         self.bytes -= self._held.pop(key).reserved
@@ -134,6 +125,24 @@ class JoinBuffer(Generic[T]):
             abandoned[frame] = max(number, abandoned.get(frame, -1))
         wishes.abandoned = {frame: n for frame, n in abandoned.items() if frame >= wishes.oldest}
         self._drop_unwanted()
+
+    def _take_room(self, key: JoinKey, held: _Held[T], size: int, reserve: int) -> Outcome | None:
+        if not self._has_room(key, reserve):
+            others = {other: theirs for other, theirs in self._held.items() if other != key}
+            own = [theirs for other, theirs in others.items() if other.shares_attempt(key)]
+            # Room that is joined frees itself, once its part has run and sent.
+            if size + sum(theirs.size for theirs in own if not theirs.joined) > self.most_bytes:
+                return self._refuse(key, Outcome.TOO_LARGE)
+            if len(others) > len(own):
+                return self._refuse(key, Outcome.REFUSED)
+            # The attempt is alone here: sending it again would change nothing.
+            for theirs in own:
+                self._reserve(theirs, theirs.size)
+            reserve = size
+        self._held[key] = held
+        self._reserve(held, reserve)
+        held.size = size
+        return None
 
     def _has_room(self, key: JoinKey, reserve: int) -> bool:
         if (held := self._held.get(key)) is None:

@@ -1,25 +1,32 @@
 """What all pipelines on a node share."""
 
-from dataclasses import dataclass, field
-
+from ..cluster.config import HostSettings
 from ..proto.framing import Tensor
 from ..proto.keys import Key
-from ..store import Store
+from ..values import MOST_FRAME_BYTES
+from .cache import SliceCache
 from .join import JoinBuffer
 from .shelf import Shelf
 from .worker import Worker
 
 MOST_FRAMES = 256
-MOST_BYTES = 1024**3
 
 
-@dataclass
 class Resources:
-    store: Store
-    shelf: Shelf
-    key: Key | None
-    threads: int | None
-    """From the node's own flag, which wins over an assignment."""
-    joins: JoinBuffer[Tensor] = field(default_factory=lambda: JoinBuffer(MOST_FRAMES, MOST_BYTES))
-    worker: Worker = field(default_factory=Worker)
-    frames: int = 0
+    def __init__(self, cache: SliceCache, key: Key | None, flags: HostSettings) -> None:
+        self.cache = cache
+        self.key = key
+        self.flags = flags
+        """From the node's own command line. They win over an assignment's."""
+        self.shelf = Shelf(cache.store)
+        self.joins: JoinBuffer[Tensor] = JoinBuffer(MOST_FRAMES, MOST_FRAME_BYTES)
+        self.worker = Worker()
+        self.frames = 0
+        self._rooms: dict[object, int] = {}
+
+    def limit_frames(self, user: object, room: int | None) -> None:
+        """The tightest of the pipelines' limits holds. None withdraws one."""
+        self._rooms.pop(user, None)
+        if room is not None:
+            self._rooms[user] = room
+        self.joins.most_bytes = min([MOST_FRAME_BYTES, *self._rooms.values()])

@@ -7,15 +7,15 @@ from contextlib import asynccontextmanager
 
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
+from ..cluster.config import HostSettings
 from ..errors import ConfigError
 from ..proto.channels import SERVICE, new_server
 from ..proto.keys import Key
-from ..store import Store
 from ..values import Address
+from .cache import SliceCache
 from .ports import listen
 from .resources import Resources
 from .service import Service
-from .shelf import Shelf
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +25,11 @@ _GOODBYE_S = 1.0
 @asynccontextmanager
 async def serving(
     addresses: Sequence[Address],
-    store: Store,
+    cache: SliceCache,
+    flags: HostSettings,
     key: Key | None = None,
     *,
     insecure: bool = False,
-    threads: int | None = None,
 ) -> AsyncIterator[Address]:
     """Serve on the first of the addresses that is this host's and free, and give that address."""
     exposed = [address for address in addresses if not address.is_loopback]
@@ -40,7 +40,7 @@ async def serving(
             "`--key cluster.key`; or pass `--insecure` on a network that you trust."
         )
     server, earlier_tasks = new_server(), asyncio.all_tasks()
-    service = Service(Resources(store, Shelf(store), key, threads))
+    service = Service(Resources(cache, key, flags))
     server.add_generic_rpc_handlers([service.handler()])
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)

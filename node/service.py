@@ -143,8 +143,11 @@ class Service:
 
     async def _push(self, pieces: AsyncIterator[wire.FilePiece], context: Context) -> wire.Empty:
         piece = await anext(pieces, None)
+        cache, digest = self._resources.cache, piece.digest if piece else ""
         try:
-            with self._resources.store.receiving(piece.digest if piece else "") as file:
+            if (size := cache.expected_size(digest)) is None:
+                raise StoreError("a file came that no assignment names.")
+            with cache.store.receiving(digest, size) as file:
                 while piece:
                     # Off the loop: an SD card can hold up a write for seconds.
                     await asyncio.to_thread(file.write, piece.data)

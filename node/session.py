@@ -13,7 +13,8 @@ from . import host
 from .join import JoinKey, Outcome
 from .next_hops import NextHops
 from .resources import Resources
-from .step import LoadedPart, Step
+from .shelf import LoadedPart
+from .step import Step
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +38,9 @@ class Session:
         self._joins.close(self)
         self._next_hops.keep(())
         self._parts.clear()
+        self._resources.cache.let_go(self)
+        self._resources.limit_frames(self, None)
+        host.return_free_memory()
 
     def receive(self, item: Tensor | wire.Message) -> None:
         if isinstance(item, Tensor):
@@ -59,24 +63,26 @@ class Session:
 
     async def _prepare(self, assignment: wire.Assignment) -> wire.Prepared:
         resources = self._resources
-        slices = [piece for part in assignment.parts for piece in (part.slice, part.normaliser)]
-        files = [file for piece in slices if piece.graph for file in (piece.graph, *piece.weights)]
-        lacking = await asyncio.to_thread(resources.store.lacking, files)
+        shelf, flags, sizes = resources.shelf, resources.flags, dict(assignment.file_sizes)
+        share = max(host.cores() // max(assignment.nodes_on_host, 1), 1)
+        threads = flags.threads or assignment.threads or share
+        memory = flags.memory or assignment.memory or None
+        await asyncio.to_thread(shelf.must_be_lean, assignment, threads, memory)  # Refuse early.
+        resources.cache.hold(self, sizes)
+        lacking = await asyncio.to_thread(resources.cache.make_room_for, sizes)
         if lacking or assignment.files_only:
             return wire.Prepared(lacking=lacking)
-        sharing = max(assignment.nodes_on_host, 1)
-        threads = resources.threads or assignment.threads or max(host.cores() // sharing, 1)
-        for spec in assignment.parts:
-            part = await asyncio.to_thread(self._load, spec, threads, spin=sharing == 1)
-            self._parts[assignment.deployment, spec.index] = part
+        for part in await asyncio.to_thread(shelf.load, assignment, threads, memory):
+            self._parts[assignment.deployment, part.spec.index] = part
+        if memory:
+            resources.limit_frames(
+                self, await asyncio.to_thread(shelf.room_for_frames, assignment, memory)
+            )
         self._next_hops.keep(set(assignment.next_hops) - {self._address})
-        log.info("Ready to run %s (threads: %d)", ", ".join(self.part_names), threads)
+        log.info(
+            "Ready to run %s (threads: %d)", ", ".join(self.part_names) or "as a spare", threads
+        )
         return wire.Prepared(threads=threads)
-
-    def _load(self, spec: wire.Part, threads: int, spin: bool) -> LoadedPart:
-        shelf = self._resources.shelf
-        normaliser = shelf.load(spec.normaliser.graph, 1) if spec.normaliser.graph else None
-        return LoadedPart(spec, shelf.load(spec.slice.graph, threads, spin), normaliser)
 
     def _join(self, tensor: Tensor) -> None:
         head = tensor.head
@@ -93,14 +99,18 @@ class Session:
             self._resources.worker.submit(
                 Step(key, part, outcome, self._joins.wants, self._send_on)
             )
-        elif outcome is Outcome.REFUSED:
+        else:
+            self._report(outcome, attempt, part)
+
+    def _report(self, outcome: Outcome, attempt: Attempt, part: LoadedPart) -> None:
+        if outcome is Outcome.REFUSED:
             self._fail(attempt, "no room", refused=True)
         elif outcome is Outcome.TOO_LARGE:
             limit = self._joins.most_bytes / 1e6
             self._fail(
                 attempt,
-                f"{self._who(part)} holds at most {limit:.0f} MB of frames, "
-                "and this one alone is larger.",
+                f"{self._who(part)} has room for {limit:,.0f} MB of frames, and this one alone is "
+                "larger. Send smaller frames, or raise its `memory` if it has one.",
             )
 
     def _send_on(self, step: Step) -> None:
@@ -109,6 +119,10 @@ class Session:
             self._fail(key.attempt, f"{self._who(step.part)}: {step.error}")
         if step.error is not None or not self._joins.wants(key):
             self._joins.release(key)
+            return
+        size = sum(len(tensor.data) for tensor in step.outputs.values())
+        if refusal := self._joins.ran(key, size):
+            self._report(refusal, key.attempt, step.part)
             return
         self._resources.frames += 1
         log.debug(
@@ -145,7 +159,6 @@ class Session:
         if not outboxes:
             self._joins.release(key)
             return
-        self._joins.ran(key, sum(len(tensor.data) for tensor in step.outputs.values()))
         for outbox in outboxes:
             outbox.then(one_sent)
 

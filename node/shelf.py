@@ -1,11 +1,43 @@
-"""The slices that are loaded, shared by all pipelines that use the same ones."""
+"""The slices that are loaded: shared by the pipelines that use them, and kept within memory."""
 
 import threading
-from weakref import WeakValueDictionary
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from ..engine import Engine
+from ..errors import ClusterError
+from ..proto import wire_pb2 as wire
 from ..store import Store
 from ..values import Digest
+from . import host
+from .outline import check_file_names
+
+# Connections, threads and the runtime's own tables, on top of a node that has just started.
+_RUNNING_BYTES = 30_000_000
+
+
+@dataclass(frozen=True)
+class LoadedPart:
+    spec: wire.Part
+    engine: Engine
+    normaliser: Engine | None
+
+
+@dataclass(frozen=True)
+class Need:
+    """A slice's peak memory, in either way of loading it. The factors are measured ones."""
+
+    weights: int
+    working: int
+
+    @property
+    def lean(self) -> int:
+        return self.weights + 2 * self.working
+
+    @property
+    def fast(self) -> int:
+        """The runtime makes a copy of the weights in an order that suits the processor."""
+        return round(2.1 * self.weights) + 4 * self.working
 
 
 class Shelf:
@@ -13,14 +45,70 @@ class Shelf:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._base = host.rss() + _RUNNING_BYTES
         self._engines: WeakValueDictionary[tuple[Digest, int], Engine] = WeakValueDictionary()
-        self._loading = threading.Lock()  # One at a time: loading is a node's peak of memory.
+        self._costs: WeakKeyDictionary[Engine, int] = WeakKeyDictionary()
+        self._lock = threading.RLock()  # One load at a time: loading is a node's peak of memory.
 
-    def load(self, graph: Digest, threads: int, spin: bool = False) -> Engine:
+    def must_be_lean(self, assignment: wire.Assignment, threads: int, limit: int | None) -> bool:
+        """Raises ClusterError if the assignment cannot fit at all. Blocks during a load."""
+        with self._lock:
+            new = [p for p in assignment.parts if (p.slice.graph, threads) not in self._engines]
+            needs, others = [_need(part, assignment) for part in new], sum(self._costs.values())
+        lean = sum(need.lean for need in needs)
+        if limit is not None and self._base + others + lean > limit:
+            weights = sum(need.weights for need in needs)
+            shares = {"weights": weights, "a frame's tensors": lean - weights}
+            shares |= {"slices that other runs use": others, "the node itself": self._base}
+            listed = ", ".join(
+                f"{size / 1e6:.0f} MB for {what}" for what, size in shares.items() if size
+            )
+            raise ClusterError(
+                f"it would need {sum(shares.values()) / 1e6:.0f} MB ({listed}), but its "
+                f"`memory` is {limit / 1e6:.0f} MB. Give it fewer layers, split the layer into "
+                "more shards, or raise `memory`."
+            )
+        room = host.available_memory()
+        if limit is not None:
+            room = min(room, limit - self._base - others)
+        return sum(need.fast for need in needs) > room
+
+    def load(
+        self, assignment: wire.Assignment, threads: int, limit: int | None
+    ) -> list[LoadedPart]:
         """Blocks."""
-        with self._loading:
-            engine = self._engines.get((graph, threads))
-            if engine is None:
-                engine = Engine(self._store.path(graph), threads=threads, spin=spin)
-                self._engines[graph, threads] = engine
-            return engine
+        with self._lock:
+            lean, parts = self.must_be_lean(assignment, threads, limit), []
+            spin = assignment.nodes_on_host <= 1
+            for spec in assignment.parts:
+                engine = self._engine(spec.slice, threads, spin=spin, lean=lean)
+                need = _need(spec, assignment)
+                self._costs.setdefault(engine, need.lean if lean else need.fast)
+                normaliser = self._engine(spec.normaliser, 1) if spec.normaliser.graph else None
+                parts.append(LoadedPart(spec, engine, normaliser))
+            host.return_free_memory()
+            return parts
+
+    def room_for_frames(self, assignment: wire.Assignment, limit: int) -> int:
+        """What is left of the limit. The frame that is running is paid for already."""
+        with self._lock:
+            running = max((part.working_bytes for part in assignment.parts), default=0)
+            return limit - self._base - sum(self._costs.values()) + running
+
+    def _engine(
+        self, piece: wire.Slice, threads: int, spin: bool = False, lean: bool = False
+    ) -> Engine:
+        engine = self._engines.get((piece.graph, threads))
+        if engine is None:
+            path = self._store.path(piece.graph)
+            check_file_names(path.read_bytes(), set(piece.weights))
+            engine = Engine(path, threads=threads, spin=spin, lean=lean)
+            self._engines[piece.graph, threads] = engine
+        return engine
+
+
+def _need(part: wire.Part, assignment: wire.Assignment) -> Need:
+    sizes = assignment.file_sizes
+    # The graph is held twice, as parsed and as built.
+    weights = sum(sizes.get(file, 0) for file in (*part.slice.weights, *[part.slice.graph] * 2))
+    return Need(weights, part.working_bytes)

@@ -2,19 +2,11 @@
 
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
-from ..engine import Engine
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Encoded, Tensor, encode
 from .join import JoinKey
-
-
-@dataclass(frozen=True)
-class LoadedPart:
-    spec: wire.Part
-    engine: Engine
-    normaliser: Engine | None
+from .shelf import LoadedPart
 
 
 class Step:

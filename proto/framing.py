@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from .. import dtypes
 from ..errors import ClusterError
-from ..values import Array
+from ..values import MOST_FRAME_BYTES, Array
 from . import wire_pb2 as wire
 
 PIECE_BYTES = 256 * 1024
@@ -93,6 +93,8 @@ class Decoder:
             raise ValueError("a tensor starts inside another")
         if len(head.shape) > _MOST_DIMENSIONS:
             raise ValueError(f"a tensor has {len(head.shape)} dimensions")
+        if head.size > MOST_FRAME_BYTES:
+            raise ValueError(f"a tensor of {head.size} bytes is over the limit")
         if head.dtype != dtypes.STRING and head.size != dtypes.byte_size(head.dtype, head.shape):
             raise ValueError("a tensor's size does not fit its shape")
         try:

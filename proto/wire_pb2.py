@@ -24,13 +24,15 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1alayerline/proto/wire.proto\x12\tlayerline\"\x89\x03\n\x07Message\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12%\n\x04head\x18\x02 \x01(\x0b\x32\x15.layerline.TensorHeadH\x00\x12!\n\x05hello\x18\x03 \x01(\x0b\x32\x10.layerline.HelloH\x00\x12%\n\x07welcome\x18\x04 \x01(\x0b\x32\x12.layerline.WelcomeH\x00\x12+\n\nassignment\x18\x05 \x01(\x0b\x32\x15.layerline.AssignmentH\x00\x12)\n\tabandoned\x18\x06 \x01(\x0b\x32\x14.layerline.AbandonedH\x00\x12\'\n\x08prepared\x18\x07 \x01(\x0b\x32\x13.layerline.PreparedH\x00\x12*\n\nlink_state\x18\x08 \x01(\x0b\x32\x14.layerline.LinkStateH\x00\x12%\n\x07\x66\x61ilure\x18\t \x01(\x0b\x32\x12.layerline.FailureH\x00\x12#\n\x07leaving\x18\n \x01(\x0b\x32\x10.layerline.EmptyH\x00\x42\x06\n\x04\x62ody\"\x07\n\x05\x45mpty\"8\n\x07Version\x12\r\n\x05major\x18\x01 \x01(\r\x12\r\n\x05minor\x18\x02 \x01(\r\x12\x0f\n\x07release\x18\x03 \x01(\t\"w\n\x05Hello\x12#\n\x07version\x18\x01 \x01(\x0b\x32\x12.layerline.Version\x12\x10\n\x08pipeline\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x0c\n\x04link\x18\x04 \x01(\t\x12\x18\n\x10\x66rom_initializer\x18\x05 \x01(\x08\".\n\x07Welcome\x12#\n\x07version\x18\x01 \x01(\x0b\x32\x12.layerline.Version\"\x14\n\x04Ping\x12\x0c\n\x04link\x18\x01 \x01(\t\"&\n\x04Pong\x12\x10\n\x08received\x18\x01 \x01(\x04\x12\x0c\n\x04sent\x18\x02 \x01(\x04\"\'\n\x05Slice\x12\r\n\x05graph\x18\x01 \x01(\t\x12\x0f\n\x07weights\x18\x02 \x03(\t\"&\n\x04Send\x12\x0e\n\x06tensor\x18\x01 \x01(\t\x12\x0e\n\x06target\x18\x02 \x01(\x11\"\x8a\x01\n\x04Part\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x1f\n\x05slice\x18\x03 \x01(\x0b\x32\x10.layerline.Slice\x12$\n\nnormaliser\x18\x04 \x01(\x0b\x32\x10.layerline.Slice\x12\x1e\n\x05sends\x18\x05 \x03(\x0b\x32\x0f.layerline.Send\"\x8f\x01\n\nAssignment\x12\x12\n\ndeployment\x18\x01 \x01(\t\x12\x1e\n\x05parts\x18\x02 \x03(\x0b\x32\x0f.layerline.Part\x12\x11\n\tnext_hops\x18\x03 \x03(\t\x12\x0f\n\x07threads\x18\x04 \x01(\r\x12\x15\n\rnodes_on_host\x18\x05 \x01(\r\x12\x12\n\nfiles_only\x18\x06 \x01(\x08\";\n\x08Prepared\x12\x0f\n\x07lacking\x18\x01 \x03(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x0f\n\x07threads\x18\x03 \x01(\r\"(\n\x07\x41ttempt\x12\r\n\x05\x66rame\x18\x01 \x01(\x04\x12\x0e\n\x06number\x18\x02 \x01(\r\"L\n\x03Hop\x12\x0c\n\x04part\x18\x01 \x01(\r\x12\x10\n\x08queue_ms\x18\x02 \x01(\x02\x12\x12\n\ncompute_ms\x18\x03 \x01(\x02\x12\x11\n\tbytes_out\x18\x04 \x01(\x04\"\xdc\x01\n\nTensorHead\x12\x12\n\ndeployment\x18\x01 \x01(\t\x12#\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x12.layerline.Attempt\x12\x0e\n\x06oldest\x18\x03 \x01(\x04\x12\r\n\x05route\x18\x04 \x03(\t\x12\x1c\n\x04hops\x18\x05 \x03(\x0b\x32\x0e.layerline.Hop\x12\x0e\n\x06target\x18\x06 \x01(\x11\x12\x0c\n\x04name\x18\x07 \x01(\t\x12\x0e\n\x06pixels\x18\x08 \x01(\x08\x12\r\n\x05\x64type\x18\t \x01(\r\x12\r\n\x05shape\x18\n \x03(\x04\x12\x0c\n\x04size\x18\x0b \x01(\x04\"A\n\tAbandoned\x12$\n\x08\x61ttempts\x18\x01 \x03(\x0b\x32\x12.layerline.Attempt\x12\x0e\n\x06oldest\x18\x02 \x01(\x04\"+\n\tLinkState\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\r\n\x05\x66\x61ult\x18\x02 \x01(\t\"N\n\x07\x46\x61ilure\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.layerline.Attempt\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x0f\n\x07refused\x18\x03 \x01(\x08\")\n\tFilePiece\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x92\x01\n\x0b\x44\x65scription\x12#\n\x07version\x18\x01 \x01(\x0b\x32\x12.layerline.Version\x12\r\n\x05parts\x18\x02 \x03(\t\x12\x11\n\tpipelines\x18\x03 \x01(\r\x12\x0e\n\x06\x66rames\x18\x04 \x01(\x04\x12\x0b\n\x03rss\x18\x05 \x01(\x04\x12\x10\n\x08peak_rss\x18\x06 \x01(\x04\x12\r\n\x05\x63ores\x18\x07 \x01(\r2\xd8\x01\n\x04Node\x12\x35\n\x07\x43onnect\x12\x12.layerline.Message\x1a\x12.layerline.Message(\x01\x30\x01\x12\x31\n\tHeartbeat\x12\x0f.layerline.Ping\x1a\x0f.layerline.Pong(\x01\x30\x01\x12\x30\n\x04Push\x12\x14.layerline.FilePiece\x1a\x10.layerline.Empty(\x01\x12\x34\n\x08\x44\x65scribe\x12\x10.layerline.Empty\x1a\x16.layerline.Descriptionb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1alayerline/proto/wire.proto\x12\tlayerline\"\x89\x03\n\x07Message\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12%\n\x04head\x18\x02 \x01(\x0b\x32\x15.layerline.TensorHeadH\x00\x12!\n\x05hello\x18\x03 \x01(\x0b\x32\x10.layerline.HelloH\x00\x12%\n\x07welcome\x18\x04 \x01(\x0b\x32\x12.layerline.WelcomeH\x00\x12+\n\nassignment\x18\x05 \x01(\x0b\x32\x15.layerline.AssignmentH\x00\x12)\n\tabandoned\x18\x06 \x01(\x0b\x32\x14.layerline.AbandonedH\x00\x12\'\n\x08prepared\x18\x07 \x01(\x0b\x32\x13.layerline.PreparedH\x00\x12*\n\nlink_state\x18\x08 \x01(\x0b\x32\x14.layerline.LinkStateH\x00\x12%\n\x07\x66\x61ilure\x18\t \x01(\x0b\x32\x12.layerline.FailureH\x00\x12#\n\x07leaving\x18\n \x01(\x0b\x32\x10.layerline.EmptyH\x00\x42\x06\n\x04\x62ody\"\x07\n\x05\x45mpty\"8\n\x07Version\x12\r\n\x05major\x18\x01 \x01(\r\x12\r\n\x05minor\x18\x02 \x01(\r\x12\x0f\n\x07release\x18\x03 \x01(\t\"w\n\x05Hello\x12#\n\x07version\x18\x01 \x01(\x0b\x32\x12.layerline.Version\x12\x10\n\x08pipeline\x18\x02 \x01(\t\x12\x0f\n\x07\x61\x64\x64ress\x18\x03 \x01(\t\x12\x0c\n\x04link\x18\x04 \x01(\t\x12\x18\n\x10\x66rom_initializer\x18\x05 \x01(\x08\".\n\x07Welcome\x12#\n\x07version\x18\x01 \x01(\x0b\x32\x12.layerline.Version\"\x14\n\x04Ping\x12\x0c\n\x04link\x18\x01 \x01(\t\"&\n\x04Pong\x12\x10\n\x08received\x18\x01 \x01(\x04\x12\x0c\n\x04sent\x18\x02 \x01(\x04\"\'\n\x05Slice\x12\r\n\x05graph\x18\x01 \x01(\t\x12\x0f\n\x07weights\x18\x02 \x03(\t\"&\n\x04Send\x12\x0e\n\x06tensor\x18\x01 \x01(\t\x12\x0e\n\x06target\x18\x02 \x01(\x11\"\xa1\x01\n\x04Part\x12\r\n\x05index\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x1f\n\x05slice\x18\x03 \x01(\x0b\x32\x10.layerline.Slice\x12$\n\nnormaliser\x18\x04 \x01(\x0b\x32\x10.layerline.Slice\x12\x1e\n\x05sends\x18\x05 \x03(\x0b\x32\x0f.layerline.Send\x12\x15\n\rworking_bytes\x18\x06 \x01(\x04\"\x8b\x02\n\nAssignment\x12\x12\n\ndeployment\x18\x01 \x01(\t\x12\x1e\n\x05parts\x18\x02 \x03(\x0b\x32\x0f.layerline.Part\x12\x11\n\tnext_hops\x18\x03 \x03(\t\x12\x0f\n\x07threads\x18\x04 \x01(\r\x12\x15\n\rnodes_on_host\x18\x05 \x01(\r\x12\x12\n\nfiles_only\x18\x06 \x01(\x08\x12\x38\n\nfile_sizes\x18\x07 \x03(\x0b\x32$.layerline.Assignment.FileSizesEntry\x12\x0e\n\x06memory\x18\x08 \x01(\x04\x1a\x30\n\x0e\x46ileSizesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x04:\x02\x38\x01\";\n\x08Prepared\x12\x0f\n\x07lacking\x18\x01 \x03(\t\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x0f\n\x07threads\x18\x03 \x01(\r\"(\n\x07\x41ttempt\x12\r\n\x05\x66rame\x18\x01 \x01(\x04\x12\x0e\n\x06number\x18\x02 \x01(\r\"L\n\x03Hop\x12\x0c\n\x04part\x18\x01 \x01(\r\x12\x10\n\x08queue_ms\x18\x02 \x01(\x02\x12\x12\n\ncompute_ms\x18\x03 \x01(\x02\x12\x11\n\tbytes_out\x18\x04 \x01(\x04\"\xdc\x01\n\nTensorHead\x12\x12\n\ndeployment\x18\x01 \x01(\t\x12#\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x12.layerline.Attempt\x12\x0e\n\x06oldest\x18\x03 \x01(\x04\x12\r\n\x05route\x18\x04 \x03(\t\x12\x1c\n\x04hops\x18\x05 \x03(\x0b\x32\x0e.layerline.Hop\x12\x0e\n\x06target\x18\x06 \x01(\x11\x12\x0c\n\x04name\x18\x07 \x01(\t\x12\x0e\n\x06pixels\x18\x08 \x01(\x08\x12\r\n\x05\x64type\x18\t \x01(\r\x12\r\n\x05shape\x18\n \x03(\x04\x12\x0c\n\x04size\x18\x0b \x01(\x04\"A\n\tAbandoned\x12$\n\x08\x61ttempts\x18\x01 \x03(\x0b\x32\x12.layerline.Attempt\x12\x0e\n\x06oldest\x18\x02 \x01(\x04\"+\n\tLinkState\x12\x0f\n\x07\x61\x64\x64ress\x18\x01 \x01(\t\x12\r\n\x05\x66\x61ult\x18\x02 \x01(\t\"N\n\x07\x46\x61ilure\x12#\n\x07\x61ttempt\x18\x01 \x01(\x0b\x32\x12.layerline.Attempt\x12\r\n\x05\x65rror\x18\x02 \x01(\t\x12\x0f\n\x07refused\x18\x03 \x01(\x08\")\n\tFilePiece\x12\x0e\n\x06\x64igest\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\"\x92\x01\n\x0b\x44\x65scription\x12#\n\x07version\x18\x01 \x01(\x0b\x32\x12.layerline.Version\x12\r\n\x05parts\x18\x02 \x03(\t\x12\x11\n\tpipelines\x18\x03 \x01(\r\x12\x0e\n\x06\x66rames\x18\x04 \x01(\x04\x12\x0b\n\x03rss\x18\x05 \x01(\x04\x12\x10\n\x08peak_rss\x18\x06 \x01(\x04\x12\r\n\x05\x63ores\x18\x07 \x01(\r\"\xe1\x07\n\x0bOnnxOutline\x12+\n\x05graph\x18\x07 \x03(\x0b\x32\x1c.layerline.OnnxOutline.Graph\x12\x32\n\tfunctions\x18\x19 \x03(\x0b\x32\x1f.layerline.OnnxOutline.Function\x1a#\n\x05\x45ntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\x1a=\n\x06Tensor\x12\x33\n\rexternal_data\x18\r \x03(\x0b\x32\x1c.layerline.OnnxOutline.Entry\x1am\n\x0cSparseTensor\x12-\n\x06values\x18\x01 \x03(\x0b\x32\x1d.layerline.OnnxOutline.Tensor\x12.\n\x07indices\x18\x02 \x03(\x0b\x32\x1d.layerline.OnnxOutline.Tensor\x1a\xb5\x02\n\tAttribute\x12(\n\x01t\x18\x05 \x03(\x0b\x32\x1d.layerline.OnnxOutline.Tensor\x12\'\n\x01g\x18\x06 \x03(\x0b\x32\x1c.layerline.OnnxOutline.Graph\x12.\n\x07tensors\x18\n \x03(\x0b\x32\x1d.layerline.OnnxOutline.Tensor\x12,\n\x06graphs\x18\x0b \x03(\x0b\x32\x1c.layerline.OnnxOutline.Graph\x12:\n\rsparse_tensor\x18\x16 \x03(\x0b\x32#.layerline.OnnxOutline.SparseTensor\x12;\n\x0esparse_tensors\x18\x17 \x03(\x0b\x32#.layerline.OnnxOutline.SparseTensor\x1a@\n\tOperation\x12\x33\n\tattribute\x18\x05 \x03(\x0b\x32 .layerline.OnnxOutline.Attribute\x1a\xac\x01\n\x05Graph\x12.\n\x04node\x18\x01 \x03(\x0b\x32 .layerline.OnnxOutline.Operation\x12\x32\n\x0binitializer\x18\x05 \x03(\x0b\x32\x1d.layerline.OnnxOutline.Tensor\x12?\n\x12sparse_initializer\x18\x0f \x03(\x0b\x32#.layerline.OnnxOutline.SparseTensor\x1au\n\x08\x46unction\x12.\n\x04node\x18\x07 \x03(\x0b\x32 .layerline.OnnxOutline.Operation\x12\x39\n\x0f\x61ttribute_proto\x18\x0b \x03(\x0b\x32 .layerline.OnnxOutline.Attribute2\xd8\x01\n\x04Node\x12\x35\n\x07\x43onnect\x12\x12.layerline.Message\x1a\x12.layerline.Message(\x01\x30\x01\x12\x31\n\tHeartbeat\x12\x0f.layerline.Ping\x1a\x0f.layerline.Pong(\x01\x30\x01\x12\x30\n\x04Push\x12\x14.layerline.FilePiece\x1a\x10.layerline.Empty(\x01\x12\x34\n\x08\x44\x65scribe\x12\x10.layerline.Empty\x1a\x16.layerline.Descriptionb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'layerline.proto.wire_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_ASSIGNMENT_FILESIZESENTRY']._loaded_options = None
+  _globals['_ASSIGNMENT_FILESIZESENTRY']._serialized_options = b'8\001'
   _globals['_MESSAGE']._serialized_start=42
   _globals['_MESSAGE']._serialized_end=435
   _globals['_EMPTY']._serialized_start=437
@@ -50,27 +52,45 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_SEND']._serialized_start=776
   _globals['_SEND']._serialized_end=814
   _globals['_PART']._serialized_start=817
-  _globals['_PART']._serialized_end=955
-  _globals['_ASSIGNMENT']._serialized_start=958
-  _globals['_ASSIGNMENT']._serialized_end=1101
-  _globals['_PREPARED']._serialized_start=1103
-  _globals['_PREPARED']._serialized_end=1162
-  _globals['_ATTEMPT']._serialized_start=1164
-  _globals['_ATTEMPT']._serialized_end=1204
-  _globals['_HOP']._serialized_start=1206
-  _globals['_HOP']._serialized_end=1282
-  _globals['_TENSORHEAD']._serialized_start=1285
-  _globals['_TENSORHEAD']._serialized_end=1505
-  _globals['_ABANDONED']._serialized_start=1507
-  _globals['_ABANDONED']._serialized_end=1572
-  _globals['_LINKSTATE']._serialized_start=1574
-  _globals['_LINKSTATE']._serialized_end=1617
-  _globals['_FAILURE']._serialized_start=1619
-  _globals['_FAILURE']._serialized_end=1697
-  _globals['_FILEPIECE']._serialized_start=1699
-  _globals['_FILEPIECE']._serialized_end=1740
-  _globals['_DESCRIPTION']._serialized_start=1743
-  _globals['_DESCRIPTION']._serialized_end=1889
-  _globals['_NODE']._serialized_start=1892
-  _globals['_NODE']._serialized_end=2108
+  _globals['_PART']._serialized_end=978
+  _globals['_ASSIGNMENT']._serialized_start=981
+  _globals['_ASSIGNMENT']._serialized_end=1248
+  _globals['_ASSIGNMENT_FILESIZESENTRY']._serialized_start=1200
+  _globals['_ASSIGNMENT_FILESIZESENTRY']._serialized_end=1248
+  _globals['_PREPARED']._serialized_start=1250
+  _globals['_PREPARED']._serialized_end=1309
+  _globals['_ATTEMPT']._serialized_start=1311
+  _globals['_ATTEMPT']._serialized_end=1351
+  _globals['_HOP']._serialized_start=1353
+  _globals['_HOP']._serialized_end=1429
+  _globals['_TENSORHEAD']._serialized_start=1432
+  _globals['_TENSORHEAD']._serialized_end=1652
+  _globals['_ABANDONED']._serialized_start=1654
+  _globals['_ABANDONED']._serialized_end=1719
+  _globals['_LINKSTATE']._serialized_start=1721
+  _globals['_LINKSTATE']._serialized_end=1764
+  _globals['_FAILURE']._serialized_start=1766
+  _globals['_FAILURE']._serialized_end=1844
+  _globals['_FILEPIECE']._serialized_start=1846
+  _globals['_FILEPIECE']._serialized_end=1887
+  _globals['_DESCRIPTION']._serialized_start=1890
+  _globals['_DESCRIPTION']._serialized_end=2036
+  _globals['_ONNXOUTLINE']._serialized_start=2039
+  _globals['_ONNXOUTLINE']._serialized_end=3032
+  _globals['_ONNXOUTLINE_ENTRY']._serialized_start=2151
+  _globals['_ONNXOUTLINE_ENTRY']._serialized_end=2186
+  _globals['_ONNXOUTLINE_TENSOR']._serialized_start=2188
+  _globals['_ONNXOUTLINE_TENSOR']._serialized_end=2249
+  _globals['_ONNXOUTLINE_SPARSETENSOR']._serialized_start=2251
+  _globals['_ONNXOUTLINE_SPARSETENSOR']._serialized_end=2360
+  _globals['_ONNXOUTLINE_ATTRIBUTE']._serialized_start=2363
+  _globals['_ONNXOUTLINE_ATTRIBUTE']._serialized_end=2672
+  _globals['_ONNXOUTLINE_OPERATION']._serialized_start=2674
+  _globals['_ONNXOUTLINE_OPERATION']._serialized_end=2738
+  _globals['_ONNXOUTLINE_GRAPH']._serialized_start=2741
+  _globals['_ONNXOUTLINE_GRAPH']._serialized_end=2913
+  _globals['_ONNXOUTLINE_FUNCTION']._serialized_start=2915
+  _globals['_ONNXOUTLINE_FUNCTION']._serialized_end=3032
+  _globals['_NODE']._serialized_start=3035
+  _globals['_NODE']._serialized_end=3251
 # @@protoc_insertion_point(module_scope)

@@ -95,34 +95,47 @@ class Send(_message.Message):
     def __init__(self, tensor: _Optional[str] = ..., target: _Optional[int] = ...) -> None: ...
 
 class Part(_message.Message):
-    __slots__ = ("index", "name", "slice", "normaliser", "sends")
+    __slots__ = ("index", "name", "slice", "normaliser", "sends", "working_bytes")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SLICE_FIELD_NUMBER: _ClassVar[int]
     NORMALISER_FIELD_NUMBER: _ClassVar[int]
     SENDS_FIELD_NUMBER: _ClassVar[int]
+    WORKING_BYTES_FIELD_NUMBER: _ClassVar[int]
     index: int
     name: str
     slice: Slice
     normaliser: Slice
     sends: _containers.RepeatedCompositeFieldContainer[Send]
-    def __init__(self, index: _Optional[int] = ..., name: _Optional[str] = ..., slice: _Optional[_Union[Slice, _Mapping]] = ..., normaliser: _Optional[_Union[Slice, _Mapping]] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ...) -> None: ...
+    working_bytes: int
+    def __init__(self, index: _Optional[int] = ..., name: _Optional[str] = ..., slice: _Optional[_Union[Slice, _Mapping]] = ..., normaliser: _Optional[_Union[Slice, _Mapping]] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., working_bytes: _Optional[int] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("deployment", "parts", "next_hops", "threads", "nodes_on_host", "files_only")
+    __slots__ = ("deployment", "parts", "next_hops", "threads", "nodes_on_host", "files_only", "file_sizes", "memory")
+    class FileSizesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     DEPLOYMENT_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
     NEXT_HOPS_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
     NODES_ON_HOST_FIELD_NUMBER: _ClassVar[int]
     FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
+    FILE_SIZES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
     deployment: str
     parts: _containers.RepeatedCompositeFieldContainer[Part]
     next_hops: _containers.RepeatedScalarFieldContainer[str]
     threads: int
     nodes_on_host: int
     files_only: bool
-    def __init__(self, deployment: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., next_hops: _Optional[_Iterable[str]] = ..., threads: _Optional[int] = ..., nodes_on_host: _Optional[int] = ..., files_only: bool = ...) -> None: ...
+    file_sizes: _containers.ScalarMap[str, int]
+    memory: int
+    def __init__(self, deployment: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., next_hops: _Optional[_Iterable[str]] = ..., threads: _Optional[int] = ..., nodes_on_host: _Optional[int] = ..., files_only: bool = ..., file_sizes: _Optional[_Mapping[str, int]] = ..., memory: _Optional[int] = ...) -> None: ...
 
 class Prepared(_message.Message):
     __slots__ = ("lacking", "error", "threads")
@@ -231,3 +244,66 @@ class Description(_message.Message):
     peak_rss: int
     cores: int
     def __init__(self, version: _Optional[_Union[Version, _Mapping]] = ..., parts: _Optional[_Iterable[str]] = ..., pipelines: _Optional[int] = ..., frames: _Optional[int] = ..., rss: _Optional[int] = ..., peak_rss: _Optional[int] = ..., cores: _Optional[int] = ...) -> None: ...
+
+class OnnxOutline(_message.Message):
+    __slots__ = ("graph", "functions")
+    class Entry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class Tensor(_message.Message):
+        __slots__ = ("external_data",)
+        EXTERNAL_DATA_FIELD_NUMBER: _ClassVar[int]
+        external_data: _containers.RepeatedCompositeFieldContainer[OnnxOutline.Entry]
+        def __init__(self, external_data: _Optional[_Iterable[_Union[OnnxOutline.Entry, _Mapping]]] = ...) -> None: ...
+    class SparseTensor(_message.Message):
+        __slots__ = ("values", "indices")
+        VALUES_FIELD_NUMBER: _ClassVar[int]
+        INDICES_FIELD_NUMBER: _ClassVar[int]
+        values: _containers.RepeatedCompositeFieldContainer[OnnxOutline.Tensor]
+        indices: _containers.RepeatedCompositeFieldContainer[OnnxOutline.Tensor]
+        def __init__(self, values: _Optional[_Iterable[_Union[OnnxOutline.Tensor, _Mapping]]] = ..., indices: _Optional[_Iterable[_Union[OnnxOutline.Tensor, _Mapping]]] = ...) -> None: ...
+    class Attribute(_message.Message):
+        __slots__ = ("t", "g", "tensors", "graphs", "sparse_tensor", "sparse_tensors")
+        T_FIELD_NUMBER: _ClassVar[int]
+        G_FIELD_NUMBER: _ClassVar[int]
+        TENSORS_FIELD_NUMBER: _ClassVar[int]
+        GRAPHS_FIELD_NUMBER: _ClassVar[int]
+        SPARSE_TENSOR_FIELD_NUMBER: _ClassVar[int]
+        SPARSE_TENSORS_FIELD_NUMBER: _ClassVar[int]
+        t: _containers.RepeatedCompositeFieldContainer[OnnxOutline.Tensor]
+        g: _containers.RepeatedCompositeFieldContainer[OnnxOutline.Graph]
+        tensors: _containers.RepeatedCompositeFieldContainer[OnnxOutline.Tensor]
+        graphs: _containers.RepeatedCompositeFieldContainer[OnnxOutline.Graph]
+        sparse_tensor: _containers.RepeatedCompositeFieldContainer[OnnxOutline.SparseTensor]
+        sparse_tensors: _containers.RepeatedCompositeFieldContainer[OnnxOutline.SparseTensor]
+        def __init__(self, t: _Optional[_Iterable[_Union[OnnxOutline.Tensor, _Mapping]]] = ..., g: _Optional[_Iterable[_Union[OnnxOutline.Graph, _Mapping]]] = ..., tensors: _Optional[_Iterable[_Union[OnnxOutline.Tensor, _Mapping]]] = ..., graphs: _Optional[_Iterable[_Union[OnnxOutline.Graph, _Mapping]]] = ..., sparse_tensor: _Optional[_Iterable[_Union[OnnxOutline.SparseTensor, _Mapping]]] = ..., sparse_tensors: _Optional[_Iterable[_Union[OnnxOutline.SparseTensor, _Mapping]]] = ...) -> None: ...
+    class Operation(_message.Message):
+        __slots__ = ("attribute",)
+        ATTRIBUTE_FIELD_NUMBER: _ClassVar[int]
+        attribute: _containers.RepeatedCompositeFieldContainer[OnnxOutline.Attribute]
+        def __init__(self, attribute: _Optional[_Iterable[_Union[OnnxOutline.Attribute, _Mapping]]] = ...) -> None: ...
+    class Graph(_message.Message):
+        __slots__ = ("node", "initializer", "sparse_initializer")
+        NODE_FIELD_NUMBER: _ClassVar[int]
+        INITIALIZER_FIELD_NUMBER: _ClassVar[int]
+        SPARSE_INITIALIZER_FIELD_NUMBER: _ClassVar[int]
+        node: _containers.RepeatedCompositeFieldContainer[OnnxOutline.Operation]
+        initializer: _containers.RepeatedCompositeFieldContainer[OnnxOutline.Tensor]
+        sparse_initializer: _containers.RepeatedCompositeFieldContainer[OnnxOutline.SparseTensor]
+        def __init__(self, node: _Optional[_Iterable[_Union[OnnxOutline.Operation, _Mapping]]] = ..., initializer: _Optional[_Iterable[_Union[OnnxOutline.Tensor, _Mapping]]] = ..., sparse_initializer: _Optional[_Iterable[_Union[OnnxOutline.SparseTensor, _Mapping]]] = ...) -> None: ...
+    class Function(_message.Message):
+        __slots__ = ("node", "attribute_proto")
+        NODE_FIELD_NUMBER: _ClassVar[int]
+        ATTRIBUTE_PROTO_FIELD_NUMBER: _ClassVar[int]
+        node: _containers.RepeatedCompositeFieldContainer[OnnxOutline.Operation]
+        attribute_proto: _containers.RepeatedCompositeFieldContainer[OnnxOutline.Attribute]
+        def __init__(self, node: _Optional[_Iterable[_Union[OnnxOutline.Operation, _Mapping]]] = ..., attribute_proto: _Optional[_Iterable[_Union[OnnxOutline.Attribute, _Mapping]]] = ...) -> None: ...
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    FUNCTIONS_FIELD_NUMBER: _ClassVar[int]
+    graph: _containers.RepeatedCompositeFieldContainer[OnnxOutline.Graph]
+    functions: _containers.RepeatedCompositeFieldContainer[OnnxOutline.Function]
+    def __init__(self, graph: _Optional[_Iterable[_Union[OnnxOutline.Graph, _Mapping]]] = ..., functions: _Optional[_Iterable[_Union[OnnxOutline.Function, _Mapping]]] = ...) -> None: ...

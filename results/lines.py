@@ -25,7 +25,7 @@ def as_record(result: Result, top_k: int) -> dict[str, Any]:
             {"class": class_id, "label": label, "score": _json_number(score)}
             for class_id, label, score in result.top(top_k)
         ]
-    else:
+    if result.error is None and (result.scoring.inner or not result.has_classes):
         record["outputs"] = result.shapes
     if names := _not_finite(result):
         record["not_finite"] = names

@@ -1,6 +1,6 @@
 """A model's output read as classes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,17 +19,19 @@ class Prediction(NamedTuple):
 class Scoring:
     scores: Scores = "raw"
     labels: Mapping[int, str] = field(default_factory=dict, repr=False)
+    inner: Collection[str] = ()
+    """Outputs that are inner layers, and not the model's answer."""
 
     def applies_to(self, outputs: Tensors) -> bool:
         """Whether the only output is one row of numbers, with any axes of size 1 around it."""
-        if len(outputs) != 1:
+        if len(own := self._own(outputs)) != 1:
             return False
-        [output] = outputs.values()
+        [output] = own
         is_row = output.ndim == 1 or (output.shape[:1] == (1,) and output.size in output.shape)
         return is_row and output.size > 0 and is_numeric(output)
 
     def top(self, outputs: Tensors, k: int) -> list[Prediction]:
-        [output] = outputs.values()
+        [output] = self._own(outputs)
         row = output.astype(np.float64).ravel()
         # By the model's own values, which still differ where a sigmoid has rounded them to 1.
         # NaN goes first, where it is seen.
@@ -39,6 +41,9 @@ class Scoring:
             Prediction(index, self.labels.get(index) or str(index), float(scores[index]))
             for index in best.tolist()
         ]
+
+    def _own(self, outputs: Tensors) -> list[Array]:
+        return [output for name, output in outputs.items() if name not in self.inner]
 
     def _scores(self, row: Array) -> Array:
         if self.scores == "raw":

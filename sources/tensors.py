@@ -7,9 +7,7 @@ from typing import IO
 import numpy as np
 
 from ..errors import FrameError
-from ..values import Array, Tensors
-
-MAX_TENSOR_BYTES = 2 * 1024**3
+from ..values import MOST_FRAME_BYTES, Array, Tensors
 
 
 def load_tensors(path: str) -> "Tensors | Array":
@@ -43,8 +41,8 @@ def _read_array(file: IO[bytes]) -> Array:
 
 
 def _check_size(size: int) -> None:
-    if size > MAX_TENSOR_BYTES:
+    if size > MOST_FRAME_BYTES:
         raise FrameError(
-            f"the arrays take {size:,} bytes, and a frame may take {MAX_TENSOR_BYTES:,}. "
+            f"the arrays take {size:,} bytes, and a frame may take {MOST_FRAME_BYTES:,}. "
             "Save them as several files."
         )

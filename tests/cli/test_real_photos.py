@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import yaml
 
-from layerline.models.in_process import normalise, uncut
+from layerline.models.in_process import Uncut, normalise
 from layerline.sources.fit import fit_picture
 from layerline.sources.items import as_frame
 from support import CHECKOUT, OUTSIDE_DATA, needs_outside_data
@@ -45,7 +45,11 @@ def test_two_hundred_photos_get_the_uncut_models_top_class(processes, example):
     lines = [json.loads(line) for line in (processes.folder / "out.jsonl").read_text().splitlines()]
     assert [(line["frame"], line["source"]) for line in lines] == list(enumerate(map(str, photos)))
     whole = compiled(example["model"], {"whole": {"nodes": 1}})
-    engine, picture, [kind] = uncut(whole.model), whole.deployment.picture, whole.deployment.inputs
+    engine, picture, [kind] = (
+        Uncut(whole.model, whole.deployment),
+        whole.deployment.picture,
+        whole.deployment.inputs,
+    )
     for photo, line in zip(photos, lines, strict=True):
         pixels = fit_picture(as_frame(photo).load(), picture)
         probs = engine.run({"input": normalise(pixels, picture, kind)})["probs"]
