@@ -32,6 +32,7 @@ def tidy(model: ModelProto, folder: Path, store: Store) -> Slice:
     if model.functions:
         model = onnx.inliner.inline_local_functions(model, convert_version=True)
     _lift_constants(model.graph)
+    _unzip_maps(model.graph)
     _sort_and_prune(model.graph)
     model = with_inferred_types(model)
     _forget_doubtful_sizes(model.graph)
@@ -93,6 +94,15 @@ def _lift_constants(graph: GraphProto) -> None:
     graph.input.extend(inputs)
 
 
+def _unzip_maps(graph: GraphProto) -> None:
+    """scikit-learn's classifiers end by turning their probabilities into dicts. Keep the tensor."""
+    outputs = {value.name: value for value in graph.output}
+    for node in graph.node:
+        if node.op_type == "ZipMap" and node.output[0] in outputs:
+            outputs[node.output[0]].ClearField("type")
+            node.CopyFrom(helper.make_node("Identity", node.input, node.output, node.name))
+
+
 def _sort_and_prune(graph: GraphProto) -> None:
     """Keep the file's order wherever it can be run."""
     index = Graph.of(ModelProto(graph=graph))
@@ -123,15 +133,13 @@ def _add_runtime_types(model: ModelProto, store: Store) -> None:
     Loading the model is also the check that nodes will be able to run it.
     """
     graph = Graph.of(model)
-    untyped = [
-        name
-        for name in graph.producer
-        if name not in graph.outputs and not graph.element_type(name) and graph.consumers[name]
-    ]
-    probe = graph.extract(range(len(graph.nodes)), graph.inputs, [*graph.outputs, *untyped])
+    outputs = {value.name: value for value in model.graph.output}
+    untyped = [name for name in graph.producer if not graph.element_type(name)]
+    asked = list(dict.fromkeys([*outputs, *untyped]))
+    probe = graph.extract(range(len(graph.nodes)), graph.inputs, asked)
     path = store.path(save_slice(probe, store).graph)
     found = Engine(path, threads=1, optimise=False).output_types
     for name in untyped:
         if match := re.fullmatch(r"tensor\((\w+)\)", found[name]):
-            code = TensorProto.DataType.Value(match[1].upper())
-            model.graph.value_info.append(helper.make_tensor_value_info(name, code, None))
+            value = outputs[name] if name in outputs else model.graph.value_info.add(name=name)
+            value.type.tensor_type.elem_type = TensorProto.DataType.Value(match[1].upper())

@@ -65,6 +65,17 @@ def distinct_input(number):
     return {"input": np.random.default_rng(number).standard_normal((1, 3, 16, 16), np.float32)}
 
 
+def looping_model():
+    """It applies Sin to `x` as often as `turns` says, so a frame chooses how long it takes."""
+    body = Sketch()
+    body.input("turn", [], np.int64)
+    going = body.add("Identity", body.input("going", [], bool), name="still")
+    graph = body.model(going, body.add("Sin", body.input("state", ["n"]))).graph
+    sketch = Sketch()
+    turns, x = sketch.input("turns", [], np.int64), sketch.input("x", ["n"])
+    return sketch.model(sketch.add("Loop", turns, np.array(True), x, body=graph))
+
+
 def save(model, path):
     onnx.save(model, path)
     return path

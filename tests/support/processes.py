@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
@@ -40,6 +41,7 @@ class Lines:
 
     def __init__(self, pipe):
         self.lines = []
+        self.times = []
         self._open = True
         self._changed = threading.Condition()
         self._reader = threading.Thread(target=self._read, args=[pipe], daemon=True)
@@ -49,6 +51,7 @@ class Lines:
         with pipe:
             for line in pipe:
                 with self._changed:
+                    self.times.append(time.monotonic())
                     self.lines.append(line)
                     self._changed.notify_all()
         with self._changed:
@@ -135,3 +138,11 @@ class Processes:
         for command in self._started:
             command.process.kill()
             command.process.wait()
+
+
+def replicated_roles(model, addresses, **settings):
+    """`three_roles` with a second replica of every part, on eight addresses."""
+    config = three_roles(model, addresses, **settings)
+    config["roles"]["fc1"]["shards"] = [list(addresses[2:4]), list(addresses[4:6])]
+    config["roles"]["fc2"]["nodes"] = list(addresses[6:])
+    return config
