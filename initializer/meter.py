@@ -5,7 +5,9 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from ..results.result import Result
-from ..values import Address
+from ..values import Address, Part
+from .member import Member
+from .stats import NodeStats
 
 _BUCKET = math.log(1.005)
 """Latencies are counted in buckets that are half a percent wide."""
@@ -78,6 +80,18 @@ class Meter:
 
     def share_of_time(self, seconds: float) -> float:
         return min(seconds / self.elapsed_s, 1.0) if self.elapsed_s else 0.0
+
+    def node_stats(self, index: int, part: Part, member: Member) -> NodeStats:
+        load = self.loads[index, member.address]
+        return NodeStats(
+            address=member.address,
+            part=part,
+            threads=member.threads,
+            frames=load.frames,
+            busy=self.share_of_time(load.compute_s),
+            bytes_out=load.bytes_out,
+            peak_rss=member.peak_rss,
+        )
 
     def latency_ms(self, quantile: float) -> float | None:
         rank = quantile * self._latencies.total()

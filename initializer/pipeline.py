@@ -10,49 +10,32 @@ import os
 import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
 from itertools import count
 
 from ..cluster.config import Config
-from ..engine import Engine, EngineError
+from ..engine import Engine
 from ..errors import ClusterError, FrameError
 from ..models.compiling import Compiled
 from ..proto import wire_pb2 as wire
 from ..proto.faults import Fault
-from ..proto.framing import Encoded, Tensor, encode
+from ..proto.framing import Tensor
 from ..results.result import Result
 from ..results.scoring import Scoring
 from ..sources.frame import Frame
-from ..values import INITIALIZER, Address, Array, Attempt, Hop, Route, Tensors
+from ..values import Address, Attempt, Route
 from .dispatcher import Abandon, Dispatcher, GiveUp, Send
-from .inputs import prepare
+from .job import Job
 from .member import Member
 from .meter import Meter
 from .placing import assignments, default_window, place
 from .roster import DEFAULT_WAIT_S, Roster
 from .routing import Router
 from .spares import with_spares
-from .stats import NodeStats, Stats
+from .stats import Stats
 
 log = logging.getLogger(__name__)
 
 _DECODERS = min(os.cpu_count() or 1, 8)
-
-
-@dataclass
-class _Job:
-    """A frame, from its acceptance to its result."""
-
-    number: int
-    frame: Frame
-    result: Future[Result]
-    inputs: dict[str, Encoded] = field(default_factory=dict)
-    """Kept until the result is in, for replays."""
-    are_pixels: bool = False
-    first_sent: float | None = None
-    route: Route = ()
-    outputs: dict[str, Array] = field(default_factory=dict)
-    hops: dict[int, wire.Hop] = field(default_factory=dict)
 
 
 class Pipeline:
@@ -82,14 +65,12 @@ class Pipeline:
             compiled.labels,
             deployment.outputs.keys() - compiled.model.graph.outputs,
         )
-        self._entries = deployment.edges_from(INITIALIZER)
-        self._exits = len(deployment.edges_into(INITIALIZER))
         assembler = deployment.assembler
         self._assembler = assembler and Engine(store.path(assembler.graph), threads=1)
         self._pool = ThreadPoolExecutor(_DECODERS, "decode")
         self._numbers = count(first_frame)
-        self._jobs: dict[int, _Job] = {}
-        self._decoding: deque[tuple[_Job, asyncio.Future[None]]] = deque()
+        self._jobs: dict[int, Job] = {}
+        self._decoding: deque[tuple[Job, asyncio.Future[None]]] = deque()
         self._rescue: asyncio.Task[None] | None = None
         self._running = False
 
@@ -119,22 +100,14 @@ class Pipeline:
     async def stats(self) -> Stats:
         members, meter = self.roster.members, self.meter
         await asyncio.gather(*(member.measure_memory() for member in members.values()))
-        nodes = []
-        for index, part in enumerate(self.compiled.deployment.parts):
-            for address in self._dispatcher.router.placement[index]:
-                load, member = meter.loads[index, address], members[address]
-                busy = meter.share_of_time(load.compute_s)
-                nodes.append(
-                    NodeStats(
-                        address,
-                        part,
-                        member.threads,
-                        load.frames,
-                        busy,
-                        load.bytes_out,
-                        member.peak_rss,
-                    )
-                )
+        placement, parts = self._dispatcher.router.placement, self.compiled.deployment.parts
+        places = [
+            (index, address) for index, replicas in enumerate(placement) for address in replicas
+        ]
+        nodes = [
+            meter.node_stats(index, parts[index], members[address])
+            for index, address in dict.fromkeys([*places, *meter.loads])
+        ]
         return Stats(
             frames=meter.frames,
             errors=meter.errors,
@@ -153,16 +126,11 @@ class Pipeline:
         if not self._running:
             result.set_exception(ClusterError("the cluster is closed, so it takes no more frames."))
             return
-        job = _Job(next(self._numbers), frame, result)
+        job = Job(next(self._numbers), frame, self.compiled, result)
         self._jobs[job.number] = job
-        decoded = self._loop.run_in_executor(self._pool, self._decode, job)
+        decoded = self._loop.run_in_executor(self._pool, job.decode)
         self._decoding.append((job, decoded))
         decoded.add_done_callback(self._admit_decoded)
-
-    def _decode(self, job: _Job) -> None:
-        inputs = prepare(job.frame, self.compiled)
-        job.inputs = {name: encode(array) for name, array in inputs.tensors.items()}
-        job.are_pixels = inputs.are_pixels
 
     def _admit_decoded(self, _: object) -> None:
         """Frames decode side by side, but enter the pipeline in order."""
@@ -191,22 +159,11 @@ class Pipeline:
             self._rescue = asyncio.create_task(self._wait_for_route())
 
     def _send(self, attempt: Attempt, route: Route) -> None:
-        job = self._jobs[attempt.frame]
-        job.route, job.outputs, job.hops = route, {}, {}
-        job.first_sent = job.first_sent or time.perf_counter()
-        self.meter.sent(job.first_sent)
-        for edge in self._entries:
-            head = wire.TensorHead(
-                deployment=self.compiled.deployment.id,
-                attempt=wire.Attempt(frame=attempt.frame, number=attempt.number),
-                oldest=self._dispatcher.oldest,
-                route=route,
-                target=edge.target,
-                name=edge.tensor,
-                pixels=job.are_pixels,
-            )
-            if outbox := self.roster.members[route[edge.target]].outbox:
-                outbox.send_tensor(head, job.inputs[edge.tensor])
+        self.meter.sent(time.perf_counter())
+        job, members = self._jobs[attempt.frame], self.roster.members
+        for head, tensor in job.begin_attempt(attempt.number, route, self._dispatcher.oldest):
+            if outbox := members[route[head.target]].outbox:
+                outbox.send_tensor(head, tensor)
 
     def _tell_abandoned(self, address: Address) -> None:
         if outbox := self.roster.members[address].outbox:
@@ -265,30 +222,20 @@ class Pipeline:
     # Results on their way out
 
     def _collect(self, tensor: Tensor) -> None:
-        head = tensor.head
-        attempt = Attempt(head.attempt.frame, head.attempt.number)
-        if not self._dispatcher.is_current(attempt):
+        attempt = Attempt(tensor.head.attempt.frame, tensor.head.attempt.number)
+        if not self._dispatcher.is_current(attempt) or not self._jobs[attempt.frame].collect(
+            tensor
+        ):
             return
         job = self._jobs[attempt.frame]
-        job.outputs[head.name] = tensor.array
-        job.hops.update((hop.part, hop) for hop in head.hops)
-        if len(job.outputs) < self._exits:
-            return
         self._dispatcher.finished(attempt)
         if self._assembler:
-            assembled = self._loop.run_in_executor(self._pool, self._assemble, job)
+            assembled = self._loop.run_in_executor(self._pool, job.assemble, self._assembler)
             assembled.add_done_callback(lambda done: self._end(job, done))
         else:
             self._resolve(job)
 
-    def _assemble(self, job: _Job) -> None:
-        assert self._assembler
-        try:
-            job.outputs = self._assembler.run(job.outputs)
-        except EngineError as error:
-            raise FrameError(f"joining the last role's shards: {error}") from None
-
-    def _end(self, job: _Job, work: asyncio.Future[None]) -> None:
+    def _end(self, job: Job, work: asyncio.Future[None]) -> None:
         """Finish a frame after work on the pool."""
         error = None if work.cancelled() else work.exception()
         if job.number not in self._jobs:
@@ -296,32 +243,13 @@ class Pipeline:
         if error is None or isinstance(error, FrameError):
             self._resolve(job, error=str(error) if error else None)
         else:
-            self._jobs.pop(job.number).result.set_exception(error)
+            self._jobs.pop(job.number).future.set_exception(error)
 
-    def _resolve(self, job: _Job, error: str | None = None) -> None:
-        now = time.perf_counter()
-        outputs: Tensors = {}
-        if error is None:
-            outputs = {
-                name: job.outputs[tensor]
-                for name, tensor in self.compiled.deployment.outputs.items()
-            }
-        result = Result(
-            frame=job.number,
-            source=job.frame.source,
-            outputs=outputs,
-            latency_ms=(now - (job.first_sent or now)) * 1000,
-            error=error,
-            time=job.frame.captured,
-            hops=tuple(
-                Hop(part, job.route[part], hop.queue_ms, hop.compute_ms, hop.bytes_out)
-                for part, hop in sorted(job.hops.items())
-            ),
-            scoring=self._scoring,
-        )
+    def _resolve(self, job: Job, error: str | None = None) -> None:
+        result = job.result(self._scoring, error)
         log.debug("Frame %d: %.1f ms by %s", job.number, result.latency_ms, " > ".join(job.route))
-        self.meter.record(result, now)
-        self._jobs.pop(job.number).result.set_result(result)
+        self.meter.record(result, time.perf_counter())
+        self._jobs.pop(job.number).future.set_result(result)
 
     # When no route is left
 
@@ -362,4 +290,4 @@ class Pipeline:
             self._decoding.pop()[1].cancel()
         jobs, self._jobs = self._jobs, {}
         for job in jobs.values():
-            job.result.set_exception(error)
+            job.future.set_exception(error)

@@ -1,12 +1,14 @@
 """The calling end of a link to a node: a data stream, and a heartbeat that watches it."""
 
 import asyncio
+import logging
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NoReturn, TypeVar
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from ..values import Address
 from . import wire_pb2 as wire
@@ -18,6 +20,8 @@ from .liveness import BEAT_S, Liveness
 from .outbox import Outbox
 from .tasks import first_of
 from .version import OURS, incompatibility
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -43,7 +47,11 @@ class Link:
         reply = await self._data.read()
         if reply is grpc.aio.EOF:
             raise LinkError(Fault.CLOSED)
-        if problem := incompatibility(wire.Message.FromString(reply).welcome.version, OURS):
+        try:
+            welcome = wire.Message.FromString(reply).welcome
+        except DecodeError:
+            raise LinkError(Fault.NOT_A_NODE) from None
+        if problem := incompatibility(welcome.version, OURS):
             raise LinkError(Fault.OTHER_VERSION, problem)
 
     async def run(
@@ -63,6 +71,12 @@ class Link:
             raise LinkError(Fault.CLOSED) from None
         except ProtocolError as error:
             raise LinkError(Fault.NOT_A_NODE, str(error)) from None
+        except LinkError:
+            raise
+        except Exception:
+            # A fault of our own must not leave frames waiting on a link that nobody reads.
+            log.exception("Dropping a link after an unexpected error")
+            raise LinkError(Fault.CLOSED) from None
         except asyncio.CancelledError:
             # grpc.aio also raises this in the reader of a stream that its peer has cancelled.
             if (task := asyncio.current_task()) and task.cancelling():
