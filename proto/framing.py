@@ -6,6 +6,7 @@ result is an ordinary encoded `Message` all the same.
 """
 
 import math
+import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -21,6 +22,7 @@ PIECE_BYTES = 256 * 1024
 """Small enough that a slow link shows progress, and large enough to cost little."""
 
 _DATA_TAG = b"\x0a"
+_DATA_FIELD = re.compile(_DATA_TAG + rb"([\x80-\xff]{0,3}[\x00-\x7f])")
 _MOST_DIMENSIONS = 64
 
 
@@ -43,7 +45,8 @@ def encode(array: Array) -> Encoded:
     code = dtypes.onnx_type(array.dtype)
     if code != dtypes.STRING:
         return Encoded(code, array.shape, dtypes.to_raw(array))
-    texts = [item if isinstance(item, bytes) else str(item).encode() for item in array.flat]
+    items = array.ravel()  # Not `flat`, which stops at 32 dimensions.
+    texts = [item if isinstance(item, bytes) else str(item).encode() for item in items]
     data = b"".join(len(text).to_bytes(4, "little") + text for text in texts)
     return Encoded(code, array.shape, memoryview(data))
 
@@ -85,7 +88,7 @@ class Decoder:
             elif not data:
                 return message
             return self._extend(data)
-        except (DecodeError, ValueError, IndexError, OverflowError) as error:
+        except (DecodeError, ValueError, OverflowError) as error:
             raise ProtocolError(f"a message cannot be read: {error}") from None
 
     def _begin(self, head: wire.TensorHead) -> None:
@@ -116,18 +119,15 @@ class Decoder:
 
 
 def _parse(payload: bytes) -> tuple[wire.Message, memoryview]:
-    if not payload.startswith(_DATA_TAG):
-        message = wire.Message.FromString(payload)
-        return message, memoryview(message.data)
-    size = 0
-    for position in range(1, 6):
-        size |= (payload[position] & 0x7F) << 7 * (position - 1)
-        if payload[position] < 0x80:
-            break
-    start, end = position + 1, position + 1 + size
-    if end > len(payload):
-        raise ValueError("it is cut off")
-    return wire.Message.FromString(payload[end:]), memoryview(payload)[start:end]
+    """Data that comes first and only once, as we write it, is not copied."""
+    if field := _DATA_FIELD.match(payload):
+        start = field.end()
+        end = start + sum((byte & 0x7F) << 7 * place for place, byte in enumerate(field[1]))
+        rest = wire.Message.FromString(payload[end:])
+        if not rest.data and end + rest.ByteSize() == len(payload):
+            return rest, memoryview(payload)[start:end]
+    message = wire.Message.FromString(payload)
+    return message, memoryview(message.data)
 
 
 def _varint(value: int) -> bytes:

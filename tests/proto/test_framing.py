@@ -20,7 +20,7 @@ def round_trip(array):
     return last.array
 
 
-@pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3), (7,), (3, 5)])
+@pytest.mark.parametrize("shape", [(), (0,), (2, 0, 3), (7,), (3, 5), (1,) * 64])
 @pytest.mark.parametrize("code", ONNX_TYPES.values(), ids=ONNX_TYPES)
 def test_every_onnx_type_survives_in_onnx_own_layout(code, shape):
     numbers = np.random.default_rng(0).integers(0, 2, shape)
@@ -31,7 +31,9 @@ def test_every_onnx_type_survives_in_onnx_own_layout(code, shape):
         array = array.astype(helper.tensor_dtype_to_np_dtype(code))
         assert bytes(encode(array).data) == numpy_helper.from_array(array).raw_data
     assert encode(array).dtype == code
-    np.testing.assert_array_equal(round_trip(array), array, strict=True)
+    arrived = round_trip(array)
+    assert arrived.shape == shape
+    np.testing.assert_array_equal(arrived.ravel(), array.ravel(), strict=True)
 
 
 @pytest.mark.parametrize("size", [PIECE_BYTES - 1, PIECE_BYTES, PIECE_BYTES + 1, 20_000_000])
@@ -55,6 +57,13 @@ def test_the_bytes_are_plain_protobuf_in_both_directions():
         assert Decoder().feed(spelling).array.tolist() == [1, 2]
 
 
+@pytest.mark.parametrize(("again", "values"), [(b"\x0a\x01\x09", [9]), (b"\x0a\x00", None)])
+def test_of_data_that_is_given_twice_the_last_counts_as_in_protobuf(again, values):
+    [payload] = messages(np.array([1], np.uint8))
+    item = Decoder().feed(payload + again)
+    assert (item and item.array.tolist()) == values
+
+
 def tensor(data=b"", **head):
     return wire.Message(data=data, head=wire.TensorHead(**head)).SerializeToString()
 
@@ -65,6 +74,7 @@ def tensor(data=b"", **head):
         [b"\xff\xff"],
         [b"\x0a"],
         [b"\x0a\x09abc"],
+        [b"\x0a\x80\x80\x80\x80\x80"],
         [wire.Message(data=b"stray").SerializeToString()],
         [tensor(b"abcd", dtype=99, shape=[1], size=4)],
         [tensor(b"abcd", dtype=1, shape=[2], size=4)],
