@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from layerline.cluster.config import Config, InputSettings, Replicas, Role
+from layerline.cluster.config import Config, HostSettings, InputSettings, Replicas, Role
 from layerline.cluster.load import load_config
 from layerline.cluster.roles import find_role
 from layerline.errors import ConfigError
@@ -107,6 +107,40 @@ def test_the_most_specific_host_entry_wins(load):
           "[::1]:4": {threads: 5}
     """)
     assert [config.settings_for(node).threads for node in config.addresses] == [3, 2, 1, 4, 5]
+
+
+def test_each_setting_comes_from_the_most_specific_entry_that_gives_it(load):
+    config = load("""
+        model: m
+        roles: {all: {nodes: [localhost:1, localhost:2]}}
+        hosts:
+          default: {memory: 1GB, threads: 2}
+          localhost:2: {memory: 512MiB}
+    """)
+    assert [config.settings_for(node) for node in config.addresses] == [
+        HostSettings(threads=2, memory=10**9),
+        HostSettings(threads=2, memory=2**29),
+    ]
+
+
+def test_outputs_are_one_layer_or_a_list(load):
+    assert load(SMALLEST + "outputs: fc1").outputs == ("fc1",)
+    assert load(SMALLEST + "outputs: [pool, 010]").outputs == ("pool", "010")
+
+
+def test_listed_nodes_that_no_role_names_are_spares_once_each(load):
+    config = load("""
+        model: m
+        nodes: [localhost:3, localhost:1, localhost:2, LOCALHOST:3]
+        roles: {all: {nodes: localhost:1}}
+    """)
+    assert config.spares == ("localhost:3", "localhost:2")
+    assert config.addresses == ("localhost:1", *config.spares)
+
+
+def test_a_spare_may_have_settings(load):
+    config = load(SMALLEST + "insecure: yes\nnodes: pi1\nhosts: {pi1: {memory: 350MB}}")
+    assert config.settings_for(config.spares[0]).memory == 350_000_000
 
 
 def test_counted_nodes_take_the_settings_of_loopback(load):

@@ -52,6 +52,13 @@ VALID = START + "    nodes: 1\n"
         (VALID + "input: {crop: 224}", 5, "at most 1"),
         (VALID + "input: {size: 224x224}", 5, "[height, width]"),
         (VALID + "input: {size: [3, 224, 224]}", 5, "[height, width]"),
+        (VALID + "outputs: []", 5, "empty list"),
+        (VALID + "outputs: [[fc1]]", 5, "'outputs' must be a layer's name"),
+        (VALID + "nodes: 2", 5, "is not an address"),
+        (VALID + "nodes: [localhost:0]", 5, "port 0"),
+        (VALID + "nodes: [localhost, pi1]", 5, "pi1:12345 is not a loopback address"),
+        (VALID + "hosts: {default: {memory: 512}}", 5, "must be a size with its unit"),
+        (VALID + "hosts: {memory: 1GB}", 5, "belongs below `default`"),
         (VALID + "hosts: {threads: 2}", 5, "belongs below `default`"),
         (VALID + "hosts: {default: {threads: 0}}", 5, "'hosts.default.threads' must be"),
         (START + "    nodes: localhost\nhosts: {localhots: {}}", 5, "Did you mean 'localhost'?"),
@@ -111,7 +118,7 @@ def test_a_dict_that_contains_itself_is_refused():
 EXAMPLE = (CHECKOUT / "cluster.yaml").read_text()
 KEYS = st.sampled_from(
     "model weights input size scale mean labels key insecure hosts default threads "  # noqa: SIM905
-    "roles until nodes shards share node fc1".split()
+    "memory outputs roles until nodes shards share node fc1".split()
 )
 SCALARS = st.none() | st.integers() | st.floats() | st.binary() | st.text(st.characters()) | KEYS
 VALUES = st.recursive(
