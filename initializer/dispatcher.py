@@ -10,14 +10,16 @@ calls; `decide` then returns what to do about them.
 """
 
 import heapq
+import random
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from ..values import Address, Attempt, Route
 from .routing import Router
 
-PAUSE_AFTER_REFUSAL_S = 0.02
+SHORTEST_PAUSE_S = 0.02
+LONGEST_PAUSE_S = 5.0
 
 SUSPECT_AFTER_CRASHES = 2
 """Such a frame may be the cause. It travels alone, so that one more crash settles the matter."""
@@ -50,15 +52,22 @@ class _Frame:
     attempts: int = 0
     crashes: int = 0
     route: Route = ()
+    lost_at: set[Address] = field(default_factory=set)
+    """Where its attempts were lost since it was last blamed. A node's neighbour often reports a
+    broken link before the initializer hears of the crash that broke it."""
 
 
 class Dispatcher:
-    def __init__(self, router: Router, window: int) -> None:
+    def __init__(
+        self, router: Router, window: int, chance: Callable[[], float] = random.random
+    ) -> None:
         self.router = router
         self.full_window = window
         self.window = window
         self.replayed = 0
         self.paused_until = 0.0
+        self._pause = SHORTEST_PAUSE_S
+        self._chance = chance
         self._frames: dict[int, _Frame] = {}
         self._next_frame = 0
         self._waiting: list[int] = []
@@ -102,6 +111,7 @@ class Dispatcher:
             return False
         self.router.give_back(self._in_flight.pop(attempt.frame).route)
         del self._frames[attempt.frame]
+        self._pause = SHORTEST_PAUSE_S
         self._finished_since_resize += 1
         if self.window < self.full_window and self._finished_since_resize >= 4 * self.window:
             self._resize(self.window + 1)
@@ -116,10 +126,15 @@ class Dispatcher:
         return True
 
     def refused(self, attempt: Attempt, now: float) -> None:
-        if self.is_current(attempt):
-            self._replay(attempt.frame)
-            self._resize(max(self.window // 2, 1))
-            self.paused_until = now + PAUSE_AFTER_REFUSAL_S
+        if not self.is_current(attempt):
+            return
+        self._replay(attempt.frame)
+        self._resize(max(self.window // 2, 1))
+        self.paused_until = now + self._pause * (0.5 + self._chance())
+        # A frame that is refused on its own has met another pipeline, or its own earlier attempt
+        # still running. Longer pauses let that drain, and chance keeps rivals out of step.
+        if not self._in_flight:
+            self._pause = min(2 * self._pause, LONGEST_PAUSE_S)
 
     def node_up(self, address: Address) -> None:
         self.router.node_up(address)
@@ -128,13 +143,12 @@ class Dispatcher:
     def node_down(self, address: Address, *, crashed: bool) -> None:
         self.router.node_down(address)
         for number in self._routed(lambda route: address in route):
-            self._frames[number].crashes += crashed
-            if self._frames[number].crashes > SUSPECT_AFTER_CRASHES:
-                self._abandon(number)
-                del self._frames[number]
-                self._given_up.append(GiveUp(number, address))
-            else:
-                self._replay(number)
+            self._frames[number].lost_at.add(address)
+            self._replay(number)
+        for number in [n for n, frame in self._frames.items() if address in frame.lost_at]:
+            self._frames[number].lost_at.remove(address)
+            if crashed:
+                self._blame(number, address)
 
     def link_up(self, source: Address, target: Address) -> None:
         self.router.link_up(source, target)
@@ -142,6 +156,7 @@ class Dispatcher:
     def link_down(self, source: Address, target: Address) -> None:
         self.router.link_down(source, target)
         for number in self._routed(lambda route: self.router.uses_link(route, source, target)):
+            self._frames[number].lost_at.add(target)
             self._replay(number)
 
     def drop_all(self) -> None:
@@ -175,6 +190,18 @@ class Dispatcher:
 
     def _routed(self, matches: Callable[[Route], bool]) -> list[int]:
         return [number for number, frame in self._in_flight.items() if matches(frame.route)]
+
+    def _blame(self, number: int, crashed: Address) -> None:
+        frame = self._frames[number]
+        frame.crashes += 1
+        frame.lost_at.clear()
+        if number in self._in_flight:  # It may be a suspect now, and must then travel alone.
+            self._replay(number)
+        if frame.crashes > SUSPECT_AFTER_CRASHES:
+            self._waiting.remove(number)
+            heapq.heapify(self._waiting)
+            del self._frames[number]
+            self._given_up.append(GiveUp(number, crashed))
 
     def _replay(self, number: int) -> None:
         self._abandon(number)

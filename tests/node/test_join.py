@@ -78,3 +78,19 @@ def test_a_frame_that_could_never_fit_is_not_merely_refused():
     joins.add(key(0), "a", None, 60, PAIR)
     assert joins.add(key(0), "b", None, 60, PAIR) is Outcome.TOO_LARGE
     assert joins.bytes == 0
+
+
+def test_outputs_take_the_room_of_their_inputs_and_a_refusal_frees_it():
+    joins = buffer()
+    for frame in (0, 1):
+        joins.add(key(frame), "a", None, 10, ["a"])
+    assert joins.ran(key(0), 80) is None
+    assert joins.bytes == 90
+    assert joins.ran(key(1), 80) is Outcome.REFUSED
+    assert joins.bytes == 80
+
+
+def test_an_attempt_is_never_refused_for_room_that_it_holds_itself():
+    joins = buffer(most_frames=1)
+    joins.add(key(0, part=0), "a", None, 80, ["a"])
+    assert joins.add(key(0, part=1), "a", "next", 80, ["a"]) == {"a": "next"}
