@@ -1,0 +1,145 @@
+"""The promise and the bounds. The referee sees everything and changes nothing."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from layerline.initializer.dispatcher import GiveUp
+
+from .messages import Failure
+from .scenario import Flaw
+
+
+class Violation(AssertionError):
+    """The product broke a promise."""
+
+
+@dataclass
+class _History:
+    """Of one frame."""
+
+    nodes: set[str] = field(default_factory=set)
+    crashes_of_its_nodes: int = 0
+    """The most that it may be blamed for."""
+    crashes_on_its_route: int = 0
+    """The least: those that were noticed while it was in flight there."""
+    had_company: bool = False
+    """During its latest attempt."""
+
+
+class Referee:
+    def __init__(self, world):
+        self.seen = Counter()
+        """How often each situation came up, to show that the seeds reach it."""
+        self._world = world
+        self._history = defaultdict(_History)
+
+    def saw(self, situation):
+        self.seen[situation] += 1
+
+    def frame_sent(self, job):
+        self._history[job].nodes.update(job.route)
+        self._history[job].had_company = False
+
+    def node_lost(self, initializer, address, crashed):
+        for history in (self._history[job] for job in initializer.jobs.values()):
+            history.crashes_of_its_nodes += crashed and address in history.nodes
+        for job in _in_flight(initializer):
+            if address in job.route:
+                self.saw("a frame on a crashed node" if crashed else "a frame on a silent node")
+                self._history[job].crashes_on_its_route += crashed
+
+    def link_lost(self, initializer, source, target):
+        router, jobs = initializer.dispatcher.router, _in_flight(initializer)
+        both_run = self._world.nodes[source].alive and self._world.nodes[target].alive
+        if both_run and any(router.uses_link(job.route, source, target) for job in jobs):
+            self.saw("a frame on a broken link between running nodes")
+
+    def refused(self, node, key):
+        if any(held.pipeline.name != key.pipeline.name for held in node.joins._held):
+            self.saw("a refusal for another initializer's frames")
+
+    def check_frames_in_flight(self, initializer):
+        """Call after sending: a window that has just been halved may hold more than its size."""
+        jobs, window = _in_flight(initializer), initializer.dispatcher.window
+        if not len(jobs) <= window <= initializer.workload.window:
+            raise Violation(f"{len(jobs)} frames are in flight, with a window of {window}")
+        for history in map(self._history.get, jobs):
+            history.had_company |= len(jobs) > 1
+            if history.crashes_on_its_route >= 3:
+                raise Violation("a frame that was caught in three crashes is sent again")
+            if history.crashes_on_its_route == 2:
+                if history.had_company:
+                    raise Violation("a frame that was caught in two crashes has company")
+                self.saw("a suspect travels alone")
+
+    def check_room(self, node):
+        """One attempt alone may pass the limits, while it moves between parts on the same node."""
+        joins, machine = node.joins, node.machine
+        if len(joins) > machine.most_frames or joins.bytes > machine.most_bytes:
+            attempts = {(key.pipeline, key.attempt) for key in joins._held}
+            if len(attempts) > 1 or len(joins) == 1:
+                raise Violation(f"{node.name} holds {len(joins)} frames and {joins.bytes} bytes")
+
+    def check_ending(self, initializer, number, ending):
+        job, reader = initializer.jobs.get(number), initializer.reader
+        if job is None:
+            raise Violation(f"frame {number} ended twice")
+        match ending:
+            case dict():
+                kind, is_due = "a result", self._is_right(initializer, job)
+            case Failure(too_large=False):
+                kind = "an error for a frame that fails"
+                is_due = (job.frame.flaw, job.frame.flawed_part) == (Flaw.FAILS, ending.part)
+            case Failure():
+                kind = "an error for a frame that never fits"
+                is_due = self._overfills(job.route[ending.part], initializer.layout, job)
+            case GiveUp():
+                kind = "an error for a frame in three crashes"
+                history = self._history[job]
+                is_due = history.crashes_of_its_nodes >= 3 and not history.had_company
+            case TimeoutError():
+                kind = "an error for a part with no node left"
+                is_due = self._lacks_a_part(initializer.layout)
+        if not is_due:
+            raise Violation(f"frame {number} got {kind}, which is not due: {ending}")
+        self.saw(kind)
+        self._check_reorder_buffer(number, reader, initializer.dispatcher)
+
+    def check_at_rest(self):
+        """Nothing will happen any more, though the pipelines are still open."""
+        for initializer in self._world.initializers:
+            number = initializer.reader.frames_read
+            if initializer.alive and number < len(initializer.workload.frames):
+                raise Violation(f"frame {number} was lost")
+        for node in self._world.nodes.values():
+            if node.alive and (len(node.joins) or node.joins.bytes):
+                raise Violation(f"{node.name} is left with {node.joins.bytes} bytes")
+
+    def _check_reorder_buffer(self, number, reader, dispatcher):
+        if len(reader.unread) >= reader.places or len(dispatcher.abandoned) > reader.places:
+            raise Violation("the initializer remembers more frames than it has places for")
+        if any(later > number for later in reader.unread):
+            self.saw("a frame is overtaken")
+        if len(reader.unread) == reader.places - 1 and reader.frames_read in reader.unread:
+            self.saw("a slow consumer fills the reorder buffer")
+
+    def _is_right(self, initializer, job):
+        own = {(initializer.name, job.attempt)}
+        if any(tensor.made_from != own for tensor in job.outputs.values()):
+            raise Violation(f"frame {job.number} got the data of another frame or attempt")
+        if job.attempt.number:
+            self.saw("a result from a replay")
+        return job.frame.flaw is None
+
+    def _overfills(self, address, layout, job):
+        parts = [part for part, holder in enumerate(job.route) if holder == address]
+        needed = sum(layout.room_needed(part, job.frame) for part in parts)
+        return needed > self._world.scenario.machines[address].most_bytes
+
+    def _lacks_a_part(self, layout):
+        return not layout.spares and (self._world.lost_for_good,) in layout.placement
+
+
+def _in_flight(initializer):
+    is_current = initializer.dispatcher.is_current
+    return [job for job in initializer.jobs.values() if job.attempt and is_current(job.attempt)]

@@ -1,0 +1,54 @@
+"""One run, from a seed to a cluster at rest."""
+
+import random
+
+from .clock import Clock
+from .initializer import Initializer
+from .mishaps import draw_mishaps
+from .network import Network
+from .node import Node
+from .referee import Referee, Violation
+from .scenario import draw_scenario
+
+MOST_EVENTS = 30_000
+
+
+class World:
+    def __init__(self, seed):
+        self.chance = random.Random(seed)
+        self.scenario = draw_scenario(self.chance)
+        self.clock = Clock()
+        self.network = Network(self.chance)
+        self.referee = Referee(self)
+        self.lost_for_good = None
+        self.nodes = {}
+        for address in self.scenario.machines:
+            Node(address, self)
+        self.initializers = [
+            Initializer(f"initializer{number}", workload, self)
+            for number, workload in enumerate(self.scenario.workloads)
+        ]
+
+    def roughly(self, seconds):
+        return seconds * (1 + self.scenario.jitter * (2 * self.chance.random() - 1))
+
+    def run(self):
+        mishaps = draw_mishaps(self.scenario, self.chance)
+        for event in range(MOST_EVENTS):
+            if not self.clock.step():
+                return self.referee.check_at_rest()
+            if event in mishaps and any(node.alive for node in self.nodes.values()):
+                self.referee.saw(mishaps[event].__name__)
+                mishaps[event](self)
+        raise Violation(f"the run does not end: {self.clock.now:.0f} s have passed")
+
+
+def simulate(seed):
+    """Returns how often each situation came up. Raises Violation if a promise is broken."""
+    world = World(seed)
+    try:
+        world.run()
+    except Exception as error:
+        error.add_note(f"Seed {seed}, at {world.clock.now:.4f} s of simulated time.")
+        raise
+    return world.referee.seen
