@@ -4,10 +4,16 @@ export ORT_DISABLE_TELEMETRY := 1
 # The oldest protoc that we support: its stubs load with every later protobuf, newer ones do not.
 PROTOC := grpcio-tools==1.76.0
 
-.PHONY: demo test test-all lint typecheck format stubs bench
+WEIGHTS ?= imagenet
+
+.PHONY: demo demo-vgg16 test test-all lint typecheck format stubs bench
 
 demo: .venv/.demo
 	$(BIN)/layerline run --config cluster.yaml sample
+
+demo-vgg16: .venv/.keras
+	$(BIN)/layerline run --config examples/vgg16-11-devices.yaml \
+	  --model keras:VGG16 --weights "$(WEIGHTS)" sample
 
 test: lint
 	$(BIN)/pytest -m "not slow"
@@ -45,9 +51,13 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable ".[demo]"
 	@touch $@
 
-.venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[demo,dev]"
+.venv/.keras: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[demo,keras]"
 	@touch $@ .venv/.demo
+
+.venv/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[demo,dev,keras]"
+	@touch $@ .venv/.demo .venv/.keras
 
 .venv/protoc: | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-deps --target $@ $(PROTOC)

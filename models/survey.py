@@ -3,14 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from onnx import ModelProto
-
 from .. import dtypes
 from .crossings import crossings
+from .footprint import for_one_frame, known_shape
 from .graph import Graph, int_attribute
 from .layers import QUANTISERS
 from .model import Model
-from .tidy import with_inferred_types
 from .weights import weight_bytes
 
 
@@ -32,7 +30,7 @@ class LayerFacts:
 
 def survey(model: Model, size: tuple[int, int] | None = None) -> list[LayerFacts]:
     """`size` is the picture's, for a model that leaves it open."""
-    graph = _for_one_frame(model, size or model.traits.input.size)
+    graph = for_one_frame(model.proto, size or model.traits.input.size)
     counted: dict[str, int] = {}
     blocks = model.layers.blocks()
     facts = []
@@ -62,30 +60,12 @@ def _worth_showing(operators: list[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(working or operators))
 
 
-def _for_one_frame(model: Model, size: tuple[int, int] | None) -> Graph:
-    proto = ModelProto()
-    proto.CopyFrom(model.proto)
-    for value in proto.graph.input:
-        sizes = value.type.tensor_type.shape.dim
-        if len(sizes) > 1 and not sizes[0].dim_value:
-            sizes[0].dim_value = 1
-        open_sizes = [item for item in sizes if not item.dim_value]
-        if size and len(sizes) == 4 and len(open_sizes) == 2:
-            open_sizes[0].dim_value, open_sizes[1].dim_value = size
-    return Graph.of(with_inferred_types(proto))
-
-
 def _total(figures: list[int | None]) -> int | None:
     return None if None in figures else sum(filter(None, figures))
 
 
-def _known_shape(graph: Graph, tensor: str) -> list[int] | None:
-    shape = graph.shape(tensor)
-    return None if shape is None or None in shape else [size or 0 for size in shape]
-
-
 def _bytes(graph: Graph, tensor: str) -> int | None:
-    shape = _known_shape(graph, tensor)
+    shape = known_shape(graph, tensor)
     return None if shape is None else dtypes.byte_size(graph.element_type(tensor), shape)
 
 
@@ -94,11 +74,11 @@ def _multiply_adds(graph: Graph, index: int) -> int | None:
     node = graph.nodes[index]
     if "Conv" not in node.op_type and "MatMul" not in node.op_type and "Gemm" not in node.op_type:
         return 0
-    first, output = _known_shape(graph, node.input[0]), _known_shape(graph, node.output[0])
+    first, output = known_shape(graph, node.input[0]), known_shape(graph, node.output[0])
     if first is None or output is None:
         return None
     if "Conv" not in node.op_type:
         return math.prod(output) * first[0 if int_attribute(node, "transA", 0) else -1]
-    kernel = _known_shape(graph, node.input[3 if node.op_type == "QLinearConv" else 1])
+    kernel = known_shape(graph, node.input[3 if node.op_type == "QLinearConv" else 1])
     positions = first if node.op_type == "ConvTranspose" else output
     return None if kernel is None else math.prod(positions) * math.prod(kernel[1:])

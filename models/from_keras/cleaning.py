@@ -1,40 +1,66 @@
 """Making tf2onnx's graph look as if it had been written layer by layer."""
 
-import re
 from dataclasses import replace
 
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto
 
 from ...store import Store
 from ...values import Array
-from ..graph import Graph
+from ..graph import Graph, subgraphs
 from ..layers import Names, in_steps
 from ..model import Traits
 from ..weights import constant_value, stored_tensor
 
-_CALL_SCOPE = re.compile(r"(Stateful)?PartitionedCall(_\d+)?/")
-
 
 def clean(model: ModelProto, withheld: dict[str, Array], traits: Traits, store: Store) -> None:
     """Alters `model`, and empties `withheld`."""
+    _mend(model.graph)
     _put_back(model, withheld, store)
     _fold_constants(model, store)
     graph = Graph.of(model)
-    needed = graph.ancestors(graph.outputs)
-
-    def surviving(names: Names) -> Names:
-        alive = {
-            name: tuple(tensor for tensor in tensors if graph.producer.get(tensor) in needed)
-            for name, tensors in names.items()
-        }
-        return {name: tensors for name, tensors in alive.items() if tensors}
-
-    traits = replace(traits, names=surviving(traits.names), layers=surviving(traits.layers))
-    traits.attach(model)
-    steps = in_steps(graph, [*traits.layers.values(), graph.outputs])
+    layers = _surviving(traits.layers, graph)
+    replace(traits, names=_surviving(traits.names, graph), layers=layers).attach(model)
+    steps = in_steps(graph, [*layers.values(), graph.outputs])
     del model.graph.node[:]
     model.graph.node.extend(graph.nodes[node] for step in steps for node in step)
-    _drop_call_scopes(model)
+
+
+def _mend(graph: GraphProto) -> None:
+    """Two things that tf2onnx writes and that ONNX does not allow."""
+    for node in graph.node:
+        if node.op_type == "Identity":
+            del node.input[1:]
+        modes = {attribute.s: attribute for attribute in node.attribute}
+        if node.op_type == "Resize" and {b"tf_half_pixel_for_nn", b"floor"} <= modes.keys():
+            # These pick the same pixels.
+            modes[b"tf_half_pixel_for_nn"].s, modes[b"floor"].s = (
+                b"half_pixel",
+                b"round_prefer_ceil",
+            )
+        for body in subgraphs(node):
+            _mend(body)
+
+
+def _surviving(names: Names, graph: Graph) -> Names:
+    """Without the tensors that no output needs. A layer that makes an output ends at that."""
+    needed = graph.ancestors(graph.outputs)
+    ends = {tensor for tensors in names.values() for tensor in tensors}
+    as_output = {}
+    for output in graph.outputs:
+        tensor = output
+        while tensor not in ends and (source := _copied(tensor, graph)):
+            tensor = source
+        as_output[tensor] = output
+    alive = {
+        name: tuple(as_output.get(t, t) for t in tensors if graph.producer.get(t) in needed)
+        for name, tensors in names.items()
+    }
+    return {name: tensors for name, tensors in alive.items() if tensors}
+
+
+def _copied(tensor: str, graph: Graph) -> str | None:
+    node = graph.nodes[graph.producer[tensor]] if tensor in graph.producer else None
+    return node.input[0] if node and node.op_type == "Identity" else None
 
 
 def _put_back(model: ModelProto, withheld: dict[str, Array], store: Store) -> None:
@@ -56,12 +82,3 @@ def _fold_constants(model: ModelProto, store: Store) -> None:
             model.graph.initializer.append(stored_tensor(name, value, store))
     del model.graph.node[:]
     model.graph.node.extend(graph.nodes[node] for node in kept)
-
-
-def _drop_call_scopes(model: ModelProto) -> None:
-    """What is left of a name is the path of its layer. ONNX Runtime wants names to be unique."""
-    taken = {node.name for node in model.graph.node}
-    for node in model.graph.node:
-        if (name := _CALL_SCOPE.sub("", node.name)) not in taken:
-            node.name = name
-            taken.add(name)

@@ -1,14 +1,12 @@
 """From a traced model to an ONNX file, with a sample of TensorFlow's answers to check it by."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import tensorflow as tf
-from onnx import ModelProto
 from tf2onnx import optimizer, tf_loader, tfonnx
 
 from ... import dtypes
@@ -17,56 +15,65 @@ from ...store import Store
 from ...values import Array
 from ..builder import OPSET
 from ..layers import Names
+from ..model import Traits
 from ..tidy import IR_VERSION
 from .cleaning import clean
 from .freezing import freeze
 from .job import ONNX_FILE, SAMPLE_FILE
+from .names import name_calls
 from .refusals import explained
+from .scopes import mark_scopes
 from .tracing import Trace
 
 # tf2onnx's other passes move work between layers. Its transposes around each convolution stay
 # too: every cut then falls on Keras' own tensor, and ONNX Runtime cancels them within a slice.
-_PASSES = {"fold_constants": optimizer.ConstFoldOptimizer, "reshape": optimizer.ReshapeOptimizer}
+_PASSES = {
+    "constants": optimizer.ConstFoldOptimizer,
+    "loops": optimizer.LoopOptimizer,
+    "reshapes": optimizer.ReshapeOptimizer,
+}
 _REMEDY = "Build that part from other layers, or move it out of the model."
 
 
 def convert(trace: Trace, scratch: Path, progress: Callable[[str], None]) -> None:
     progress("converting it to ONNX")
+    model = _as_onnx(trace, Store(scratch))
+    (scratch / ONNX_FILE).write_bytes(model.SerializeToString())
+    progress("running it in TensorFlow, to compare")
+    np.savez(scratch / SAMPLE_FILE, *_sample(trace))
+
+
+def _as_onnx(trace: Trace, store: Store) -> onnx.ModelProto:
+    inputs = [tensor.name for tensor in trace.inputs.values()]
+    outputs = [tensor.name for tensor in trace.outputs.values()]
+    renamed = dict(zip(inputs + outputs, [*trace.inputs, *trace.outputs], strict=True))
     with explained("tf2onnx cannot convert the model", _REMEDY):
         graph, withheld = freeze(trace.function)
-        renamed = {
-            tensor.name: name for name, tensor in (*trace.inputs.items(), *trace.outputs.items())
-        }
-        model = _to_onnx(graph, trace, list(withheld), renamed)
+        layers, other_names = name_calls(trace.calls or mark_scopes(graph, inputs))
+        markers = [tensor for tensors in layers.values() for tensor in tensors]
+        graph = _simplified(graph, keep=[*inputs, *withheld, *outputs, *markers])
+        model = _translated(graph, [*inputs, *withheld], outputs, renamed)
     _refuse_unconverted(model)
-    model.ir_version = IR_VERSION
 
     def in_onnx(names: Names) -> Names:
         return {name: tuple(renamed.get(t, t) for t in tensors) for name, tensors in names.items()}
 
-    traits = trace.traits
-    traits = replace(traits, names=in_onnx(traits.names), layers=in_onnx(traits.layers))
-    clean(model, withheld, traits, Store(scratch))
-    (scratch / ONNX_FILE).write_bytes(model.SerializeToString())
-
-    progress("running it in TensorFlow, to compare")
-    inputs = [_made_up(tensor) for tensor in trace.inputs.values()]
-    with explained(
-        "TensorFlow cannot run the model", "Save it with the size of each input stated."
-    ):
-        outputs = [np.asarray(output) for output in trace.run(inputs)]
-    arrays = [array.astype(str) if array.dtype == object else array for array in inputs + outputs]
-    np.savez(scratch / SAMPLE_FILE, *arrays)
+    clean(model, withheld, Traits(trace.pictures, in_onnx(other_names), in_onnx(layers)), store)
+    return model
 
 
-def _to_onnx(graph: Any, trace: Trace, withheld: list[str], renamed: dict[str, str]) -> ModelProto:
-    inputs = [tensor.name for tensor in trace.inputs.values()] + withheld
-    outputs = [tensor.name for tensor in trace.outputs.values()]
-    markers = [tensor for tensors in trace.traits.layers.values() for tensor in tensors]
+def _simplified(graph: Any, keep: list[str]) -> Any:
+    nodes = {node.name for node in graph.node}
+    with tf.Graph().as_default():
+        return tf_loader.tf_optimize([], [t for t in keep if t.partition(":")[0] in nodes], graph)
+
+
+def _translated(
+    graph: Any, inputs: list[str], outputs: list[str], renamed: dict[str, str]
+) -> onnx.ModelProto:
     with tf.Graph().as_default() as imported:
-        graph = tf_loader.tf_optimize(inputs, outputs + _present(markers, graph), graph)
         tf.import_graph_def(graph, name="")
-        converted = tfonnx.process_tf_graph(
+        translated = tfonnx.process_tf_graph(
             imported,
             opset=OPSET,
             input_names=inputs,
@@ -74,14 +81,10 @@ def _to_onnx(graph: Any, trace: Trace, withheld: list[str], renamed: dict[str, s
             tensors_to_rename=renamed,
             custom_op_handlers={"Erfc": (_erfc, [])},
         )
-    converted = optimizer.optimize_graph(converted, catch_errors=False, optimizers=_PASSES)
-    model: ModelProto = converted.make_model("")
+    translated = optimizer.optimize_graph(translated, catch_errors=False, optimizers=_PASSES)
+    model: onnx.ModelProto = translated.make_model("")
+    model.ir_version = IR_VERSION
     return model
-
-
-def _present(tensors: Iterable[str], graph: Any) -> list[str]:
-    nodes = {node.name for node in graph.node}
-    return [tensor for tensor in tensors if tensor.partition(":")[0] in nodes]
 
 
 def _erfc(graph: Any, node: Any, *_: Any) -> None:
@@ -93,7 +96,7 @@ def _erfc(graph: Any, node: Any, *_: Any) -> None:
     graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
-def _refuse_unconverted(model: ModelProto) -> None:
+def _refuse_unconverted(model: onnx.ModelProto) -> None:
     """tf2onnx leaves an operator that it does not know in the graph, as it is."""
     for node in model.graph.node:
         if not onnx.defs.has(node.op_type, node.domain):
@@ -101,6 +104,13 @@ def _refuse_unconverted(model: ModelProto) -> None:
                 f"the model uses TensorFlow's {node.op_type} (in '{node.name}'), "
                 f"which tf2onnx cannot convert. {_REMEDY}"
             )
+
+
+def _sample(trace: Trace) -> list[Array]:
+    with explained("TensorFlow cannot run the model", "Save it with the sizes of its inputs."):
+        inputs = [_made_up(tensor) for tensor in trace.inputs.values()]
+        outputs = [np.asarray(output) for output in trace.run(inputs)]
+    return [array.astype(str) if array.dtype == object else array for array in inputs + outputs]
 
 
 def _made_up(tensor: Any) -> Array:

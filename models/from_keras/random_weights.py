@@ -2,7 +2,7 @@
 
 With Keras' own initial weights the signal fades from layer to layer, until a deep model gives the
 same output for every picture, and frames could be mixed up unseen. So a few made-up pictures are
-passed through, and each layer is scaled, as they reach it, to give them outputs of size 1.
+passed through, and each layer is scaled, as they reach it, to give them outputs of a set size.
 """
 
 from collections.abc import Callable
@@ -20,6 +20,8 @@ _SCALED = (
     keras.layers.DepthwiseConv2D,
     keras.layers.SeparableConv2D,
 )
+_HIDDEN_SIZE = 0.1
+"""Small, where swish is nearly straight. Further out it favours strong signals, layer on layer."""
 
 
 def randomise(model: Any, size: tuple[int, int], preprocess: Callable[[Array], Array]) -> None:
@@ -27,18 +29,23 @@ def randomise(model: Any, size: tuple[int, int], preprocess: Callable[[Array], A
     for weight in model.weights:
         if weight.name == "gamma":  # ConvNeXt starts with these near 0, which mutes its blocks.
             weight.assign(np.ones(weight.shape, np.float32))
-    with watching(model, _scale_to_unit_output):
+    last = [layer for layer in model.layers if isinstance(layer, _SCALED)][-1]
+
+    def scale_and_run(layer: Any, run: Callable[[], Any]) -> Any:
+        if isinstance(layer, _SCALED):
+            _scale(layer, run, 1.0 if layer is last else _HIDDEN_SIZE)
+        return run()
+
+    with watching(model, scale_and_run):
         model(preprocess(_patchworks(size)), training=False)
 
 
-def _scale_to_unit_output(layer: Any, run: Callable[[], Any]) -> Any:
-    if isinstance(layer, _SCALED):
-        activation, layer.activation = layer.activation, None
-        size = np.sqrt(np.mean(np.square(run())))
-        layer.activation = activation
-        kernel = layer.weights[0]
-        kernel.assign(kernel / size)
-    return run()
+def _scale(layer: Any, run: Callable[[], Any], wanted: float) -> None:
+    activation, layer.activation = layer.activation, None
+    size = np.sqrt(np.mean(np.square(run())))
+    layer.activation = activation
+    kernel = layer.weights[0]
+    kernel.assign(kernel * (wanted / size))
 
 
 def _patchworks(size: tuple[int, int]) -> Array:

@@ -45,4 +45,6 @@ def gist(error: BaseException) -> str:
     """Keras wraps an error once for each layer that it passes. The innermost says what is wrong."""
     text = re.sub(r"\x1b\[\d+m", "", str(error)).rpartition("Exception encountered")[2]
     text = re.sub(r"^( when calling .*|:)", "", text).strip()
+    if text.startswith("in user code:"):  # A traceback, which ends in the message.
+        text = text.rpartition("\n")[2].strip()
     return text.partition("\n")[0][:300].rstrip(". ") or type(error).__name__

@@ -9,10 +9,9 @@ import tensorflow as tf
 from ...cluster.config import InputSettings
 from ...errors import ModelError
 from ...values import Array
-from ..model import Traits
-from .names import Call, name_calls
+from .names import Call
 from .refusals import LOAD_IT_YOURSELF, explained
-from .watching import watching
+from .watching import layers_within, watching
 
 KERAS_PICTURES = InputSettings(fit="stretch", resize="bilinear")
 """As `keras.utils.image_dataset_from_directory` and `keras.layers.Resizing` do it."""
@@ -24,46 +23,37 @@ class Trace:
     inputs: dict[str, Any]
     """The function's tensors, by the names that users know."""
     outputs: dict[str, Any]
-    traits: Traits
+    calls: list[Call]
+    """Empty for a SavedModel, whose layers are found later."""
+    pictures: InputSettings
     run: Callable[[list[Array]], list[Any]]
     """The model as its owner would run it. Both lists are in the order of the names above."""
 
 
 def trace_keras(model: Any, pictures: InputSettings = KERAS_PICTURES) -> Trace:
-    if not getattr(model, "inputs", None):
-        raise ModelError(
-            f"the Keras model '{model.name}' does not state its inputs. Give it some: "
-            "`x = keras.Input(SHAPE)`, then `keras.Model(x, model(x))`."
-        )
+    _require_function_of_inputs(model)
     calls: list[Call] = []
-    outputs: dict[str, Any] = {}
 
-    def forward(*inputs: Any) -> list[Any]:
+    def forward(*inputs: Any) -> Any:
         with watching(model, _Marker(calls)):
-            results = _call(model, inputs)
-        for name, tensor in zip(
-            _output_names(model, results), tf.nest.flatten(results), strict=True
-        ):
-            is_taken = any(tensor is other for other in (*inputs, *outputs.values()))
-            outputs[name] = tf.identity(tensor) if is_taken else tensor
-        return list(outputs.values())
+            return _call(model, inputs)
 
     kinds = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in model.inputs]
     with explained("TensorFlow cannot trace the model", LOAD_IT_YOURSELF):
         function = tf.function(forward).get_concrete_function(*kinds)
     names = [tensor._keras_history[0].name for tensor in model.inputs]
-    layers, other_names = name_calls(calls)
+    output_names = _output_names(model, function.structured_outputs)
     return Trace(
         function,
         inputs=dict(zip(names, function.inputs, strict=False)),  # Its variables come last.
-        outputs=outputs,
-        traits=Traits(pictures, other_names, layers),
+        outputs=dict(zip(output_names, function.outputs, strict=True)),
+        calls=calls,
+        pictures=pictures,
         run=lambda arrays: tf.nest.flatten(_call(model, [*map(tf.constant, arrays)])),
     )
 
 
 def trace_signature(signature: Any) -> Trace:
-    """A SavedModel is a graph already, and has no layers but the scopes in its nodes' names."""
     keywords = signature._arg_keywords
 
     def run(arrays: list[Array]) -> list[Any]:
@@ -74,9 +64,24 @@ def trace_signature(signature: Any) -> Trace:
         signature,
         inputs=dict(zip(keywords, signature.inputs, strict=False)),
         outputs=dict(zip(sorted(signature.structured_outputs), signature.outputs, strict=True)),
-        traits=Traits(KERAS_PICTURES),
+        calls=[],
+        pictures=KERAS_PICTURES,
         run=run,
     )
+
+
+def _require_function_of_inputs(model: Any) -> None:
+    if not getattr(model, "inputs", None):
+        raise ModelError(
+            f"the Keras model '{model.name}' does not state its inputs. Give it some: "
+            "`x = keras.Input(SHAPE)`, then `keras.Model(x, model(x))`."
+        )
+    for layer in layers_within(model):
+        if getattr(layer, "stateful", False):
+            raise ModelError(
+                f"the layer '{layer.name}' is stateful, but nodes keep nothing between frames. "
+                "Make its state an input and an output of the model."
+            )
 
 
 class _Marker:
@@ -87,11 +92,6 @@ class _Marker:
         self._open = [calls]
 
     def __call__(self, layer: Any, run: Callable[[], Any]) -> Any:
-        if getattr(layer, "stateful", False):
-            raise ModelError(
-                f"the layer '{layer.name}' is stateful, but nodes keep nothing between frames. "
-                "Make its state an input and an output of the model."
-            )
         if tf.compat.v1.get_default_graph() is not self._graph:
             return run()  # No cut can fall inside the body of a loop.
         call = Call(layer.name)

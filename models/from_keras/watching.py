@@ -12,7 +12,7 @@ Watcher: TypeAlias = Callable[[Any, Callable[[], Any]], Any]
 @contextmanager
 def watching(model: Any, watcher: Watcher) -> Iterator[None]:
     """The layers of nested models are watched too. All are left as they were found."""
-    own_calls = [(layer, vars(layer).get("call")) for layer in _layers_within(model)]
+    own_calls = [(layer, vars(layer).get("call")) for layer in layers_within(model)]
     for layer, _ in own_calls:
         vars(layer)["call"] = _watched(layer, watcher)
     try:
@@ -34,7 +34,7 @@ def _watched(layer: Any, watcher: Watcher) -> Callable[..., Any]:
     return watched
 
 
-def _layers_within(model: Any) -> list[Any]:
+def layers_within(model: Any) -> list[Any]:
     found = {}
     waiting = list(model.layers)
     while waiting:
