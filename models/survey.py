@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from .. import dtypes
 from .crossings import crossings
-from .footprint import for_one_frame, known_shape
+from .footprint import for_one_frame, known_shape, tensor_bytes
 from .graph import Graph, int_attribute
 from .layers import QUANTISERS
 from .model import Model
@@ -45,7 +44,7 @@ def survey(model: Model, size: tuple[int, int] | None = None) -> list[LayerFacts
                 weight_bytes=sum(size for name, size in weights.items() if name not in counted),
                 multiply_adds=_total([_multiply_adds(graph, node) for node in layer.nodes]),
                 cut_tensors=len(crossing),
-                cut_bytes=_total([_bytes(graph, name) for name in crossing]),
+                cut_bytes=_total([tensor_bytes(graph, name) for name in crossing]),
                 can_cut=all(map(model.graph.element_type, crossing)),
                 also_ends=tuple(blocks[layer.name]),
             )
@@ -62,11 +61,6 @@ def _worth_showing(operators: list[str]) -> tuple[str, ...]:
 
 def _total(figures: list[int | None]) -> int | None:
     return None if None in figures else sum(filter(None, figures))
-
-
-def _bytes(graph: Graph, tensor: str) -> int | None:
-    shape = known_shape(graph, tensor)
-    return None if shape is None else dtypes.byte_size(graph.element_type(tensor), shape)
 
 
 def _multiply_adds(graph: Graph, index: int) -> int | None:

@@ -1,5 +1,6 @@
 """From a traced model to an ONNX file, with a sample of TensorFlow's answers to check it by."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -33,6 +34,9 @@ _PASSES = {
     "reshapes": optimizer.ReshapeOptimizer,
 }
 _REMEDY = "Build that part from other layers, or move it out of the model."
+
+# It logs tracebacks of what we report in a line, and in the caller's process they would show.
+logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
 
 
 def convert(trace: Trace, scratch: Path, progress: Callable[[str], None]) -> None:

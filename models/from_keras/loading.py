@@ -1,5 +1,6 @@
 """Opening Keras files and SavedModel folders."""
 
+import builtins
 import re
 import shutil
 import zipfile
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
@@ -29,13 +31,17 @@ _WEIGHTS = "model.weights.h5"
 def load_keras_file(file: KerasFile, scratch: Path) -> Any:
     """Each major version of Keras opens its own files: Keras 3 refuses many of Keras 2."""
     if file.is_keras_2:
-        from tf_keras.models import load_model
+        import tf_keras as keras
     else:
-        from keras.models import load_model
+        import keras
 
+    if file.trusted:
+        # A Lambda's code is saved without its imports. These are the usual ones.
+        vars(builtins).update(tf=tf, np=np, keras=keras, K=keras.backend)
     with explained(f"Keras cannot load {file.path}", LOAD_IT_YOURSELF):
+        path = str(_openable(file, scratch))
         try:
-            return load_model(_openable(file, scratch), compile=False, safe_mode=not file.trusted)
+            return keras.models.load_model(path, compile=False, safe_mode=not file.trusted)
         except (TypeError, ValueError) as error:
             if unknown := _UNKNOWN_OBJECT.search(str(error)):
                 raise needs_custom_object(file.path, unknown[1]) from None
@@ -68,14 +74,18 @@ def _refuse_code(folder: Path) -> None:
                     raise holds_code(folder, f"the operator {node.op}")
 
 
-def _openable(file: KerasFile, scratch: Path) -> str:
-    """Keras goes by the suffix, and older versions wrote HDF5 under any."""
-    suffix = ".h5" if h5py.is_hdf5(file.path) else ".keras"
-    copy = scratch / f"copy{suffix}"
-    if file.is_keras_2 and suffix == ".keras":
-        _mend_keras_2_archive(file.path, copy)
-        return str(copy)
-    return str(file.path if file.path.suffix == suffix else shutil.copyfile(file.path, copy))
+def _openable(file: KerasFile, scratch: Path) -> Path:
+    if h5py.is_hdf5(file.path):
+        # Keras goes by the suffix, and older versions wrote HDF5 under any.
+        is_named_so = file.path.suffix in (".h5", ".hdf5")
+        return file.path if is_named_so else shutil.copyfile(file.path, scratch / "copy.h5")
+    if file.is_keras_2:
+        _mend_keras_2_archive(file.path, scratch / "copy.keras")
+        return scratch / "copy.keras"
+    # From an archive, Keras would read all the weights into memory a second time.
+    with zipfile.ZipFile(file.path) as archive:
+        archive.extractall(scratch / "unpacked")
+    return scratch / "unpacked"
 
 
 def _mend_keras_2_archive(path: Path, copy: Path) -> None:

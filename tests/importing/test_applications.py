@@ -90,8 +90,9 @@ def test_an_application_cut_at_ten_places_equals_keras(name, keras3, application
     expected = reference.predict(preprocess(pictures.astype(np.float32)), verbose=0)
     assert_frames_differ(expected)
 
-    names = layer_names(imported(f"keras:{name}", weights="random"))
-    assert len(names) == len(reference.layers) - 1  # All but the input.
+    model = imported(f"keras:{name}", weights="random")
+    assert all(model.layers.find(layer.name) for layer in reference.layers[1:])
+    names = layer_names(model)
     roles = cut_after(*random.Random(name).sample(names[:-1], 10))
     config = {"model": f"keras:{name}", "weights": "random", "roles": roles}
     assert_equal(run_on_nodes(config, list(pictures)), expected, atol=0)

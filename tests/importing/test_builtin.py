@@ -1,6 +1,6 @@
 import hashlib
 import inspect
-import json
+import os
 import re
 import subprocess
 import sys
@@ -208,17 +208,19 @@ def test_vgg16_loads_imagenet_weights_in_the_published_form(vgg16, published, mo
     assert model.labels == ("tench",)
 
 
-# The converter's peak is added to its parent's, though the two do not coincide.
+# ru_maxrss would count the memory of the process that started this one, and VmHWM does not.
 MEASURE = """
-import json, resource, sys
+import resource, sys
 from layerline.cluster.config import Config
 from layerline.models.importing import import_model
 
+def own_peak():
+    return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+
+while_waiting = own_peak()
 import_model(Config(sys.argv[1], (), weights=sys.argv[2] or None))
-status = open("/proc/self/status").read()
-own = int(status.split("VmHWM:")[1].split()[0])
 converter = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-print(json.dumps([own * 1024, converter * 1024, "tensorflow" in sys.modules]))
+print(1024 * max(while_waiting + converter, own_peak()))
 """
 
 
@@ -232,14 +234,12 @@ def test_importing_vgg16_takes_under_4_gb_and_is_done_once(source, vgg16, tmp_pa
         source = str(tmp_path / source)
         (vgg16[0].export if source.endswith("export") else vgg16[0].save)(source)
 
-    def start():
-        command = [sys.executable, "-P", "-c", MEASURE, source, weights]
-        return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    command = [sys.executable, "-P", "-c", MEASURE, source, weights]
+    peak = int(subprocess.check_output(command))
+    print(f"peak: {peak / 1e9:.2f} GB")
+    assert peak < 4e9
 
-    own, converter, _ = start()
-    print(f"peaks: {own / 1e9:.2f} GB and {converter / 1e9:.2f} GB")
-    assert converter > 0
-    assert own + converter < 4e9
-    assert start()[1:] == [0, False]
+    (tmp_path / "tensorflow.py").write_text("raise SystemExit('TensorFlow was imported')")
+    subprocess.run(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, check=True)
     roles = on_free_ports(CHECKOUT / "examples" / "vgg16-9-devices.yaml")["roles"]
     assert len(deployment(imported(source, weights=weights or None), roles).parts) == 6

@@ -8,6 +8,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from layerline.errors import MissingExtraError, ModelError
 from layerline.models.from_keras import importing, process
@@ -40,6 +41,11 @@ def small(keras, *more):
     for layer in (*more, layers.Dense(3, name="scores")):
         y = layer(y)
     return keras.Model(x, y)
+
+
+def absolute(keras):
+    """Keras saves the code of a lambda, but not the `tf` that it uses."""
+    return keras.layers.Lambda(lambda x: tf.abs(x), name="abs")
 
 
 def saved(model, path):
@@ -89,7 +95,7 @@ def test_an_archive_from_when_keras_2_was_called_keras_loads(tmp_path):
 
 
 def test_inspect_converts_quietly_and_once(keras3, tmp_path, processes):
-    path = saved(small(keras3, keras3.layers.Lambda(abs_of, name="abs")), tmp_path / "model.keras")
+    path = saved(small(keras3, absolute(keras3)), tmp_path / "model.keras")
     assert "--trust-model-code" in processes.run("inspect", path, status=2).stderr
 
     first = processes.run("inspect", path, "--trust-model-code")
@@ -109,9 +115,6 @@ def test_inspect_converts_quietly_and_once(keras3, tmp_path, processes):
     assert "onnxruntime" in second.stderr
     assert not re.search(r"\| +(tensorflow|keras)$|Importing", second.stderr, re.M)
     processes.run("inspect", moved, status=2)
-
-
-abs_of = lambda x: abs(x)  # noqa: E731  Keras saves the code of a lambda, and not of a def.
 
 
 def test_a_script_without_a_main_guard_runs_once_and_gets_the_converters_error(keras3, tmp_path):
@@ -137,7 +140,7 @@ def test_a_script_without_a_main_guard_runs_once_and_gets_the_converters_error(k
 
 @pytest.mark.parametrize("suffix", [".keras", ".h5"])
 def test_a_lambda_loads_only_when_trusted(keras, suffix, tmp_path):
-    original = small(keras, keras.layers.Lambda(abs_of, name="abs"))
+    original = small(keras, absolute(keras))
     path = saved(original, tmp_path / f"model{suffix}")
     with pytest.raises(ModelError, match=r"the Lambda layer 'abs'.*--trust-model-code"):
         imported(path)
@@ -203,8 +206,6 @@ def test_a_saved_model_is_cut_by_its_keras_names(keras, tmp_path):
 
 
 def test_a_saved_model_that_touches_files_needs_trust(tmp_path):
-    import tensorflow as tf
-
     from layerline.models.from_keras.loading import load_signature
 
     @tf.function(input_signature=[tf.TensorSpec((1,))])

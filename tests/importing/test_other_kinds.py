@@ -1,6 +1,7 @@
 """Hugging Face names, ONNX models in memory, and things that are no models."""
 
 import io
+import os
 import pickle
 import shutil
 import zipfile
@@ -11,6 +12,8 @@ import pytest
 
 from layerline.engine import Engine
 from layerline.errors import ModelError
+from layerline.models.scratch import scratch_folder
+from layerline.store import Store
 from support.graphs import classifier, distinct_input
 
 from .helpers import assert_equal, cut_after, imported, run_cut
@@ -68,6 +71,14 @@ def test_a_file_that_is_no_model_is_told_what_it_is(content, message, suffix, tm
 def test_a_folder_that_is_no_saved_model_is_refused(tmp_path):
     with pytest.raises(ModelError, match=r"it has no saved_model\.pb"):
         imported(tmp_path)
+
+
+def test_scratch_folders_that_were_abandoned_are_removed_and_those_in_use_are_not(tmp_path):
+    (tmp_path / "old.scratch").mkdir()
+    os.utime(tmp_path / "old.scratch", (0, 0))
+    with scratch_folder(Store(tmp_path)) as first, scratch_folder(Store(tmp_path)) as second:
+        assert set(tmp_path.iterdir()) == {first, second}
+    assert not any(tmp_path.iterdir())
 
 
 @pytest.fixture
