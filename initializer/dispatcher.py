@@ -19,7 +19,11 @@ from ..values import Address, Attempt, Route
 from .routing import Router
 
 SHORTEST_PAUSE_S = 0.02
-LONGEST_PAUSE_S = 5.0
+LONGEST_PAUSE_S = 60.0
+"""Above the time of the slowest step, which holds its room until it ends."""
+
+PAUSE_GROWTH = 1.25
+"""Gentle, or a pipeline that has lost a few times seldom gets another turn against its rival."""
 
 SUSPECT_AFTER_CRASHES = 2
 """Such a frame may be the cause. It travels alone, so that one more crash settles the matter."""
@@ -134,7 +138,7 @@ class Dispatcher:
         # A frame that is refused on its own has met another pipeline, or its own earlier attempt
         # still running. Longer pauses let that drain, and chance keeps rivals out of step.
         if not self._in_flight:
-            self._pause = min(2 * self._pause, LONGEST_PAUSE_S)
+            self._pause = min(PAUSE_GROWTH * self._pause, LONGEST_PAUSE_S)
 
     def node_up(self, address: Address) -> None:
         self.router.node_up(address)

@@ -29,7 +29,9 @@ SEEDS = [
     SMALLEST + "hosts:\n  default: {threads: 2}\nforecast: {fps: 3}\n",
     "model: a.onnx\nroles:\n  a:\n    shards:\n    - localhost:1\n    - {nodes: 2, share: 1/4}\n",
     "model: hf:o/r/f\nroles:\n  a: &a {until: x, shards: 2}\n  b: {<<: *a, until: [y, z]}\n",
-    "model: vgg16\nnode:\n  block12345: [127.0.0.1, '#']\n  fc1: [::1]\n  fc2: [localhost]\n",
+    "model: vgg16\nnode:\n  block12345: [127.0.0.1, '#']\n  fc1: '::1'\n  fc2: [localhost]\n",
+    "model: m\nkey: k\nnode: {initial: [a], block1: [a, b], block2: [c, d], block3: [e], fc1: []}",
+    "model: m\nkey: k\nroles: {a: {until: x, nodes: [a:1, b]}, b: {shards: [[c, d], e: 7101]}}",
 ]
 ODD_VALUES = [
     *("", "~", "[]", "{}", "[[]]", "*a", "&a", "!!set {}", "!!merge x", "!!null [a]", "? [a]"),

@@ -150,10 +150,10 @@ def pause_after_refusal(dispatcher):
     return dispatcher.paused_until
 
 
-def test_pauses_double_while_a_lone_frame_is_refused_and_start_anew_after_a_result():
+def test_pauses_grow_while_a_lone_frame_is_refused_and_start_anew_after_a_result():
     dispatcher = chain("a", window=1, frames=2)
-    pauses = [pause_after_refusal(dispatcher) for _ in range(12)]
-    assert pauses[:3] == [SHORTEST_PAUSE_S, 2 * SHORTEST_PAUSE_S, 4 * SHORTEST_PAUSE_S]
+    pauses = [pause_after_refusal(dispatcher) for _ in range(50)]
+    assert SHORTEST_PAUSE_S == pauses[0] < pauses[1] < pauses[2]
     assert pauses[-2:] == [LONGEST_PAUSE_S] * 2
     dispatcher.finished(*attempts(dispatcher))
     assert pause_after_refusal(dispatcher) == SHORTEST_PAUSE_S

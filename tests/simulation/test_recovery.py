@@ -111,4 +111,4 @@ def test_without_a_window_the_bound_is_passed(monkeypatch):
 
 def test_without_refusals_a_node_overflows(monkeypatch):
     monkeypatch.setattr(JoinBuffer, "_has_room", lambda self, key, reserve: True)
-    assert_some_seed_fails("holds")
+    assert_some_seed_fails("frames and")

@@ -153,9 +153,7 @@ class Caller:
             return
         previous, self.end, self.fault = self.fault, None, fault
         if hopeless_until < math.inf:
-            wait = max(hopeless_until - self.process.clock.now, 0)
-            self._call_after(
-                self.process.world.chance.uniform(0, RETRY_S) + wait if wait else RETRY_S
-            )
+            next_call = hopeless_until + self.process.world.chance.uniform(0, RETRY_S)
+            self._call_after(max(next_call - self.process.clock.now, RETRY_S))
         if fault is not previous:
             self.disconnected()

@@ -22,7 +22,7 @@ class Node(Process):
         self.joins = JoinBuffer(self.machine.most_frames, self.machine.most_bytes)
         self.sessions = {}
         self.back_at = math.inf
-        self._steps = deque()
+        self.steps = deque()
         world.nodes[address] = self
 
     def stop(self, farewell, seconds):
@@ -42,8 +42,8 @@ class Node(Process):
         end.on_message, end.on_fault = session.receive, lambda _: self._close(pipeline, session)
 
     def submit(self, session, key, inputs):
-        self._steps.append((session, key, inputs))
-        if len(self._steps) == 1:
+        self.steps.append((session, key, inputs))
+        if len(self.steps) == 1:
             self._start_step()
 
     def _pass_to(self, pipeline, tensor):
@@ -57,17 +57,18 @@ class Node(Process):
 
     def _start_step(self):
         """A step that has begun runs to its end, whether or not it is still wanted."""
-        runs = self.joins.wants(self._steps[0][1])
+        runs = self.joins.wants(self.steps[0][1])
         self.after(self.world.roughly(self.machine.step_s) if runs else 0, self._finish_step, runs)
 
     def _finish_step(self, ran):
-        session, key, inputs = self._steps.popleft()
+        session, key, inputs = self.steps.popleft()
         frame = inputs[0].frame
         flaw = frame.flaw if ran and frame.flawed_part == key.part else None
         if flaw is Flaw.CRASHES:
+            self.world.referee.frame_crashed(self.name, session.name, key.attempt)
             self.stop(Fault.CLOSED, self.world.roughly(RESTART_S))
             return
-        if self._steps:
+        if self.steps:
             self._start_step()
         session.send_on(key, inputs, failed=flaw is Flaw.FAILS)
 
@@ -154,14 +155,13 @@ class Session:
         self._joins.abandon(self, tensor.oldest)
         needed = self._layout.sources[tensor.target]
         outcome = self._joins.add(key, tensor.source, tensor, tensor.size, needed)
-        self._referee.check_room(self._node)
         if isinstance(outcome, dict):
             self._node.submit(self, key, list(outcome.values()))
-            return
-        if outcome is Outcome.UNWANTED:
+        elif outcome is Outcome.UNWANTED:
             self._referee.saw("a late tensor at a node")
         elif outcome is Outcome.REFUSED and len({self._layout.sizes[s] for s in needed}) > 1:
             self._referee.saw("a refusal at a join of unequal shards")
+        self._referee.check_room(self._node)
         self._report(outcome, key)
 
     def _report(self, outcome, key):

@@ -24,6 +24,8 @@ class _History:
     """The least: those that were noticed while it was in flight there."""
     had_company: bool = False
     """During its latest attempt."""
+    met_a_stray_crash: bool = False
+    """During its latest attempt: one that was not caused by a frame in flight in its pipeline."""
 
 
 class Referee:
@@ -32,17 +34,26 @@ class Referee:
         """How often each situation came up, to show that the seeds reach it."""
         self._world = world
         self._history = defaultdict(_History)
+        self._culprits = {}
 
     def saw(self, situation):
         self.seen[situation] += 1
 
     def frame_sent(self, job):
-        self._history[job].nodes.update(job.route)
-        self._history[job].had_company = False
+        history = self._history[job]
+        history.nodes.update(job.route)
+        history.had_company = history.met_a_stray_crash = False
+
+    def frame_crashed(self, address, pipeline, attempt):
+        self._culprits[address, pipeline] = attempt
 
     def node_lost(self, initializer, address, crashed):
+        culprit = self._culprits.pop((address, initializer.name), None)
+        is_stray = culprit is None or not initializer.dispatcher.is_current(culprit)
         for history in (self._history[job] for job in initializer.jobs.values()):
-            history.crashes_of_its_nodes += crashed and address in history.nodes
+            if crashed and address in history.nodes:
+                history.crashes_of_its_nodes += 1
+                history.met_a_stray_crash |= is_stray
         for job in _in_flight(initializer):
             if address in job.route:
                 self.saw("a frame on a crashed node" if crashed else "a frame on a silent node")
@@ -75,6 +86,10 @@ class Referee:
     def check_room(self, node):
         """One attempt alone may pass the limits, while it moves between parts on the same node."""
         joins, machine = node.joins, node.machine
+        waiting = [tensor for held in joins._held.values() for tensor in held.items.values()]
+        joined = [tensor for _, _, inputs in node.steps for tensor in inputs]
+        if sum([tensor.size for tensor in waiting + joined]) > joins.bytes:
+            raise Violation(f"{node.name} holds more than it has reserved")
         if len(joins) > machine.most_frames or joins.bytes > machine.most_bytes:
             attempts = {(key.pipeline, key.attempt) for key in joins._held}
             if len(attempts) > 1 or len(joins) == 1:
@@ -95,8 +110,7 @@ class Referee:
                 is_due = self._overfills(job.route[ending.part], initializer.layout, job)
             case GiveUp():
                 kind = "an error for a frame in three crashes"
-                history = self._history[job]
-                is_due = history.crashes_of_its_nodes >= 3 and not history.had_company
+                is_due = self._may_be_given_up(job)
             case TimeoutError():
                 kind = "an error for a part with no node left"
                 is_due = self._lacks_a_part(initializer.layout)
@@ -130,6 +144,12 @@ class Referee:
         if job.attempt.number:
             self.saw("a result from a replay")
         return job.frame.flaw is None
+
+    def _may_be_given_up(self, job):
+        """A sound frame may be unlucky, but never because of a frame in flight beside it."""
+        history = self._history[job]
+        is_plausible = job.frame.flaw is Flaw.CRASHES or history.met_a_stray_crash
+        return is_plausible and history.crashes_of_its_nodes >= 3 and not history.had_company
 
     def _overfills(self, address, layout, job):
         parts = [part for part, holder in enumerate(job.route) if holder == address]

@@ -17,6 +17,7 @@ class World:
     def __init__(self, seed):
         self.chance = random.Random(seed)
         self.scenario = draw_scenario(self.chance)
+        self._mishaps = draw_mishaps(self.scenario, self.chance)
         self.clock = Clock()
         self.network = Network(self.chance)
         self.referee = Referee(self)
@@ -33,13 +34,13 @@ class World:
         return seconds * (1 + self.scenario.jitter * (2 * self.chance.random() - 1))
 
     def run(self):
-        mishaps = draw_mishaps(self.scenario, self.chance)
         for event in range(MOST_EVENTS):
             if not self.clock.step():
                 return self.referee.check_at_rest()
-            if event in mishaps and any(node.alive for node in self.nodes.values()):
-                self.referee.saw(mishaps[event].__name__)
-                mishaps[event](self)
+            mishap = self._mishaps.get(event)
+            if mishap and any(node.alive for node in self.nodes.values()):
+                self.referee.saw(mishap.__name__)
+                mishap(self)
         raise Violation(f"the run does not end: {self.clock.now:.0f} s have passed")
 
 

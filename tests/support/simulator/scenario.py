@@ -77,7 +77,7 @@ def draw_scenario(chance):
     layouts = [_draw_layout(chance)]
     if chance.random() < 0.3:
         layouts.append(chance.choice((layouts[0], _on_shuffled_nodes(layouts[0], chance))))
-    step_s = chance.choice((0.002, 0.03, 0.3))
+    step_s = chance.choice((0.002, 0.002, 0.03, 0.03, 0.3, 0.3, 10))
     tightness = chance.choice((0, 0, 0.5, 1))
     machines = {
         address: _draw_machine(address, layouts, step_s, chance.random() < tightness, chance)
