@@ -60,6 +60,7 @@ def test_imagenet_weights_are_fetched_by_keras_and_never_replaced_by_random_ones
         applications.build("MobileNet", "imagenet")
 
 
+@pytest.mark.filterwarnings("ignore:Skipping nested container")
 def test_weights_of_another_model_are_refused(keras3, applications, tmp_path):
     other = keras3.Sequential([keras3.Input((2,)), keras3.layers.Dense(2)])
     other.save_weights(tmp_path / "other.weights.h5")

@@ -117,6 +117,7 @@ def test_outputs_in_a_dict_go_by_their_keys(keras):
         assert_equal(outputs[name], np.asarray(expected), atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:Layer .gru. .* mask")
 def test_a_mask_reaches_a_recurrent_layer_across_a_cut(keras):
     embedding = keras.layers.Embedding(9000, 32, mask_zero=True, name="words")
     original = row(keras, (None,), embedding, keras.layers.GRU(4, name="gru"), dtype="int32")
