@@ -16,6 +16,7 @@ from .initializer import loop
 from .initializer.ordering import in_order
 from .initializer.pipeline import Pipeline
 from .initializer.roster import DEFAULT_WAIT_S
+from .initializer.waiting import result_of
 from .results.result import Result
 from .sources.items import as_frame
 
@@ -37,7 +38,7 @@ class Cluster:
 
     def infer(self, frame: object) -> Result:
         """Raises FrameError if this frame fails, and ClusterError if the cluster does."""
-        return self.submit(frame).result()
+        return result_of(self.submit(frame))
 
     def submit(self, frame: object) -> Future[Result]:
         """`infer`, without waiting for the result. Waits for room if many are unfinished."""

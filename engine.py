@@ -20,6 +20,16 @@ class EngineError(LayerlineError):
     """ONNX Runtime refused a graph or its inputs."""
 
 
+class Brake:
+    """Lets another thread end a run, at the next operator."""
+
+    def __init__(self) -> None:
+        self.options = ort.RunOptions()
+
+    def pull(self) -> None:
+        self.options.terminate = True
+
+
 class Engine:
     """One loaded graph."""
 
@@ -64,15 +74,18 @@ class Engine:
         self.output_types: dict[str, str] = {value.name: value.type for value in outputs}
         self._beyond_numpy = any(_NARROW_TYPE.fullmatch(v.type) for v in (*inputs, *outputs))
 
-    def run(self, tensors: Tensors) -> dict[str, Array]:
+    def run(self, tensors: Tensors, brake: Brake | None = None) -> dict[str, Array]:
         """Tensors that the graph does not read are ignored."""
         feed = {name: tensors[name] for name in self.inputs if name in tensors}
+        options = brake.options if brake else None
         try:
             if self._beyond_numpy:
                 values = {name: _to_value(array) for name, array in feed.items()}
-                arrays = [_to_array(v) for v in self._session.run_with_ort_values(None, values)]
+                arrays = [
+                    _to_array(v) for v in self._session.run_with_ort_values(None, values, options)
+                ]
             else:
-                arrays = self._session.run(None, feed)
+                arrays = self._session.run(None, feed, options)
         except Exception as error:
             raise EngineError(_plain_words(error)) from None
         return dict(zip(self.outputs, arrays, strict=True))

@@ -59,6 +59,10 @@ class Store:
         """Those that are absent or damaged. SD cards do lose data, so content is checked."""
         return [digest for digest in dict.fromkeys(digests) if not self._is_intact(digest)]
 
+    def forget_checks(self) -> None:
+        """A file is hashed once. Damage on the disk changes neither its size nor its date."""
+        self._checked = {}
+
     def add(self, data: bytes | memoryview) -> Digest:
         digest = hashlib.sha256(data).hexdigest()
         if not self._is_intact(digest):
@@ -134,7 +138,12 @@ class Store:
             try:
                 with os.fdopen(descriptor, "wb") as file:
                     yield file
-                Path(partial).replace(path)
+                try:
+                    Path(partial).replace(path)
+                except PermissionError:
+                    # On Windows, another process that got there first may have the file open.
+                    if digest_of_file(path) != digest_of_file(Path(partial)):
+                        raise
             finally:
                 Path(partial).unlink(missing_ok=True)
         except OSError as error:

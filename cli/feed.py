@@ -83,6 +83,10 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
         existing = _what_to_do_with_earlier_results(**modes)
         if stats and (stats.is_dir() or not stats.parent.is_dir()):
             raise ConfigError(f"--stats cannot write {stats}. Name a file in a folder that exists.")
+        if stats and stats.suffix.lower() in (".jsonl", ".csv"):
+            raise ConfigError(
+                f"--stats would replace {stats}, a file for results. Use a .json file."
+            )
         with ExitStack() as resources:
             sinks = resources.enter_context(
                 open_sinks(output, save_tensors, top_k=top_k, existing=existing)

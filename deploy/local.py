@@ -5,6 +5,7 @@ import logging
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -14,20 +15,23 @@ from ..errors import ClusterError
 from ..node.ports import is_on_this_host
 from ..values import Address
 
-_STOP_TIMEOUT_S = 5
+log = logging.getLogger(__name__)
+
+_RESTART_AFTER_S = 1.0
+_STOP_TIMEOUT_S = 5.0
 
 
 @contextmanager
 def local_nodes(config: Config) -> Iterator[Config]:
     """Gives the config with an address in place of each counted node."""
-    counts = sum(part.count for role in config.roles for part in role.parts)
     listed = [address for address in config.addresses if is_on_this_host(address)]
-    anywhere = Address.of(_reachable_host(config), 0) if counts else None
-    processes: list[subprocess.Popen[bytes]] = []
+    counts = sum(part.count for role in config.roles for part in role.parts)
+    counted = [Address.of(_reachable_host(config), 0)] * counts if counts else []
+    nodes: list[_LocalNode] = []
     try:
-        for address in [*listed, *([anywhere] * counts if anywhere else [])]:
-            processes.append(_start(address, config))
-        started = iter([_announced_address(process) for process in processes][len(listed) :])
+        for address in (*listed, *counted):
+            nodes.append(_LocalNode(address, config))
+        started = iter([node.wait_until_listening() for node in nodes][len(listed) :])
 
         def filled(part: Replicas) -> Replicas:
             addresses = part.addresses or tuple(next(started) for _ in range(part.count))
@@ -36,7 +40,73 @@ def local_nodes(config: Config) -> Iterator[Config]:
         roles = [replace(role, parts=tuple(map(filled, role.parts))) for role in config.roles]
         yield replace(config, roles=tuple(roles))
     finally:
-        _stop(processes)
+        for node in nodes:
+            node.ask_to_stop()
+        for node in nodes:
+            node.wait_until_stopped()
+
+
+class _LocalNode:
+    """A node that is started again, on the same address, if it ends too early."""
+
+    def __init__(self, address: Address, config: Config) -> None:
+        self._address = address
+        self._options = [f"--key={config.key}"] if config.key else []
+        self._options += ["--insecure"] if config.insecure else []
+        self._options += ["--debug"] if log.isEnabledFor(logging.DEBUG) else []
+        self._stopping = threading.Event()
+        self._starting = threading.Lock()
+        self._process = self._start()
+
+    def wait_until_listening(self) -> Address:
+        for line in self._process.stdout or ():
+            with suppress(ValueError):  # A library may print, too.
+                announcement = json.loads(line)
+                if "error" in announcement:
+                    raise ClusterError(announcement["error"])
+                self._address = Address(announcement["address"])
+                threading.Thread(target=self._keep_running, daemon=True).start()
+                return self._address
+        raise ClusterError(f"a node {_ending(self._process.wait())} before it could listen.")
+
+    def ask_to_stop(self) -> None:
+        with self._starting:
+            self._stopping.set()
+            if self._process.stdin:
+                self._process.stdin.close()
+
+    def wait_until_stopped(self) -> None:
+        with self._process as process:
+            try:
+                process.wait(_STOP_TIMEOUT_S)
+            except subprocess.TimeoutExpired:
+                process.kill()
+
+    def _keep_running(self) -> None:
+        while (status := self._process.wait()) and not self._stopping.wait(_RESTART_AFTER_S):
+            log.warning("The node on %s %s. Starting it again.", self._address, _ending(status))
+            with self._starting:
+                if not self._stopping.is_set():
+                    self.wait_until_stopped()
+                    self._process = self._start()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        # -P keeps the working folder, and whatever its files are called, off the import path.
+        command = [sys.executable, "-P", "-m", "layerline", "node", "--attached"]
+        # In a group of its own, a node is spared the Ctrl-C that asks for frames to be finished.
+        return subprocess.Popen(
+            [*command, "--listen", self._address, *self._options],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+
+
+def _ending(status: int) -> str:
+    if status == -9:
+        return "was killed, perhaps for lack of memory"
+    return f"was ended by signal {-status}" if status < 0 else f"ended with status {status}"
 
 
 def _reachable_host(config: Config) -> str:
@@ -48,41 +118,3 @@ def _reachable_host(config: Config) -> str:
                 probe.connect((address.host, address.port))
                 return str(probe.getsockname()[0])
     return "127.0.0.1"
-
-
-def _start(address: Address, config: Config) -> subprocess.Popen[bytes]:
-    # -P keeps the working folder, and whatever its files are called, off the import path.
-    command = [sys.executable, "-P", "-m", "layerline", "node", "--listen", address, "--attached"]
-    command += [f"--key={config.key}"] if config.key else []
-    command += ["--insecure"] if config.insecure else []
-    command += ["--debug"] if logging.getLogger("layerline").level == logging.DEBUG else []
-    # In a group of its own, a node is spared the Ctrl-C that asks for frames to be finished.
-    return subprocess.Popen(
-        command,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        start_new_session=True,
-        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-    )
-
-
-def _announced_address(process: subprocess.Popen[bytes]) -> Address:
-    for line in process.stdout or ():
-        with suppress(ValueError):  # A library may print, too.
-            announcement = json.loads(line)
-            if "error" in announcement:
-                raise ClusterError(announcement["error"])
-            return Address(announcement["address"])
-    raise ClusterError(f"a node ended with status {process.wait()} before it could listen.")
-
-
-def _stop(processes: list[subprocess.Popen[bytes]]) -> None:
-    for process in processes:
-        if process.stdin:
-            process.stdin.close()
-    for process in processes:
-        with process:
-            try:
-                process.wait(_STOP_TIMEOUT_S)
-            except subprocess.TimeoutExpired:
-                process.kill()

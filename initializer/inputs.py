@@ -63,6 +63,11 @@ def _check(array: Array, kind: TensorType, deployment: Deployment) -> None:
             f"role '{deployment.parts[part].role}' takes '{kind.name}' as {kind.dtype} {shape}, "
             f"but this frame has {array.dtype} {list(array.shape)}."
         )
+    try:
+        for item in array.flat if dtype == "object" else ():
+            item.decode() if isinstance(item, bytes) else str.encode(item)
+    except (UnicodeError, TypeError):
+        raise FrameError(f"'{kind.name}' must hold UTF-8 text, but has {item!r:.60}.") from None
 
 
 def _quoted(names: list[str]) -> str:

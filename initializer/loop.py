@@ -5,6 +5,8 @@ import threading
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from .waiting import result_of
+
 T = TypeVar("T")
 
 _lock = threading.Lock()
@@ -15,7 +17,7 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
     """Wait for a coroutine. Interrupting the caller cancels it."""
     future = asyncio.run_coroutine_threadsafe(coroutine, _shared_loop())
     try:
-        return future.result()
+        return result_of(future)
     finally:
         future.cancel()
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import NoReturn, Protocol
 
@@ -10,7 +9,7 @@ import grpc
 
 from ..proto import wire_pb2 as wire
 from ..proto.faults import Fault, LinkError
-from ..proto.framing import PIECE_BYTES, Tensor
+from ..proto.framing import Tensor
 from ..proto.keys import Key
 from ..proto.link import RETRY_S, Link, open_link
 from ..proto.outbox import Outbox
@@ -61,9 +60,11 @@ class Member:
                 async with open_link(self.address, key, pipeline, from_initializer=True) as link:
                     self._link, self._replies, self.error = link, asyncio.Queue(), None
                     self._reassigned.clear()
-                    await link.run(self._receive, self._prepare(link), self._reassigned.wait())
+                    try:
+                        await link.run(self._receive, self._prepare(link), self._reassigned.wait())
+                    finally:
+                        self._link, self.outbox, self.link_faults = None, None, {}
             except LinkError as error:
-                self._link, self.outbox, self.link_faults = None, None, {}
                 previous, self.error = self.error, error
                 if previous is None or previous.fault is not error.fault:
                     self._listener.member_changed(self)
@@ -76,7 +77,7 @@ class Member:
 
     async def measure_memory(self) -> None:
         if self._link:
-            with suppress(grpc.RpcError):
+            with suppress(grpc.RpcError, grpc.aio.UsageError):
                 answer = await self._link.stub.describe(wire.Empty(), timeout=_DESCRIBE_TIMEOUT_S)
                 self.peak_rss = max(self.peak_rss or 0, answer.peak_rss)
 
@@ -105,7 +106,10 @@ class Member:
 
     async def _assign(self, link: Link) -> wire.Prepared:
         link.outbox.send(wire.Message(assignment=self.assignment))
-        return await self._replies.get()
+        link.liveness.is_loading = True
+        reply = await self._replies.get()
+        link.liveness.is_loading = False
+        return reply
 
     async def _push(self, link: Link, files: list[Digest]) -> None:
         try:
@@ -117,7 +121,8 @@ class Member:
                 self,
             )
             for file in files:
-                await link.stub.push(self._pieces(file))
+                with self._store.path(file).open("rb") as opened:
+                    await link.push(file, opened)
         except OSError as error:
             raise LinkError(
                 Fault.CANNOT_PREPARE, f"its slice is gone from this machine's cache: {error}"
@@ -128,8 +133,3 @@ class Member:
             cause = f"{Fault.CANNOT_PREPARE.value}: {error.details()}"
             raise LinkError(Fault.CANNOT_PREPARE, cause) from None
         self.bytes_pushed += size
-
-    async def _pieces(self, digest: Digest) -> AsyncIterator[wire.FilePiece]:
-        with self._store.path(digest).open("rb") as file:
-            while data := await asyncio.to_thread(file.read, 4 * PIECE_BYTES):
-                yield wire.FilePiece(digest=digest, data=data)

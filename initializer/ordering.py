@@ -6,6 +6,8 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import TypeVar
 
+from .waiting import next_in, result_of
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -39,10 +41,10 @@ def in_order(
 
     threading.Thread(target=feed, name="feed", daemon=True).start()
     try:
-        while (future := futures.get()) is not None:
+        while (future := next_in(futures)) is not None:
             if isinstance(future, BaseException):
                 raise future
-            yield future.result()
+            yield result_of(future)
             free.release()
     finally:
         reader_left.set()

@@ -13,6 +13,7 @@ from ..cluster.config import Config
 from ..errors import ClusterError
 from ..proto import wire_pb2 as wire
 from ..proto.keys import read_key
+from ..proto.link import RETRY_S
 from ..store import Store
 from ..values import Address
 from .advice import explain
@@ -64,7 +65,7 @@ class Roster:
                 return False
             if any(error.fault.needs_a_person for error in errors):
                 raise ClusterError(self._explanation())
-            overdue = waited >= min(self.wait, SPARE_REPLICA_WAIT_S)
+            overdue = self._is_overdue(waited, min(self.wait, SPARE_REPLICA_WAIT_S))
             return not self._missing() or (overdue and can_work())
 
         await self.wait_until(is_settled)
@@ -76,27 +77,32 @@ class Roster:
 
     async def wait_until(self, is_settled: Callable[[float], bool]) -> None:
         """Says whom it waits for. It never gives up while a node is taking its slice."""
-        waited, said = 0.0, ""
+        missing_since, waited, said = math.inf, 0.0, ""
         while not is_settled(waited):
             missing = self._missing()
-            if missing and waited >= self.wait and not self._is_busy():
+            if missing and self._is_overdue(waited, self.wait) and not self._is_busy():
                 raise ClusterError(f"gave up after {self.wait:g} s (--wait). {self._explanation()}")
-            if missing and missing != said and waited >= 0.25:
-                limit = "" if self.wait == math.inf else f"up to {self.wait - waited:.0f} s "
-                log.warning("Waiting %sfor %s", limit, said := missing)
-            started = time.monotonic()
+            if missing and missing != said and self._is_overdue(waited, 0.25):
+                left = max(self.wait - waited, 0)
+                log.warning(
+                    "Waiting %sfor %s", "" if left == math.inf else f"up to {left:.0f} s ", missing
+                )
+                said = missing
+            missing_since = min(missing_since, time.monotonic()) if missing else missing_since
             self.changed.clear()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self.changed.wait(), 0.25)
-            waited += time.monotonic() - started if missing else 0
-            for keeper in self._keepers:
-                if keeper.done():
-                    keeper.result()
+            waited = max(time.monotonic() - missing_since, 0)
 
     async def close(self) -> None:
         for keeper in self._keepers:
             keeper.cancel()
         await asyncio.gather(*self._keepers, return_exceptions=True)
+
+    def _is_overdue(self, waited: float, limit: float) -> bool:
+        """A link that failed before its far end was ready needs the time for another try."""
+        is_node_down = any(member.error for member in self.working)
+        return waited >= (limit if is_node_down else max(limit, 3 * RETRY_S))
 
     def _is_busy(self) -> bool:
         """Whether a node or link is on its way up."""
@@ -134,5 +140,8 @@ class Roster:
         paragraphs = explain(errors, self._config)
         if links := self._broken_links():
             paragraphs += [f"{name} is down: {cause}." for name, cause in links]
-            paragraphs.append("Nodes must reach each other at the addresses in the config.")
+            paragraphs.append(
+                "Nodes must reach each other at the addresses in the config. A loopback address "
+                "will not do where a node on another machine sends to it."
+            )
         return "\n".join(paragraphs)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
-from statistics import mean
+from statistics import fmean
 from typing import Any
 
 from ..values import Address, Part
@@ -73,7 +73,9 @@ class Stats:
         def load(part: Part) -> tuple[float, float]:
             """How busy its nodes are, with all their roles; then with this one."""
             replicas = [node for node in working if node.part == part]
-            return mean(on_node[n.address] for n in replicas), mean(n.busy for n in replicas)
+            frames = [node.frames for node in replicas]  # One that was down for long counts little.
+            busy = [on_node[node.address] for node in replicas]
+            return fmean(busy, frames), fmean([node.busy for node in replicas], frames)
 
         part = max((node.part for node in working), key=load)
         busy = min(load(part)[0], 1)

@@ -56,7 +56,7 @@ def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Dig
     graph, store = model.graph, model.store
     outputs = _outputs(model, config)
     pieces = cut(model, config, list(dict.fromkeys(outputs.values())))
-    sized = for_one_frame(model.proto, (picture.height, picture.width) if picture else None)
+    sized = for_one_frame(pieces.whole, (picture.height, picture.width) if picture else None)
     slices = {part: save_slice(piece, store) for part, piece in pieces.graphs.items()}
     parts = [
         Part(

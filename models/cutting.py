@@ -1,7 +1,7 @@
 """Cutting a graph into one small model for each part, and finding the edges between them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from onnx import ModelProto, NodeProto
@@ -23,6 +23,8 @@ class Cut:
     graphs: dict[int, ModelProto]
     """By part. The initializer has one if outputs reach it in pieces."""
     edges: list[Edge]
+    whole: ModelProto
+    """All the parts as one graph, in which the tensors of shards have their names too."""
 
 
 def cut(model: Model, config: Config, outputs: Sequence[str]) -> Cut:
@@ -49,7 +51,8 @@ def cut(model: Model, config: Config, outputs: Sequence[str]) -> Cut:
         if part != INITIALIZER or its_nodes:
             produced = list(outputs) if part == INITIALIZER else sorted(tracer.wanted[part])
             graphs[part] = graph.extract(its_nodes, inputs, produced)
-    return Cut(parts, graphs, sorted(tracer.edges, key=lambda e: (e.source, e.target, e.tensor)))
+    edges = sorted(tracer.edges, key=lambda edge: (edge.source, edge.target, edge.tensor))
+    return Cut(parts, graphs, edges, graph.extract(range(len(graph.nodes)), graph.inputs, outputs))
 
 
 def _split_shards(
@@ -103,7 +106,7 @@ class _Tracer:
 
     def trace(self, part: int, outputs: Iterable[str]) -> set[int]:
         """The nodes that a part runs. Every later part must have been traced."""
-        roots = self.wanted[part]
+        roots, delivered = self.wanted[part], set()
         if part == INITIALIZER:
             for name in outputs:
                 source = self._maker_of_output(name)
@@ -111,7 +114,8 @@ class _Tracer:
                     roots.add(name)
                 else:
                     self._connect(name, source, INITIALIZER)
-        nodes, received = self._walk(roots, part)
+                    delivered.add(name)
+        nodes, received = self._walk(roots, part, delivered)
         for name, source in received.items():
             # The initializer holds pixels, not the input that they become, so it asks for that.
             self._connect(name, 0 if source == part else source, part)
@@ -126,7 +130,9 @@ class _Tracer:
             return INITIALIZER if self._joiner is None else self._joiner
         return sources.pop() if sources else 0
 
-    def _walk(self, roots: Iterable[str], part: int) -> tuple[set[int], dict[str, int]]:
+    def _walk(
+        self, roots: Iterable[str], part: int, given: Container[str] = ()
+    ) -> tuple[set[int], dict[str, int]]:
         """Back from the roots, over this part's nodes and floating ones, to tensors of others."""
         graph = self._graph
         nodes: set[int] = set()
@@ -135,6 +141,8 @@ class _Tracer:
         while names:
             name = names.pop()
             node = graph.producer.get(name)
+            if name in given:
+                continue
             if node is None:
                 if name not in graph.weights:
                     received[name] = INITIALIZER

@@ -146,6 +146,11 @@ class Graph:
         dtype = dtypes.numpy_type(self.element_type(tensor))
         return TensorType(tensor, dtype.name, self.shape(tensor))
 
+    def _type(self, tensor: str) -> TypeProto:
+        if tensor in self.weights:
+            return helper.make_tensor_type_proto(self.element_type(tensor), self.shape(tensor))
+        return self.types.get(tensor, TypeProto())
+
     def extract(
         self, nodes: Iterable[int], inputs: Iterable[str], outputs: Sequence[str]
     ) -> ModelProto:
@@ -156,14 +161,14 @@ class Graph:
         graph = helper.make_graph(
             [self.nodes[node] for node in ordered],
             "slice",
-            [helper.make_value_info(name, self.types[name]) for name in inputs],
+            [helper.make_value_info(name, self._type(name)) for name in inputs],
             [
                 # Without shapes, so that a wrong guess at one can do no harm.
                 helper.make_tensor_value_info(name, self.element_type(name), None)
                 if self.element_type(name) and name not in inputs
-                else onnx.ValueInfoProto(name=name, type=self.types.get(name))
+                else helper.make_value_info(name, self._type(name))
                 for name in outputs
             ],
-            [self.weights[name] for name in read if name in self.weights],
+            [self.weights[name] for name in read if name in self.weights and name not in inputs],
         )
         return helper.make_model(graph, opset_imports=self.opsets, ir_version=self.ir_version)

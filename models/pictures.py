@@ -27,6 +27,8 @@ def picture_input(model: Model, config: Config) -> PictureInput:
     graph, at = model.graph, config.origin.at("input") or config.origin.at("model")
     shape = graph.shape(graph.inputs[0]) if len(graph.inputs) == 1 else ()
     shape = (None,) * 4 if shape is None else shape
+    if len(shape) == 3 and shape[0] is None and shape[-1] not in (None, 1, 3):
+        shape = (1, *shape[1:])  # A batch of grey pictures with no channel axis, as in MNIST.
     layout = settings.layout or _layout(shape)
     if len(shape) not in (3, 4) or layout is None or shape[:-3] not in ((), (1,), (None,)):
         inputs = ", ".join(f"'{name}' {_show(graph.shape(name))}" for name in graph.inputs)
@@ -46,7 +48,7 @@ def picture_input(model: Model, config: Config) -> PictureInput:
         tensor=graph.inputs[0],
         height=height,
         width=width,
-        fit=settings.fit or "stretch",
+        fit=settings.fit or ("crop" if settings.crop else "stretch"),
         crop=settings.crop or 1.0,
         resize=settings.resize or "antialias",
         order=settings.order or ("gray" if channels == 1 else "rgb"),
@@ -55,6 +57,16 @@ def picture_input(model: Model, config: Config) -> PictureInput:
         mean=settings.mean or (0.0,),
         std=settings.std or (1.0,),
     )
+    _check(picture, channels, model, config)
+    return picture
+
+
+def _check(picture: PictureInput, channels: int | None, model: Model, config: Config) -> None:
+    if config.input.crop and picture.fit != "crop":
+        raise ModelError(
+            f"{config.origin.at('input', 'crop')}`crop` has no effect with `fit: {picture.fit}`. "
+            "Remove it, or write `fit: crop`."
+        )
     if channels not in (None, picture.channels):
         raise ModelError(
             f"{config.origin.at('input', 'order')}`order: {picture.order}` gives "
@@ -66,7 +78,17 @@ def picture_input(model: Model, config: Config) -> PictureInput:
                 f"{config.origin.at('input', key)}`{key}` has {len(values)} numbers, but "
                 f"{model.name} takes {picture.channels} channels. Give one number, or one for each."
             )
-    return picture
+    dtype = dtypes.numpy_type(model.graph.element_type(picture.tensor))
+    ends = np.round((np.array([[0], [255]]) * picture.scale - picture.mean) / picture.std)
+    if (
+        dtype.kind in "iu"
+        and not np.iinfo(dtype).min <= ends.min() <= ends.max() <= np.iinfo(dtype).max
+    ):
+        raise ModelError(
+            f"{config.origin.at('input')}these settings give values from {ends.min():g} to "
+            f"{ends.max():g}, but {model.name} takes {dtype}. Try "
+            f"`input: {{scale: 1{', mean: 128' if dtype == np.int8 else ''}}}`."
+        )
 
 
 def normaliser(model: Model, picture: PictureInput) -> ModelProto:
@@ -115,7 +137,9 @@ def describe(picture: PictureInput) -> str:
 def _layout(shape: tuple[int | None, ...]) -> Layout | None:
     if len(shape) >= 3 and shape[-3] in (1, 3) and (len(shape) == 4 or shape[-3] == 3):
         return "nchw"
-    return "nhwc" if shape and shape[-1] in (1, 3) else None
+    if shape and shape[-1] in (1, 3):
+        return "nhwc"
+    return "nchw" if len(shape) == 3 and shape[0] == 1 else None
 
 
 def _size(

@@ -19,6 +19,8 @@ class SliceCache:
 
     def hold(self, user: Hashable, sizes: Mapping[Digest, int]) -> None:
         """These files are accepted when pushed, and stay until they are let go."""
+        if user not in self._in_use:
+            self.store.forget_checks()
         self._in_use = {**self._in_use, user: sizes}  # Replaced whole, as other threads read it.
 
     def let_go(self, user: Hashable) -> None:

@@ -24,7 +24,9 @@ def rss() -> int:
 
 
 def available_memory() -> int:
-    return psutil.virtual_memory().available
+    """What the host has free, or what a container's limit leaves if that is less."""
+    limits = _group_figures("memory", ["memory.limit_in_bytes"], ["memory.max"])
+    return min([psutil.virtual_memory().available, *(limit - rss() for [limit] in limits)])
 
 
 def return_free_memory() -> None:
@@ -45,16 +47,26 @@ def peak_rss() -> int:
 
 
 def _cpu_quotas() -> list[float]:
-    """In cores, of our control groups and of those above them."""
-    quotas = []
+    """In cores."""
+    quotas = _group_figures("cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"], ["cpu.max"])
+    return [quota / period for quota, period in quotas if quota > 0]
+
+
+def _group_figures(controller: str, version1: list[str], version2: list[str]) -> list[list[int]]:
+    """The numbers in these files, for our control group and each one above it that has any."""
+    figures = []
     with suppress(OSError):
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            if controllers and controller not in controllers.split(","):
+                continue
             group = Path(path.lstrip("/"))
             for level in (group, *group.parents):
                 folder = Path("/sys/fs/cgroup", controllers, level)
                 with suppress(OSError, ValueError):
-                    quota, period = " ".join((folder / name).read_text() for name in files).split()
-                    quotas.append(int(quota) / int(period))
-    return [quota for quota in quotas if quota > 0]
+                    texts = [
+                        (folder / name).read_text()
+                        for name in (version1 if controllers else version2)
+                    ]
+                    figures.append([int(word) for word in " ".join(texts).split()])
+    return figures

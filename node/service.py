@@ -34,6 +34,7 @@ class _Caller:
 
     decoder: Decoder = field(default_factory=Decoder)
     outbox: Outbox = field(default_factory=Outbox)
+    bytes_pushed: int = 0
     pinged: asyncio.Event = field(default_factory=asyncio.Event)
 
     async def until_silent(self) -> None:
@@ -91,14 +92,15 @@ class Service:
         hello = greeting.hello
         self._callers[hello.link] = caller
         try:
-            await context.write(
-                wire.Message(welcome=wire.Welcome(version=OURS)).SerializeToString()
-            )
+            # An address may lead elsewhere from a node than it does from the initializer.
+            is_known = hello.from_initializer or (hello.pipeline, hello.address) in self._sessions
+            welcome = wire.Welcome(version=OURS, is_stranger=not is_known)
+            await context.write(wire.Message(welcome=welcome).SerializeToString())
             if problem := incompatibility(OURS, hello.version):
                 log.warning("Turned away %s: %s", context.peer(), problem)
             elif hello.from_initializer:
                 await self._serve_initializer(hello, caller, context)
-            else:
+            elif is_known:
                 await self._serve_node(hello, caller, context)
         finally:
             self._callers.pop(hello.link, None)
@@ -137,7 +139,8 @@ class Service:
             if (caller := self._callers.get(ping.link)) is None:
                 return
             caller.pinged.set()
-            pong = wire.Pong(received=caller.decoder.bytes_read, sent=caller.outbox.bytes_sent)
+            received = caller.decoder.bytes_read + caller.bytes_pushed
+            pong = wire.Pong(received=received, sent=caller.outbox.bytes_sent)
             with suppress(grpc.aio.BaseError):
                 await context.write(pong)
 
@@ -151,6 +154,8 @@ class Service:
                 while piece:
                     # Off the loop: an SD card can hold up a write for seconds.
                     await asyncio.to_thread(file.write, piece.data)
+                    if caller := self._callers.get(piece.link):
+                        caller.bytes_pushed += len(piece.data)
                     piece = await anext(pieces, None)
         except StoreError as error:
             log.error("%s", error)

@@ -28,6 +28,7 @@ class Session:
         self._next_hops = NextHops(hello.pipeline, resources.key, outbox.send)
         self._assignments: asyncio.Queue[wire.Assignment] = asyncio.Queue()
         self._parts: dict[tuple[str, int], LoadedPart] = {}
+        self._steps: set[Step] = set()
         self._joins.open(self)
 
     @property
@@ -36,6 +37,7 @@ class Session:
 
     def close(self) -> None:
         self._joins.close(self)
+        self._cancel_unwanted()
         self._next_hops.keep(())
         self._parts.clear()
         self._resources.cache.let_go(self)
@@ -50,6 +52,7 @@ class Session:
         elif item.HasField("abandoned"):
             attempts = [Attempt(a.frame, a.number) for a in item.abandoned.attempts]
             self._joins.abandon(self, item.abandoned.oldest, attempts)
+            self._cancel_unwanted()
 
     async def prepare_assignments(self) -> NoReturn:
         while True:
@@ -96,11 +99,16 @@ class Session:
         self._joins.abandon(self, head.oldest)
         outcome = self._joins.add(key, head.name, tensor, head.size, part.engine.inputs)
         if isinstance(outcome, dict):
-            self._resources.worker.submit(
-                Step(key, part, outcome, self._joins.wants, self._send_on)
-            )
+            step = Step(key, part, outcome, self._send_on)
+            self._steps.add(step)
+            self._resources.worker.submit(step)
         else:
             self._report(outcome, attempt, part)
+
+    def _cancel_unwanted(self) -> None:
+        for step in self._steps:
+            if not self._joins.wants(step.key):
+                step.cancel()
 
     def _report(self, outcome: Outcome, attempt: Attempt, part: LoadedPart) -> None:
         if outcome is Outcome.REFUSED:
@@ -115,7 +123,8 @@ class Session:
 
     def _send_on(self, step: Step) -> None:
         key = step.key
-        if step.error is not None:
+        self._steps.remove(step)
+        if step.error is not None and self._joins.wants(key):
             self._fail(key.attempt, f"{self._who(step.part)}: {step.error}")
         if step.error is not None or not self._joins.wants(key):
             self._joins.release(key)

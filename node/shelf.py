@@ -68,7 +68,7 @@ class Shelf:
                 f"`memory` is {limit / 1e6:.0f} MB. Give it fewer layers, split the layer into "
                 "more shards, or raise `memory`."
             )
-        room = host.available_memory()
+        room = host.available_memory() // max(assignment.nodes_on_host, 1)
         if limit is not None:
             room = min(room, limit - self._base - others)
         return sum(need.fast for need in needs) > room

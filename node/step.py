@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 
+from ..engine import Brake
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Encoded, Tensor, encode
 from .join import JoinKey
@@ -15,7 +16,6 @@ class Step:
         key: JoinKey,
         part: LoadedPart,
         inputs: Mapping[str, Tensor],
-        is_wanted: Callable[[JoinKey], bool],
         done: Callable[["Step"], None],
     ) -> None:
         self.key = key
@@ -25,13 +25,18 @@ class Step:
         self.hop = wire.Hop(part=key.part)
         self._heads = [tensor.head for tensor in inputs.values()]
         self._inputs = inputs
-        self._is_wanted = is_wanted
+        self._brake = Brake()
+        self._is_cancelled = False
         self._done = done
         self._joined_at = time.perf_counter()
 
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        self._brake.pull()
+
     def run(self) -> None:
         inputs, self._inputs = self._inputs, {}
-        if not self._is_wanted(self.key):
+        if self._is_cancelled:
             return
         started = time.perf_counter()
         try:
@@ -39,7 +44,7 @@ class Step:
             for name, tensor in inputs.items():
                 if tensor.head.pixels and self.part.normaliser:
                     arrays[name] = self.part.normaliser.run({"pixels": tensor.array})["input"]
-            outputs = self.part.engine.run(arrays)
+            outputs = self.part.engine.run(arrays, self._brake)
             self.outputs = {
                 send.tensor: encode(outputs[send.tensor]) for send in self.part.spec.sends
             }

@@ -19,6 +19,7 @@ class Fault(Enum):
     CLOSED = "the connection was closed"
     LEFT = "it was stopped"
     NOT_A_NODE = "what listens there does not answer as a Layerline node"
+    STRANGER = "the node that answers there is not the one that the initializer reaches"
     OTHER_KEY = "it has another key"
     WANTS_KEY = "it asks for a key, and none was given"
     HAS_NO_KEY = "it runs without a key, but one was given"

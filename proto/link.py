@@ -3,18 +3,18 @@
 import asyncio
 import logging
 import uuid
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager, suppress
-from typing import Any, NoReturn, TypeVar
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import IO, Any, NoReturn, TypeVar
 
 import grpc
 from google.protobuf.message import DecodeError
 
-from ..values import Address
+from ..values import Address, Digest
 from . import wire_pb2 as wire
 from .channels import CONNECT_TIMEOUT_S, Stub, open_stub, resolve
 from .faults import Fault, LinkError, diagnose
-from .framing import Decoder, ProtocolError, Tensor
+from .framing import PIECE_BYTES, Decoder, ProtocolError, Tensor
 from .keys import Key
 from .liveness import BEAT_S, Liveness
 from .outbox import Outbox
@@ -35,11 +35,12 @@ class Link:
     def __init__(self, name: str, stub: Stub, heartbeat_stub: Stub) -> None:
         self.stub = stub
         self.outbox = Outbox()
+        self.liveness = Liveness()
         self._name = name
         self._data = stub.connect()
         self._heartbeat = heartbeat_stub.heartbeat()
         self._decoder = Decoder()
-        self._liveness = Liveness()
+        self._bytes_pushed = 0
 
     async def greet(self, hello: wire.Hello) -> None:
         with suppress(*_STREAM_ERRORS):  # Reading gives the reason.
@@ -53,35 +54,31 @@ class Link:
             raise LinkError(Fault.NOT_A_NODE) from None
         if problem := incompatibility(welcome.version, OURS):
             raise LinkError(Fault.OTHER_VERSION, problem)
+        if welcome.is_stranger:
+            raise LinkError(Fault.STRANGER)
 
     async def run(
         self, receive: Callable[[Tensor | wire.Message], None], *work: Coroutine[Any, Any, T]
     ) -> T:
-        """Keep the link going until `work` ends. Raises LinkError if the link fails first."""
-        try:
-            return await first_of(
-                self._read(receive),
-                *work,
-                self.outbox.write_with(self._data.write),
-                self._ping(),
-                self._read_pongs(),
-                self._watch(),
-            )
-        except _STREAM_ERRORS:
-            raise LinkError(Fault.CLOSED) from None
-        except ProtocolError as error:
-            raise LinkError(Fault.NOT_A_NODE, str(error)) from None
-        except LinkError:
-            raise
-        except Exception:
-            # A fault of our own must not leave frames waiting on a link that nobody reads.
-            log.exception("Dropping a link after an unexpected error")
-            raise LinkError(Fault.CLOSED) from None
-        except asyncio.CancelledError:
-            # grpc.aio also raises this in the reader of a stream that its peer has cancelled.
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-            raise LinkError(Fault.CLOSED) from None
+        """Keep the link going until `work` ends, or until it fails."""
+        return await first_of(
+            self._read(receive),
+            *work,
+            self.outbox.write_with(self._data.write),
+            self._ping(),
+            self._read_pongs(),
+            self._watch(),
+        )
+
+    async def push(self, digest: Digest, file: IO[bytes]) -> None:
+        """The heartbeat watches these bytes as it does the data stream's."""
+
+        async def pieces() -> AsyncIterator[wire.FilePiece]:
+            while data := await asyncio.to_thread(file.read, PIECE_BYTES):
+                self._bytes_pushed += len(data)
+                yield wire.FilePiece(digest=digest, link=self._name, data=data)
+
+        await self.stub.push(pieces())
 
     async def _read(self, receive: Callable[[Tensor | wire.Message], None]) -> NoReturn:
         while (payload := await self._data.read()) is not grpc.aio.EOF:
@@ -99,13 +96,14 @@ class Link:
 
     async def _read_pongs(self) -> NoReturn:
         while (pong := await self._heartbeat.read()) is not grpc.aio.EOF:
-            self._liveness.answered(pong.received, pong.sent)
+            self.liveness.answered(pong.received, pong.sent)
         raise LinkError(Fault.CLOSED)
 
     async def _watch(self) -> NoReturn:
         while True:
             await asyncio.sleep(BEAT_S)
-            if fault := self._liveness.beat(self.outbox.bytes_sent, self._decoder.bytes_read):
+            sent = self.outbox.bytes_sent + self._bytes_pushed
+            if fault := self.liveness.beat(sent, self._decoder.bytes_read):
                 raise LinkError(fault)
 
 
@@ -113,7 +111,7 @@ class Link:
 async def open_link(
     address: Address, key: Key | None, pipeline: str, *, from_initializer: bool
 ) -> AsyncIterator[Link]:
-    """Raises LinkError, with the likely cause, if the node does not welcome us."""
+    """Any failure, in opening the link or in using it, is a LinkError with the likely cause."""
     hello = wire.Hello(
         version=OURS,
         pipeline=pipeline,
@@ -121,17 +119,39 @@ async def open_link(
         link=uuid.uuid4().hex,
         from_initializer=from_initializer,
     )
-    target = await resolve(address)
-    async with open_stub(target, key) as stub, open_stub(target, key) as heartbeat_stub:
-        link = Link(hello.link, stub, heartbeat_stub)
-        try:
-            async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                await link.greet(hello)
-        except TimeoutError:
-            raise LinkError(Fault.UNREACHABLE) from None
-        except grpc.aio.AioRpcError as error:
-            raise await diagnose(error, address, key is not None) from None
-        try:
-            yield link
-        finally:
-            link.outbox.discard()
+    with _as_link_errors():
+        target = await resolve(address)
+        async with open_stub(target, key) as stub, open_stub(target, key) as heartbeat_stub:
+            link = Link(hello.link, stub, heartbeat_stub)
+            try:
+                async with asyncio.timeout(CONNECT_TIMEOUT_S):
+                    await link.greet(hello)
+            except TimeoutError:
+                raise LinkError(Fault.UNREACHABLE) from None
+            except grpc.aio.AioRpcError as error:
+                raise await diagnose(error, address, key is not None) from None
+            try:
+                yield link
+            finally:
+                link.outbox.discard()
+
+
+@contextmanager
+def _as_link_errors() -> Iterator[None]:
+    try:
+        yield
+    except _STREAM_ERRORS:
+        raise LinkError(Fault.CLOSED) from None
+    except ProtocolError as error:
+        raise LinkError(Fault.NOT_A_NODE, str(error)) from None
+    except LinkError:
+        raise
+    except Exception:
+        # A fault of our own must not leave frames waiting on a link that nobody keeps.
+        log.exception("Dropping a link after an unexpected error")
+        raise LinkError(Fault.CLOSED) from None
+    except asyncio.CancelledError:
+        # grpc.aio also raises this in the reader of a stream that its peer has cancelled.
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise LinkError(Fault.CLOSED) from None

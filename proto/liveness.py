@@ -27,6 +27,8 @@ class _Flow:
 
 class Liveness:
     def __init__(self) -> None:
+        self.is_loading = False
+        """Some releases of ONNX Runtime hold up the peer's heartbeats while they load a graph."""
         self._silent_beats = 0
         self._peer_received = self._peer_sent = self._received = 0
         self._outward, self._inward = _Flow(), _Flow()
@@ -39,7 +41,7 @@ class Liveness:
         """Call every BEAT_S, with the bytes sent and received on the data stream so far."""
         self._silent_beats = 0 if received > self._received else self._silent_beats + 1
         self._received = received
-        if self._silent_beats > SILENT_BEATS:
+        if self._silent_beats > (STALLED_BEATS if self.is_loading else SILENT_BEATS):
             return Fault.SILENT
         stalls = (
             self._outward.is_stalled(sent, self._peer_received),

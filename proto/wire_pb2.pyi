@@ -59,10 +59,12 @@ class Hello(_message.Message):
     def __init__(self, version: _Optional[_Union[Version, _Mapping]] = ..., pipeline: _Optional[str] = ..., address: _Optional[str] = ..., link: _Optional[str] = ..., from_initializer: bool = ...) -> None: ...
 
 class Welcome(_message.Message):
-    __slots__ = ("version",)
+    __slots__ = ("version", "is_stranger")
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    IS_STRANGER_FIELD_NUMBER: _ClassVar[int]
     version: Version
-    def __init__(self, version: _Optional[_Union[Version, _Mapping]] = ...) -> None: ...
+    is_stranger: bool
+    def __init__(self, version: _Optional[_Union[Version, _Mapping]] = ..., is_stranger: bool = ...) -> None: ...
 
 class Ping(_message.Message):
     __slots__ = ("link",)
@@ -220,12 +222,14 @@ class Failure(_message.Message):
     def __init__(self, attempt: _Optional[_Union[Attempt, _Mapping]] = ..., error: _Optional[str] = ..., refused: bool = ...) -> None: ...
 
 class FilePiece(_message.Message):
-    __slots__ = ("digest", "data")
+    __slots__ = ("digest", "data", "link")
     DIGEST_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
+    LINK_FIELD_NUMBER: _ClassVar[int]
     digest: str
     data: bytes
-    def __init__(self, digest: _Optional[str] = ..., data: _Optional[bytes] = ...) -> None: ...
+    link: str
+    def __init__(self, digest: _Optional[str] = ..., data: _Optional[bytes] = ..., link: _Optional[str] = ...) -> None: ...
 
 class Description(_message.Message):
     __slots__ = ("version", "parts", "pipelines", "frames", "rss", "peak_rss", "cores")

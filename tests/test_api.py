@@ -157,3 +157,14 @@ def test_nodes_that_share_a_host_divide_its_cores_unless_told_otherwise(small_mo
     shared = max(cores() // 5, 1)
     config = three_roles(small_model, nodes, hosts={nodes[1]: {"threads": 3}})
     assert threads(config) == [shared, 3, shared, shared, shared]
+
+
+def test_text_that_is_not_utf8_is_one_frames_error(tmp_path, nodes):
+    sketch = Sketch()
+    path = save(
+        sketch.model(sketch.add("Identity", sketch.input("x", [1], object))), tmp_path / "m.onnx"
+    )
+    frames = [{"x": np.array([text])} for text in ("caf\udce9", b"caf\xe9", "café")]
+    with layerline.connect({"model": str(path), "roles": {"all": {"nodes": nodes[0]}}}) as cluster:
+        errors = [result.error for result in cluster.map(frames)]
+    assert [error and "must hold UTF-8 text" in error for error in errors] == [True, True, None]

@@ -100,3 +100,9 @@ def test_counted_nodes_for_an_initializer(processes, small_model):
 def test_a_password_is_masked_even_in_a_usage_error(processes):
     refused = processes.run("status", "rtsp://me:s3cret@127.0.0.1/cam", status=2)
     assert "rtsp://me:***@127.0.0.1/cam" in the_message(refused)
+
+
+def test_stats_in_the_place_of_results(processes):
+    processes.config(three_roles("resnet18", free_addresses(5)))
+    refused = processes.run("run", "sample", "--output", "r.jsonl", "--stats", "r.jsonl", status=2)
+    assert "Use a .json file" in the_message(refused)

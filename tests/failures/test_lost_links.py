@@ -87,3 +87,16 @@ def test_a_node_with_a_named_address_listens_on_every_interface(network, process
     assert processes.start("node", "--role", "all", prefix=with_hosts(board, "hosts")).address
     status = processes.start("layerline", "status", prefix=with_hosts(laptop, "laptop hosts"))
     assert "idle" in status.finish().stdout
+
+
+def test_an_address_that_leads_a_node_to_itself_is_named(network, processes, small_model):
+    laptop, board = network.host(), network.host()
+    roles = {"front": {"until": "flatten", "nodes": board.ip}, "back": {"nodes": "localhost"}}
+    processes.config({"model": str(small_model), "insecure": True, "roles": roles})
+    for host in (laptop, board):
+        assert processes.start(
+            "node", "--listen", "0.0.0.0", "--insecure", prefix=host.prefix
+        ).address
+    run = processes.start("initializer", "synthetic", "--wait", 0, prefix=laptop.prefix).finish(1)
+    assert "is not the one that the initializer reaches" in run.stderr
+    assert "A loopback address will not do" in run.stderr

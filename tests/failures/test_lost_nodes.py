@@ -6,6 +6,7 @@ import signal
 from itertools import count
 
 import numpy as np
+import psutil
 import pytest
 
 import layerline
@@ -159,3 +160,37 @@ def test_a_frame_that_crashes_nodes_is_given_up_after_three_and_its_neighbours_a
     assert "nodes crashed three times" in results.pop(5).error
     for result in results:
         assert_equal_outputs(result.outputs, Whole(path)(frames[result.frame]))
+
+
+def test_launch_starts_a_node_of_its_own_again(small_model):
+    before = set(psutil.Process().children())
+    with layerline.launch({"model": str(small_model), "roles": {"all": {"nodes": 1}}}) as cluster:
+        run = Checked(cluster, small_model)
+        run.read_many(10)
+        [node] = set(psutil.Process().children()) - before
+        node.kill()
+        run.read_many(100)
+    assert set(psutil.Process().children()) == before
+    assert cluster.stats()["replayed"] > 0
+
+
+def test_replicas_that_die_together_are_not_held_against_a_frame(processes, small_model):
+    *doomed, last = processes.nodes(6)
+    roles = {"all": {"nodes": [node.address for node in (*doomed, last)]}}
+    with layerline.connect({"model": str(small_model), "roles": roles}, window=1) as cluster:
+        run = Checked(cluster, small_model)
+        run.read_many(10)
+        for node in doomed:
+            node.process.kill()
+        assert run.read_many(30) == {last.address}
+
+
+def test_work_stops_when_its_initializer_leaves(processes, tmp_path, small_model):
+    roles = {"all": {"nodes": (node := processes.node("--debug")).address}}
+    endless = save(looping_model(), tmp_path / "loop.onnx")
+    with layerline.connect({"model": str(endless), "roles": roles}) as cluster:
+        for turns in (1, 2**60):
+            cluster.submit({"turns": np.array(turns), "x": np.ones(1, "f4")})
+        node.log.wait_for("Frame 0")
+    with layerline.connect({"model": str(small_model), "roles": roles}) as cluster:
+        Checked(cluster, small_model).read()

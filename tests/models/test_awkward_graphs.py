@@ -201,3 +201,10 @@ def test_a_graph_of_ten_thousand_nodes(sketch, check):
         x = x if number % 8 else sketch.add("Mul", x, np.float32(0.01))
     cut = check(sketch.model(x), "t800", "t1600")
     assert len(survey(cut.model)) > 7000
+
+
+def test_outputs_that_joining_the_last_shards_needs_too(sketch, tmp_path):
+    b, constant = sketch.add("Cos", "x"), sketch.add("Neg", sketch.normal(8))
+    y = sketch.add("Sum", sketch.dense(b, 8, 8), b, constant, "x", sketch.normal(8))
+    path = save(sketch.model(y, b, constant, sketch.weights[-1].name), tmp_path / "m.onnx")
+    assert_equal_outputs(run_slices(compiled(path, {"all": {"shards": 2}}), X), Whole(path)(X))

@@ -68,3 +68,22 @@ def test_settings_that_do_not_fit_the_model_are_refused(tmp_path, shape, setting
 def test_a_softmax_is_not_applied_twice(tmp_path, small_model):
     assert compiled(small_model, WHOLE, scores="softmax").scores == "raw"
     assert compiled(echo(tmp_path, [1, 5]), WHOLE, scores="softmax").scores == "softmax"
+
+
+def test_a_batch_of_grey_pictures_needs_no_channel_axis(tmp_path):
+    cut = compiled(echo(tmp_path, ["n", 28, 20]), WHOLE, input={"scale": 1})
+    pixels = np.random.default_rng(0).integers(0, 256, (28, 20, 1), np.uint8)
+    made = run_slices(cut, {"x": pixels}, is_picture=True)["y_out"]
+    np.testing.assert_array_equal(made, pixels.reshape(1, 28, 20))
+
+
+def test_values_that_would_wrap_around_in_an_integer_input_are_refused(tmp_path):
+    with pytest.raises(ModelError, match=r"from 0 to 255, but .* takes int8.*mean: 128"):
+        compiled(echo(tmp_path, [1, 8, 8, 3], "i1"), WHOLE, input={"scale": 1})
+
+
+def test_crop_is_never_ignored(tmp_path):
+    path = echo(tmp_path, [1, 3, 8, 8])
+    assert compiled(path, WHOLE, input={"scale": 1, "crop": 0.5}).deployment.picture.fit == "crop"
+    with pytest.raises(ModelError, match="`crop` has no effect"):
+        compiled(path, WHOLE, input={"scale": 1, "crop": 0.5, "fit": "letterbox"})

@@ -16,7 +16,7 @@ from layerline.proto.channels import calling
 from layerline.proto.link import open_link
 from layerline.store import Store, StoreError, cache_folder
 from layerline.values import Address
-from support.graphs import Sketch, Whole, assert_equal_outputs, distinct_input, save
+from support.graphs import Sketch, Whole, assert_equal_outputs, compiled, distinct_input, save
 
 
 def dense_model(path, *widths, seed=0):
@@ -195,3 +195,25 @@ def test_a_real_node_refuses_such_a_slice_and_lives_on(nodes):
 
     assert "'../secret', which is not one of its files" in loop.run(assign(digest))
     assert "not a SHA-256 hash" in loop.run(assign("../secret"))
+
+
+def test_a_file_that_rots_on_a_running_nodes_disk_is_fetched_again(
+    processes, tmp_path, small_model
+):
+    config = on_one(processes.node(LAYERLINE_CACHE=str(tmp_path / "cache")).address, small_model)
+    layerline.connect(config).close()
+    for file in cached_files(tmp_path / "cache"):
+        status = file.stat()
+        file.write_bytes(bytes(status.st_size))
+        os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+    with layerline.connect(config) as cluster:
+        inputs = distinct_input(0)
+        assert_equal_outputs(cluster.infer(inputs).outputs, Whole(small_model)(inputs))
+
+
+def test_a_shards_own_tensors_count_towards_its_memory(tmp_path):
+    sketch = Sketch()
+    y = sketch.add("Conv", sketch.input("x", ["n", 1, 100, 100]), sketch.normal(64, 1, 1, 1))
+    path = save(sketch.model(sketch.add("Relu", y)), tmp_path / "m.onnx")
+    parts = compiled(path, {"conv": {"shards": 2}}).deployment.parts
+    assert [part.working_bytes for part in parts] == [2 * 32 * 100 * 100 * 4] * 2

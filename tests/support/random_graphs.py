@@ -43,6 +43,7 @@ class RandomGraph:
         made = self.values[len(self.inputs) :]
         used = {parent for value in made for parent in value.parents}
         self.outputs = [value for value in made if value not in used or random.random() < 0.15]
+        self.outputs += [value for value in self.inputs if random.random() < 0.05]
         self.model = self.sketch.model(*(value.name for value in self.outputs))
 
     def feed(self, batch):
@@ -51,19 +52,26 @@ class RandomGraph:
     def roles(self, nodes):
         """`nodes(count)` gives that many entries for `shards`, or one for `nodes`."""
         random, roles, taken = self.random, [], set()
-        heavy = {value.step for value in self.values if value.most_shards}
+        heavy = {value.step: value.most_shards for value in self.values if value.most_shards}
 
         def end_at(value, **where):
             roles.append({"until": value.name, **where})
             taken.update(value.steps())
 
+        def end_in_shards(value, most):
+            places = nodes(random.randint(2, min(most, 4)))
+            end_at(value, shards=[{"nodes": p, "share": random.randint(1, 9)} for p in places])
+
         for value in self.values[len(self.inputs) :]:
-            if value.most_shards > 1 and random.random() < 0.5:
+            if value.most_shards > 1 and random.random() < 0.4:
                 [parent] = value.parents
-                if (parent.steps() - taken) & heavy:
+                if (parent.steps() - taken) & heavy.keys():
                     end_at(parent, nodes=nodes(1)[0])
-                places = nodes(random.randint(2, min(value.most_shards, 4)))
-                end_at(value, shards=[{"nodes": p, "share": random.randint(1, 9)} for p in places])
+                end_in_shards(value, value.most_shards)
+            elif len(held := (value.steps() - taken) & heavy.keys()) == 1 and random.random() < 0.4:
+                # What comes before and after the one layer is computed wherever it is needed.
+                if (most := heavy[held.pop()]) > 1:
+                    end_in_shards(value, most)
             elif random.random() < 0.4:
                 end_at(value, nodes=nodes(1)[0])
         is_done = len(taken) == len(self.values) - len(self.inputs)
