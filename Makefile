@@ -21,8 +21,10 @@ test: lint
 test-all: lint
 	$(BIN)/pytest
 
-bench: .venv/.demo
-	$(BIN)/python benchmarks/overhead.py
+BENCH ?= overhead
+
+bench: .venv/.dev
+	PYTHONPATH=tests $(BIN)/python benchmarks/$(BENCH).py
 
 lint: typecheck build/stubs/layerline/proto/wire_pb2.py
 	$(BIN)/ruff check .

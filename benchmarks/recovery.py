@@ -69,9 +69,11 @@ def longest_pauses(processes: Processes, network: Network) -> dict[str, float]:
 def one_frame(processes: Processes, laptop: Host, **inputs: np.ndarray) -> tuple[float, int]:
     """Its latency in seconds, and how often a node or link was taken for dead meanwhile."""
     np.savez(processes.folder / "frame.npz", **inputs)
-    run = processes.start("initializer", "frame.npz", "--output", "-", prefix=laptop.prefix)
-    run.finish(timeout=600)
-    return json.loads(run.stdout)["latency_ms"] / 1000, run.stderr.count(" is down")
+    options = ("--output", "-", "--stats", "stats.json")
+    run = processes.start("initializer", "frame.npz", *options, prefix=laptop.prefix)
+    latency_ms = json.loads(run.finish(timeout=600).stdout)["latency_ms"]
+    replayed = json.loads((processes.folder / "stats.json").read_text())["replayed"]
+    return latency_ms / 1000, replayed + run.stderr.count(" is down")
 
 
 def slow_frame(processes: Processes, network: Network) -> tuple[float, int]:

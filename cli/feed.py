@@ -8,13 +8,15 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from itertools import chain
+from os.path import realpath
 from pathlib import Path
 
 import click
 
 from ..cluster.config import Config
 from ..deploy.opening import open_pipeline
-from ..errors import ConfigError, LayerlineError
+from ..errors import ClusterError, ConfigError, LayerlineError
 from ..initializer import loop
 from ..initializer.ordering import in_order
 from ..initializer.pipeline import Pipeline
@@ -102,6 +104,9 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
             )
             resources.callback(feed.close)
             remaining = _after_last_result(feed, sinks) if done else iter(feed)
+            if remaining is None:
+                say(f"{output or save_tensors} is complete: the sources have no more frames.")
+                return int(bool(sinks.earlier_errors))
             if wait is None:
                 wait = math.inf if feed.live else DEFAULT_WAIT_S
             pipeline = open_pipeline(
@@ -130,17 +135,20 @@ def _what_to_do_with_earlier_results(resume: bool, append: bool, overwrite: bool
     return "resume" if resume else "append" if append else "overwrite" if overwrite else "refuse"
 
 
-def _after_last_result(feed: Feed, sinks: Sinks) -> Iterator[Frame]:
+def _after_last_result(feed: Feed, sinks: Sinks) -> Iterator[Frame] | None:
+    """None if no frames are left."""
     frames = iter(feed)
-    last = next(frames, None)
-    if last is None or sinks.last_source not in (None, last.source):
+    last, earlier = next(frames, None), sinks.last_source
+    if last is None or (earlier and realpath(earlier) != realpath(last.source)):
         now = f"is {last.source}" if last else "is past their end"
         raise ConfigError(
-            f"cannot resume: frame {sinks.first_frame - 1} was {sinks.last_source}, but with these "
+            f"cannot resume: frame {sinks.first_frame - 1} was {earlier}, but with these "
             f"sources it {now}. Give the same sources as before, or use --append or --overwrite."
         )
+    if (first := next(frames, None)) is None:
+        return None
     say(f"Resuming at frame {sinks.first_frame}")
-    return frames
+    return chain([first], frames)
 
 
 def _stream(
@@ -155,17 +163,28 @@ def _stream(
     # A live frame that waited for its turn would only grow old, so none is taken ahead.
     places = pipeline.window if feed.live else pipeline.places
     shares_terminal = progress_hidden if prints_results and sys.stdout.isatty() else nullcontext
+    written = errors = 0  # A run that is cut short may have results that it never wrote.
     with _finishing_on_interrupt(pipeline, feed) as interrupted:
         try:
             with progress(pipeline, feed, total):
                 for result in in_order(frames, pipeline.submit, places):
                     with shares_terminal():
                         sinks.write(result)
-        except LayerlineError:
+                    written += 1
+                    errors += result.error is not None
+        except LayerlineError as error:
+            if isinstance(error, ClusterError) and written and not (prints_results or feed.live):
+                error.args = (f"{error}\nThen add --resume to go on from where the output ends.",)
             if not interrupted.is_set():
                 raise
         finally:
-            stats = replace(loop.run(pipeline.stats()), dropped=feed.dropped, skipped=feed.skipped)
+            stats = replace(
+                loop.run(pipeline.stats()),
+                frames=written,
+                errors=errors,
+                dropped=feed.dropped,
+                skipped=feed.skipped,
+            )
             if stats.frames:
                 say(summary(stats))
             if stats_file:

@@ -8,6 +8,7 @@ import click
 
 from ..cluster.write import starter_config
 from ..errors import ConfigError
+from ..models.builtin import NAMES
 from ..proto.keygen import write_new_key
 from ..values import Address
 from .options import DEFAULT_CONFIG
@@ -18,7 +19,9 @@ _KEY_NAME = "cluster.key"
 
 @click.command()
 @click.argument("addresses", nargs=-1, metavar="[ADDRESS]...")
-@click.option("--model", default="resnet18", show_default=True, help="A built-in model or a file.")
+@click.option(
+    "--model", default="resnet18", show_default=True, help="Built-in, keras:NAME, hf:... or a file."
+)
 @click.option(
     "--config",
     type=Path,
@@ -45,6 +48,8 @@ def init(addresses: tuple[str, ...], model: str, config: Path) -> None:
         raise ConfigError(f"cannot write {config}: {error.strerror}.") from None
 
     option = "" if str(config) == DEFAULT_CONFIG else f" --config {shlex.quote(str(config))}"
+    if model not in NAMES and not model.startswith("keras:"):
+        say(f"To feed it pictures, first set `input` in {config} to what the model was trained on.")
     if not needs_key:
         say(f"Wrote {config}. Try it:\n  layerline run{option} PICTURE")
         return

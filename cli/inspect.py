@@ -1,12 +1,18 @@
 """`layerline inspect`."""
 
 import logging
+import math
+import shutil
+import sys
 from contextlib import suppress
+from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 import click
 
 from ..cluster.config import Config
+from ..cluster.load import load_config
 from ..cluster.paths import locate_model, locate_weights
 from ..errors import ModelError
 from ..escapes import printable
@@ -15,7 +21,7 @@ from ..models.pictures import describe, picture_input
 from ..models.survey import LayerFacts, survey
 from .options import trust_option, weights_option
 from .tables import amount, counted, table
-from .terminal import start_log
+from .terminal import say, start_log
 
 _HEADINGS = (
     "Layer",
@@ -27,6 +33,8 @@ _HEADINGS = (
     ">Cut sends",
     "Also ends",
 )
+
+_LEAST_NEEDED = ("Operators", ">Work", "Output")
 
 
 @click.command()
@@ -50,11 +58,11 @@ def inspect(
     """
     start_log(logging.INFO)
     weights = weights and locate_weights(weights, Path())
-    config = Config(
-        locate_model(model, Path()), roles=(), weights=weights, trust_model_code=trust_model_code
-    )
+    is_config = model.lower().endswith((".yaml", ".yml"))
+    config = load_config(model) if is_config else Config(locate_model(model, Path()), roles=())
+    config = replace(config, weights=weights or config.weights, trust_model_code=trust_model_code)
     imported = import_model(config)
-    layers, graph = survey(imported, size), imported.graph
+    layers, graph = survey(imported, size or config.input.size), imported.graph
     work = sum(layer.multiply_adds or 0 for layer in layers)
     rows, done = [], 0
     for layer in layers:
@@ -71,14 +79,25 @@ def inspect(
                 ", ".join(layer.also_ends),
             )
         )
-    click.echo(table(_HEADINGS, rows))
+    listing, left_out = table(_HEADINGS, rows), []
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
+    for heading in _LEAST_NEEDED:
+        if max(map(len, listing.splitlines())) > width:
+            left_out.append(heading)
+            kept = [name not in left_out for name in _HEADINGS]
+            listing = table([*compress(_HEADINGS, kept)], ([*compress(row, kept)] for row in rows))
+    click.echo(listing)
+    if left_out:
+        say("Some columns do not fit this terminal. To see them, pipe this into `less -S`.")
     size_in_all = amount(sum(layer.weight_bytes for layer in layers), "B")
     is_known = all(layer.multiply_adds is not None for layer in layers)
     work_in_all = f", {amount(work)} multiply-adds a frame" if is_known else ""
     lines = ["", f"{counted(len(layers), 'layer')}, {size_in_all} of weights{work_in_all}"]
+    shapes = {name: layer.shape for layer in layers for name in layer.outputs[:1]}
     for side, names in (("Input", graph.inputs), ("Output", graph.outputs)):
-        kinds = [graph.tensor_type(name) for name in names if graph.element_type(name)]
-        lines += [f"{side} '{kind.name}': {kind.dtype} {_shape(kind.shape)}" for kind in kinds]
+        for kind in map(graph.tensor_type, filter(graph.element_type, names)):
+            shape = _shape(shapes.get(kind.name, kind.shape))
+            lines.append(f"{side} '{kind.name}': {kind.dtype} {shape}")
     with suppress(ModelError):
         lines.append(f"Pictures: {describe(picture_input(imported, config))}")
     click.echo("\n".join(map(printable, lines)))

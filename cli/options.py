@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -22,7 +23,7 @@ insecure_option = click.option(
 )
 debug_option = click.option("-d", "--debug", is_flag=True, help="Log each frame.")
 weights_option = click.option(
-    "--weights", metavar="imagenet|random|FILE", help="The weights of a built-in model."
+    "--weights", metavar="imagenet|random|FILE", help="For a built-in or keras: model."
 )
 trust_option = click.option(
     "--trust-model-code", is_flag=True, help="Let code inside a Keras file run: Lambda layers."
@@ -57,7 +58,9 @@ def with_config(command: Command) -> Command:
     @debug_option
     @functools.wraps(command)
     def wrapper(config: str, debug: bool, labels: str | None = None, **options: Any) -> int | None:
-        start_log(logging.DEBUG if debug else logging.INFO, stamped=debug)
+        start_log(
+            logging.DEBUG if debug else logging.INFO, stamped=debug or not sys.stderr.isatty()
+        )
         overrides = {name: options.pop(name) for name in ("model", "weights", "key", "insecure")}
         trusted = options.pop("trust_model_code")
         loaded = replace(load_config(config, **overrides), trust_model_code=trusted)

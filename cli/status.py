@@ -14,7 +14,7 @@ from .options import with_config
 from .tables import amount, table
 from .terminal import say
 
-_HEADINGS = ("Node", "Role", "State", "Version", ">Round trip", ">Cores", ">Memory", ">Frames")
+_HEADINGS = ("Node", "Role", "State", "Version", ">Ping", ">Cores", ">Memory", ">Frames")
 
 
 @click.command()

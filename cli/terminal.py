@@ -6,9 +6,11 @@ All text passes through here, so passwords and terminal escapes are taken out in
 import logging
 import shutil
 import sys
+import textwrap
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import PurePath
 
 from ..escapes import printable
 from ..sources.masking import mask
@@ -18,8 +20,29 @@ _progress = ""
 
 
 def say(text: str) -> None:
+    lines = [printable(line) for line in _without_passwords(text).split("\n")]
+    if sys.stderr.isatty():
+        lines = [_wrapped(line) for line in lines]
     with progress_hidden():
-        print("\n".join(map(printable, mask(text).split("\n"))), file=sys.stderr, flush=True)
+        print("\n".join(lines), file=sys.stderr, flush=True)
+
+
+def _without_passwords(text: str) -> str:
+    """A URL in the wrong place on the command line may be quoted back by any error."""
+    for argument in sys.argv[1:]:
+        if "://" in argument:
+            text = text.replace(argument, mask(argument))
+            # As a path, it has lost a slash.
+            text = text.replace(str(PurePath(argument)), mask(argument))
+    return text
+
+
+def _wrapped(line: str) -> str:
+    """Between words. Tables and commands, which have runs of spaces, are left as they are."""
+    if "  " in line:
+        return line
+    width = shutil.get_terminal_size().columns
+    return textwrap.fill(line, width, break_long_words=False, break_on_hyphens=False)
 
 
 def show_progress(text: str) -> None:

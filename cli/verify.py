@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache
 
 import click
 
@@ -80,17 +81,21 @@ def verify(
         else:
             run = _in_process(compiled)
         for frame in _frames(sources, frames, compiled):
+            expected = None
             try:
-                content = frame.load()
-                loaded = replace(frame, load=lambda content=content: content)  # type: ignore[misc]
+                loaded = replace(frame, load=cache(frame.load))
                 inputs = prepare(loaded, compiled)
                 expected = whole.run(_as_the_model_takes(inputs, compiled))
                 agreement.add(frame.source, run(loaded, inputs), expected)
             except (FrameError, EngineError) as error:
-                if not sources:
+                if not sources and expected is None:
+                    remedy = (
+                        "Try another `size` under `input`: many models need a multiple of 32."
+                        if compiled.deployment.picture
+                        else "Name a SOURCE, such as an .npz file of real inputs."
+                    )
                     raise ConfigError(
-                        f"made-up inputs do not suit this model: {error}\n"
-                        "Name a SOURCE, such as an .npz file of real inputs."
+                        f"the uncut model fails on made-up inputs: {error}\n{remedy}"
                     ) from None
                 failures += 1
                 say(f"{frame.source}: {error}")

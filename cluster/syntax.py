@@ -100,7 +100,7 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str], file: str) -> Config
 
     # A line that lacks its `: ` runs on into the next, and YAML stumbles there.
     above = [n for n in range(index) if lines[n].partition("#")[0].strip()][-1:]
-    suspects = [index, *above] if "mapping values" in what else [index]
+    suspects = [index, *above] if re.search("mapping values|document start", what) else [index]
     for suspect in suspects:
         for pattern, remedy in _REMEDY_BY_LINE.items():
             if re.search(pattern, lines[suspect].partition(" #")[0]):

@@ -39,7 +39,8 @@ def explain(errors: Iterable[tuple[Address, LinkError]], config: Config) -> list
 
 
 def _how_to_start(addresses: list[Address], config: Config) -> str:
-    lines = ["Start each on its own host, or let `layerline run` start this host's nodes:"]
+    which = "it on its" if len(addresses) == 1 else "each on its own"
+    lines = [f"Start {which} host, or let `layerline run` start this host's nodes:"]
     for address in addresses:
         role = next((role.name for role in config.roles if address in role.addresses), None)
         if role and config.origin.name != "config":

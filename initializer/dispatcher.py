@@ -28,6 +28,9 @@ PAUSE_GROWTH = 1.25
 SUSPECT_AFTER_CRASHES = 2
 """Such a frame may be the cause. It travels alone, so that one more crash settles the matter."""
 
+PAUSE_BEFORE_TRIAL_S = 0.5
+"""So that nodes which died together are all known to be down before a suspect is sent again."""
+
 
 @dataclass(frozen=True)
 class Send:
@@ -144,7 +147,7 @@ class Dispatcher:
         self.router.node_up(address)
         self._to_tell.add(address)  # Tensors of abandoned attempts may yet reach it.
 
-    def node_down(self, address: Address, *, crashed: bool) -> None:
+    def node_down(self, address: Address, *, crashed: bool, now: float = 0.0) -> None:
         self.router.node_down(address)
         for number in self._routed(lambda route: address in route):
             self._frames[number].lost_at.add(address)
@@ -152,7 +155,7 @@ class Dispatcher:
         for number in [n for n, frame in self._frames.items() if address in frame.lost_at]:
             self._frames[number].lost_at.remove(address)
             if crashed:
-                self._blame(number, address)
+                self._blame(number, address, now)
 
     def link_up(self, source: Address, target: Address) -> None:
         self.router.link_up(source, target)
@@ -195,12 +198,14 @@ class Dispatcher:
     def _routed(self, matches: Callable[[Route], bool]) -> list[int]:
         return [number for number, frame in self._in_flight.items() if matches(frame.route)]
 
-    def _blame(self, number: int, crashed: Address) -> None:
+    def _blame(self, number: int, crashed: Address, now: float) -> None:
         frame = self._frames[number]
         frame.crashes += 1
         frame.lost_at.clear()
         if number in self._in_flight:  # It may be a suspect now, and must then travel alone.
             self._replay(number)
+        if frame.crashes == SUSPECT_AFTER_CRASHES:
+            self.paused_until = max(self.paused_until, now + PAUSE_BEFORE_TRIAL_S)
         if frame.crashes > SUSPECT_AFTER_CRASHES:
             self._waiting.remove(number)
             heapq.heapify(self._waiting)

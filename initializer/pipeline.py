@@ -25,6 +25,7 @@ from ..sources.frame import Frame
 from ..values import Address, Attempt, Route
 from .dispatcher import Abandon, Dispatcher, GiveUp, Send
 from .job import Job
+from .journal import Journal
 from .member import Member
 from .meter import Meter
 from .placing import assignments, default_window, place
@@ -58,6 +59,7 @@ class Pipeline:
         self.meter = Meter(warm_up=self.window)
         self.roster = Roster(assignments(compiled, placement, config), config, store, self, wait)
         self._config = config
+        self._journal = Journal()
         self._loop = asyncio.get_running_loop()
         self._dispatcher = Dispatcher(Router(placement, deployment.edges), self.window)
         self._scoring = Scoring(
@@ -81,6 +83,7 @@ class Pipeline:
 
     async def close(self) -> None:
         self._running = False
+        self._journal.close()
         if self._rescue:
             self._rescue.cancel()
         self._fail_all(ClusterError("the cluster was closed before this frame had its result."))
@@ -118,6 +121,7 @@ class Pipeline:
             window=self.window,
             window_full=meter.window_full,
             nodes=tuple(nodes),
+            faults=self._journal.faults,
         )
 
     # Frames on their way in
@@ -175,16 +179,16 @@ class Pipeline:
 
     def member_changed(self, member: Member) -> None:
         if member.error:
-            if self._running:
-                log.warning("%s is down: %s", member, member.error)
-            self._dispatcher.node_down(member.address, crashed=member.error.fault is Fault.CLOSED)
+            crashed = member.error.fault is Fault.CLOSED
+            self._dispatcher.node_down(member.address, crashed=crashed, now=time.monotonic())
         else:
-            log.log(logging.INFO if self._running else logging.DEBUG, "%s is ready", member)
             self._dispatcher.node_up(member.address)
         if self._running:
+            self._journal.member_changed(member)
             self._call_in_spares()
         self.roster.changed.set()
         self._act()
+        self._wake_after_pause()
 
     def received(self, member: Member, item: Tensor | wire.Message) -> None:
         if isinstance(item, Tensor):
@@ -197,10 +201,8 @@ class Pipeline:
 
     def _link_changed(self, source: Member, target: Address, fault: str) -> None:
         source.link_faults[target] = fault
-        if self._running and self.roster.members[target].outbox:
-            log.info(
-                "The link from %s to %s is %s", source, target, f"down: {fault}" if fault else "up"
-            )
+        if self._running:
+            self._journal.link_changed(source, self.roster.members[target], fault)
         (self._dispatcher.link_down if fault else self._dispatcher.link_up)(source.address, target)
         self.roster.changed.set()
 

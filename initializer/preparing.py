@@ -1,5 +1,6 @@
 """All that can be done, and can go wrong, before any node is called."""
 
+import logging
 from dataclasses import replace
 
 from ..cluster.config import Config
@@ -8,10 +9,24 @@ from ..models.importing import import_model
 from ..proto.keys import read_key
 from ..results.labels import read_labels
 
+log = logging.getLogger(__name__)
+
 
 def compile_config(config: Config) -> Compiled:
     """The quick checks come first, as a model may take minutes to fetch."""
     read_key(config.key)
     labels = read_labels(config.labels) if config.labels else None
     compiled = compile_model(import_model(config), config)
-    return replace(compiled, labels=labels) if labels else compiled
+    if not labels:
+        return compiled
+    graph = compiled.model.graph
+    shape = graph.shape(graph.outputs[0]) or ()
+    classes = shape[-1] if len(graph.outputs) == 1 and len(shape) == 2 else None
+    if classes and classes != max(labels) + 1:
+        log.warning(
+            "%s names %d classes, but the model has %d. Is it the right file?",
+            config.labels,
+            max(labels) + 1,
+            classes,
+        )
+    return replace(compiled, labels=labels)

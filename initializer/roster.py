@@ -12,6 +12,7 @@ from contextlib import suppress
 from ..cluster.config import Config
 from ..errors import ClusterError
 from ..proto import wire_pb2 as wire
+from ..proto.faults import LinkError
 from ..proto.keys import read_key
 from ..proto.link import RETRY_S
 from ..store import Store
@@ -128,15 +129,27 @@ class Roster:
             if (fault := source.link_faults.get(target.address))
         ]
 
+    def _down(self) -> list[tuple[Member, LinkError]]:
+        """If some hold a part that no other node does, only those: they are what stops the run."""
+        down = [(member, member.error) for member in self.working if member.error]
+        served = {part.index for m in self.working if not m.error for part in m.assignment.parts}
+        needed = [
+            (member, error)
+            for member, error in down
+            if error.fault.needs_a_person
+            or any(p.index not in served for p in member.assignment.parts)
+        ]
+        return needed or down
+
     def _missing(self) -> str:
         by_cause = defaultdict(list)
-        down = [(str(member), str(member.error)) for member in self.working if member.error]
+        down = [(str(member), str(error)) for member, error in self._down()]
         for name, cause in down + self._broken_links():
             by_cause[cause.rstrip(".")].append(name)
         return "; ".join(f"{', '.join(names)}: {cause}" for cause, names in by_cause.items())
 
     def _explanation(self) -> str:
-        errors = [(member.address, member.error) for member in self.working if member.error]
+        errors = [(member.address, error) for member, error in self._down()]
         paragraphs = explain(errors, self._config)
         if links := self._broken_links():
             paragraphs += [f"{name} is down: {cause}." for name, cause in links]

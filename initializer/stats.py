@@ -33,6 +33,8 @@ class Stats:
     window: int
     window_full: float
     nodes: tuple[NodeStats, ...]
+    faults: int = 0
+    """How often a node or link went down."""
     dropped: int = 0
     skipped: int = 0
 
@@ -84,21 +86,33 @@ class Stats:
                 f"Bottleneck: role '{part.role}', whose nodes compute {busy:.0%} of the time. "
                 f"{self._how_to_relieve(part)}"
             )
+        if self.faults:
+            return "Nodes or links were down for part of the run, which hides its bottleneck."
         if self.window_full < 0.5 and not self.dropped:
             return (
                 "Bottleneck: the source. Frames are read and decoded more slowly than the nodes "
                 f"take them; the busiest role, '{part.role}', computes {busy:.0%} of the time."
             )
+        idle = f"No role computes over {busy:.0%} of the time"
+        if self._is_one_machine:
+            return (
+                f"Bottleneck: the window, or this machine's cores. {idle}. "
+                f"Try a --window above {self.window}."
+            )
         sender = max(self.nodes, key=lambda node: node.bytes_out)
         rate = sender.bytes_out / self.frames * self.fps * 8 / 1e6
         return (
-            f"Bottleneck: the network or the window. No role computes over {busy:.0%} of the time, "
-            f"and {sender.address} sends the most, {rate:.1f} Mbit/s. If its link carries more "
-            f"than that, raise --window from {self.window}; if not, cut where fewer bytes cross."
+            f"Bottleneck: the network or the window. {idle}, and {sender.address} sends the most, "
+            f"{rate:.1f} Mbit/s. If that is all that its link can carry, cut where fewer bytes "
+            f"cross; otherwise try a --window above {self.window}."
         )
 
+    @property
+    def _is_one_machine(self) -> bool:
+        return all(node.address.is_loopback for node in self.nodes)
+
     def _how_to_relieve(self, part: Part) -> str:
-        if all(node.address.is_loopback for node in self.nodes):
+        if self._is_one_machine:
             return (
                 "All nodes share this machine's cores; for more speed, put some on other machines."
             )

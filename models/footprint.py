@@ -1,12 +1,18 @@
 """How large tensors are for one frame, and so how much memory running a slice takes."""
 
 from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
 
-from onnx import ModelProto
+import numpy as np
+from onnx import ModelProto, TensorProto, numpy_helper
 
 from .. import dtypes
+from ..engine import Engine, EngineError
 from .graph import Graph
 from .tidy import with_inferred_types
+
+_MOST_ROUNDS = 30
 
 
 def for_one_frame(model: ModelProto, size: tuple[int, int] | None) -> Graph:
@@ -20,7 +26,46 @@ def for_one_frame(model: ModelProto, size: tuple[int, int] | None) -> Graph:
         open_sizes = [item for item in sizes if not item.dim_value]
         if size and len(sizes) == 4 and len(open_sizes) == 2:
             open_sizes[0].dim_value, open_sizes[1].dim_value = size
-    return Graph.of(with_inferred_types(proto))
+    graph = sized = Graph.of(with_inferred_types(proto))
+    for _ in range(_MOST_ROUNDS):
+        if not (simpler := _with_shape_arithmetic_done(sized)):
+            break
+        sized = Graph.of(with_inferred_types(simpler))
+    return replace(graph, types={**graph.types, **sized.types})
+
+
+def _with_shape_arithmetic_done(graph: Graph) -> ModelProto | None:
+    """Inference cannot follow a Reshape whose shape is computed. None if nothing can be gained."""
+    unknown = [name for name in graph.producer if known_shape(graph, name) is None]
+    measured = {
+        node.output[0]: numpy_helper.from_array(np.array(shape, np.int64), node.output[0])
+        for node in (graph.nodes if unknown else ())
+        if node.op_type == "Shape" and not node.attribute
+        if (shape := known_shape(graph, node.input[0])) is not None
+    }
+    if not measured:
+        return None
+    graph = _given(graph, measured)
+    wanted = sorted(
+        {
+            name
+            for tensor in unknown
+            if tensor in graph.producer and tensor not in graph.constants
+            for name in graph.reads[graph.producer[tensor]]
+            if name in graph.constants and name not in graph.weights
+            if graph.element_type(name) == TensorProto.INT64
+        }
+    )
+    with suppress(EngineError):
+        arithmetic = graph.extract(graph.ancestors(wanted), [], wanted).SerializeToString()
+        values = Engine(arithmetic, threads=1, optimise=False).run({})
+        graph = _given(graph, {n: numpy_helper.from_array(v, n) for n, v in values.items()})
+    return graph.extract(range(len(graph.nodes)), graph.inputs, graph.outputs)
+
+
+def _given(graph: Graph, values: dict[str, TensorProto]) -> Graph:
+    nodes = [node for node in graph.nodes if values.keys().isdisjoint(node.output)]
+    return replace(graph, nodes=nodes, weights={**graph.weights, **values})
 
 
 def known_shape(graph: Graph, tensor: str) -> list[int] | None:

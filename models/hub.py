@@ -42,6 +42,9 @@ def download(repository: str, file: str, remedy: str, revision: str | None = Non
         if isinstance(known, str):
             return Path(known)
         log.info("Downloading %s from Hugging Face", name)
+        # The download itself would try for half a minute before it said that there is no network.
+        url = huggingface_hub.hf_hub_url(repository, file, revision=revision)
+        huggingface_hub.get_hf_file_metadata(url)
         return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
     except (
         errors.RepositoryNotFoundError,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from .crossings import crossings
 from .footprint import for_one_frame, known_shape, tensor_bytes
-from .graph import Graph, int_attribute
+from .graph import Graph, int_attribute, subgraphs
 from .layers import QUANTISERS
 from .model import Model
 from .weights import weight_bytes
@@ -17,7 +17,9 @@ class LayerFacts:
 
     name: str
     operators: tuple[str, ...]
+    outputs: tuple[str, ...]
     shape: tuple[int | None, ...] | None
+    """Of the first output."""
     weight_bytes: int
     multiply_adds: int | None
     cut_tensors: int
@@ -40,6 +42,7 @@ def survey(model: Model, size: tuple[int, int] | None = None) -> list[LayerFacts
             LayerFacts(
                 name=layer.name,
                 operators=_worth_showing(operators),
+                outputs=layer.outputs,
                 shape=graph.shape(layer.outputs[0]),
                 weight_bytes=sum(size for name, size in weights.items() if name not in counted),
                 multiply_adds=_total([_multiply_adds(graph, node) for node in layer.nodes]),
@@ -66,6 +69,8 @@ def _total(figures: list[int | None]) -> int | None:
 def _multiply_adds(graph: Graph, index: int) -> int | None:
     """Only convolutions and matrix products count; beside them the rest is small."""
     node = graph.nodes[index]
+    if any(subgraphs(node)):
+        return None
     if "Conv" not in node.op_type and "MatMul" not in node.op_type and "Gemm" not in node.op_type:
         return 0
     first, output = known_shape(graph, node.input[0]), known_shape(graph, node.output[0])

@@ -40,7 +40,8 @@ async def serving(
             "`--key cluster.key`; or pass `--insecure` on a network that you trust."
         )
     server, earlier_tasks = new_server(), asyncio.all_tasks()
-    service = Service(Resources(cache, key, flags))
+    resources = Resources(cache, key, flags)
+    service = Service(resources)
     server.add_generic_rpc_handlers([service.handler()])
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
@@ -57,4 +58,5 @@ async def serving(
         # gRPC's handlers outlive `stop` a little, and print a traceback if they are cancelled.
         if handlers := asyncio.all_tasks() - earlier_tasks:
             await asyncio.wait(handlers, timeout=_GOODBYE_S)
+        await resources.worker.stop()
         log.info("Stopped")

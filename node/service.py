@@ -109,12 +109,19 @@ class Service:
         self, hello: wire.Hello, caller: _Caller, context: Context
     ) -> None:
         name = (hello.pipeline, hello.address)
-        # An initializer that lost its link calls again, perhaps before we have noticed the loss.
-        session = self._sessions[name] = Session(hello, caller.outbox, self._resources)
+        session = Session(hello, caller.outbox, self._resources)
+
+        def receive(item: Tensor | wire.Message) -> None:
+            # An initializer that lost its link calls again, perhaps before we notice the loss.
+            # Only the call that it goes on with brings an assignment.
+            if isinstance(item, wire.Message) and item.HasField("assignment"):
+                self._sessions[name] = session
+            session.receive(item)
+
         log.info("Pipeline %.8s came from %s", hello.pipeline, context.peer())
         try:
             await first_of(
-                _read(context, caller.decoder, session.receive),
+                _read(context, caller.decoder, receive),
                 caller.outbox.write_with(context.write),
                 session.prepare_assignments(),
             )

@@ -57,6 +57,7 @@ class Shelf:
             needs, others = [_need(part, assignment) for part in new], sum(self._costs.values())
         lean = sum(need.lean for need in needs)
         if limit is not None and self._base + others + lean > limit:
+            names = " and ".join(f"'{part.name}'" for part in assignment.parts) or "it"
             weights = sum(need.weights for need in needs)
             shares = {"weights": weights, "a frame's tensors": lean - weights}
             shares |= {"slices that other runs use": others, "the node itself": self._base}
@@ -64,7 +65,7 @@ class Shelf:
                 f"{size / 1e6:.0f} MB for {what}" for what, size in shares.items() if size
             )
             raise ClusterError(
-                f"it would need {sum(shares.values()) / 1e6:.0f} MB ({listed}), but its "
+                f"{names} would need {sum(shares.values()) / 1e6:.0f} MB ({listed}), but its "
                 f"`memory` is {limit / 1e6:.0f} MB. Give it fewer layers, split the layer into "
                 "more shards, or raise `memory`."
             )

@@ -3,8 +3,6 @@
 import asyncio
 import queue
 import threading
-from collections.abc import Callable
-from contextlib import suppress
 from typing import Protocol
 
 
@@ -21,15 +19,20 @@ class Worker:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
-        self.submit: Callable[[Job], None] = self._jobs.put
-        threading.Thread(target=self._work, name="worker", daemon=True).start()
+        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._work, name="worker", daemon=True)
+        self._thread.start()
+
+    def submit(self, job: Job) -> None:
+        self._jobs.put(job)
+
+    async def stop(self) -> None:
+        """A process that ends while a thread is inside ONNX Runtime aborts."""
+        self._jobs.put(None)
+        await asyncio.to_thread(self._thread.join)
 
     def _work(self) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            while True:
-                self._run(self._jobs.get())
-
-    def _run(self, job: Job) -> None:
-        job.run()
-        self._loop.call_soon_threadsafe(job.finish)
+        while job := self._jobs.get():
+            job.run()
+            self._loop.call_soon_threadsafe(job.finish)
+            del job  # Or the last job would keep its slice loaded.

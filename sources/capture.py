@@ -1,5 +1,6 @@
 """One connection to a live source, through FFmpeg."""
 
+import errno
 import time
 from collections.abc import Generator, Mapping
 from contextlib import closing
@@ -67,6 +68,8 @@ def capture(
         raise OutageError("the stream ended")
     if isinstance(failure, av.InvalidDataError):
         raise OutageError("what it sends is not video")
+    if failure.errno == errno.EIO:  # FFmpeg's word for a web page, among other things.
+        raise OutageError("the connection broke, or the URL is not that of the stream itself")
     raise OutageError(failure.strerror)
 
 

@@ -58,6 +58,8 @@ def find_files(spec: str) -> Found:
     except OSError as error:
         raise ConfigError(f"Cannot read {quoted(spec)}: {error.strerror}.") from None
     hint = did_you_mean(spec, ("sample", "synthetic", "camera:0")) if spec.isalpha() else ""
+    if spec.isdecimal():
+        hint = f" For a camera, write camera:{spec}."
     raise ConfigError(f"There is no file or folder {quoted(spec)}.{hint}")
 
 

@@ -133,7 +133,7 @@ def _reconnecting(source: LiveSource, wait: float, closed: Event) -> Generator[F
                 "Check that it is on and can be reached, or raise --wait."
             )
         if not has_reported:
-            state = "is lost" if has_worked else "cannot be reached"
+            state = "is lost" if has_worked else "gives no frames"
             log.warning("%s %s: %s. Trying again.", source.name, state, reason)
             has_reported = True
         closed.wait(min(pause, time_left))

@@ -5,6 +5,7 @@ import socket
 import pytest
 
 from support.processes import free_addresses, three_roles
+from support.streams import MjpegServer
 
 CONFIG = """\
 model: {model}
@@ -88,7 +89,7 @@ def test_a_model_file_that_is_not_one(processes, small_model, content, cause):
     cut_off = small_model.read_bytes()[:5000]
     (processes.folder / "model.onnx").write_bytes(cut_off if content is None else content)
     message = the_message(processes.run("inspect", "model.onnx", status=2))
-    assert message.startswith("model.onnx is not an ONNX model")
+    assert message.startswith("model.onnx is not an ONNX")
     assert cause in message
 
 
@@ -106,3 +107,24 @@ def test_stats_in_the_place_of_results(processes):
     processes.config(three_roles("resnet18", free_addresses(5)))
     refused = processes.run("run", "sample", "--output", "r.jsonl", "--stats", "r.jsonl", status=2)
     assert "Use a .json file" in the_message(refused)
+
+
+def test_a_password_is_masked_where_a_url_is_taken_for_a_path(processes):
+    refused = processes.run("status", "--config", "rtsp://me:s3cret@127.0.0.1/cam", status=2)
+    assert "rtsp://me:***@127.0.0.1/cam" in the_message(refused)
+
+
+def test_a_wrong_camera_password(processes, small_model, nodes):
+    processes.config(three_roles(small_model, nodes))
+    with MjpegServer(login="me:right") as server:
+        url = f"http://me:guess1@{server.url.partition('://')[2].rpartition('@')[2]}"
+        refused = processes.run("initializer", url, status=1)
+    assert "password is wrong or missing. They go before the host" in the_message(refused)
+    assert "guess1" not in refused.stderr
+
+
+def test_labels_of_another_model_are_questioned(processes, small_model, nodes):
+    (processes.folder / "two.txt").write_text("cat\ndog\n")
+    processes.config(three_roles(small_model, nodes, labels="two.txt"))
+    run = processes.run("initializer", "synthetic", "--frames", 1)
+    assert "two.txt names 2 classes, but the model has 10" in run.stderr

@@ -70,6 +70,7 @@ VALID = START + "    nodes: 1\n"
         (START + "    nodes: [[fe80::1]:7101]", 4, "IPv6 address in quotes"),
         (START + "    nodes: [pi1,\nkey: k\nlabels: l", 4, "bracket is closed"),
         ("model:m\n\nroles:\n", 1, "space after the colon"),
+        ("model:m  # a comment\nroles:\n", 1, "space after the colon"),
         (f"```yaml\n{VALID}```", 1, "backticks"),
         ("model: 'm\nroles:\n", 1, "Close the quotes"),
         ('model: "C:\\models\\a.onnx"', 1, "single quotes"),

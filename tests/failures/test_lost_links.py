@@ -43,16 +43,16 @@ def test_links_are_cut_and_mended_and_no_frame_is_lost(network, tmp_path, small_
 
         results_go_on()
         for source, target in ((boards[0], boards[2]), (boards[4], boards[6])):
-            link = rf"link from {named(source)} to {target.ip}:12345 is"
+            link = rf"link from {named(source)} to {named(target)} is"
             source.lose_packets_to(target)
             run.log.wait_for(f"{link} down")
             results_go_on()
             source.reach(target)
             run.log.wait_for(f"{link} up")
-        assert ") is down" not in "".join(run.log.lines)  # Both ends still reached the laptop.
+        assert "".join(run.log.lines).count(" is down") == 2  # The links, and no node.
         for board in (boards[1], boards[3], boards[7]):
             board.unplug()
-            run.log.wait_for(f"{named(board)} is down")
+            run.log.wait_for(rf"\d {named(board)} is down")
             results_go_on()
             board.plug_in()
             run.log.wait_for(f"{named(board)} is ready")

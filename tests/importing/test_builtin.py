@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import yaml
 
+import layerline
 from layerline.errors import DownloadError, ModelError
 from layerline.models import builtin
 from support import CHECKOUT, needs_outside_data
@@ -83,7 +84,13 @@ def test_vgg16_in_a_published_layout_equals_keras(model, devices, vgg16, vgg16_a
     config = on_free_ports(CHECKOUT / "examples" / f"vgg16-{devices}-devices.yaml")
     counts = [role.get("nodes") or role["shards"] for role in config["roles"].values()]
     assert sum(counts) + 1 == devices
-    assert_equal(run_on_nodes(config, pictures, model=model, weights=vgg16[1]), expected, atol=0)
+    config["hosts"] = {"default": {"memory": "350MB"}}
+    with layerline.launch(config, model=model, weights=vgg16[1]) as cluster:
+        outputs = [array for result in cluster.map(pictures) for array in result.outputs.values()]
+        peaks = [node["peak_rss_mb"] for node in cluster.stats()["nodes"]]
+    print(f"{model} on {devices} devices, peak RSS in MB: {peaks}")
+    assert_equal(np.concatenate(outputs), expected, atol=0)
+    assert max(peaks) <= 350
 
 
 @needs_outside_data

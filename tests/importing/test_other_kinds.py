@@ -94,6 +94,7 @@ def hub(tmp_path, monkeypatch):
         return shutil.copyfile(repository / file, copy)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda url: None)
     return repository, downloads
 
 

@@ -174,7 +174,7 @@ def test_a_frame_caught_in_two_crashes_travels_alone_and_is_given_up_at_the_thir
     dispatcher.finished(Attempt(0, 2))
     assert attempts(dispatcher) == [(1, 2)]
     crash_and_restart(dispatcher, "a")
-    assert dispatcher.decide(0) == [GiveUp(1, "a"), Abandon("a"), Send(Attempt(2, 0), ("a",))]
+    assert dispatcher.decide(LATER) == [GiveUp(1, "a"), Abandon("a"), Send(Attempt(2, 0), ("a",))]
 
 
 def test_a_crash_counts_even_if_a_neighbour_reports_the_broken_link_first():
@@ -211,3 +211,13 @@ def test_a_frame_that_fails_is_not_sent_again_and_its_nodes_are_told():
     assert dispatcher.failed(*attempts(dispatcher))
     assert dispatcher.decide(0) == [Abandon("a"), Abandon("x")]
     assert dispatcher.oldest == 1
+
+
+def test_a_suspect_waits_until_nodes_that_died_together_are_known():
+    dispatcher = chain("abcd", frames=1)
+    for address in "ab":
+        assert [send.route for send in sends(dispatcher, now=100)] == [(address,)]
+        dispatcher.node_down(address, crashed=True, now=100)
+    assert sends(dispatcher, now=100) == []
+    dispatcher.node_down("c", crashed=True, now=100.01)
+    assert [send.route for send in sends(dispatcher, now=dispatcher.paused_until)] == [("d",)]

@@ -208,3 +208,15 @@ def test_outputs_that_joining_the_last_shards_needs_too(sketch, tmp_path):
     y = sketch.add("Sum", sketch.dense(b, 8, 8), b, constant, "x", sketch.normal(8))
     path = save(sketch.model(y, b, constant, sketch.weights[-1].name), tmp_path / "m.onnx")
     assert_equal_outputs(run_slices(compiled(path, {"all": {"shards": 2}}), X), Whole(path)(X))
+
+
+def test_sizes_are_known_behind_the_shape_arithmetic_of_old_exporters(sketch, tmp_path):
+    x = "x"
+    for width in (4, 2):
+        batch = sketch.add(
+            "Unsqueeze", sketch.add("Gather", sketch.add("Shape", x), np.array(0)), axes=[0]
+        )
+        x = sketch.add("Reshape", x, sketch.add("Concat", batch, np.array([-1, width]), axis=0))
+    path = save(sketch.model(x, opset=9), tmp_path / "m.onnx")
+    last = survey(compiled(path, {"all": {"nodes": 1}}).model)[-1]
+    assert (last.shape, last.cut_bytes) == ((1, 4, 2), 32)

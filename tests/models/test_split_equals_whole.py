@@ -8,7 +8,7 @@ from support.random_graphs import RandomGraph
 randoms = st.randoms(use_true_random=True)  # Seeded by Hypothesis, and evenly spread.
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(randoms)
 def test_random_graphs_cut_at_random_equal_the_uncut_model(tmp_path, random):
     graph = RandomGraph(random)

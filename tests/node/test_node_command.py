@@ -4,12 +4,15 @@ import subprocess
 import sys
 
 import grpc
+import numpy as np
 import psutil
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+import layerline
 from layerline.cli.handover import NODE_OPTIONS
 from layerline.cli.node import node as node_command
+from support.graphs import looping_model, save
 from support.processes import BIN, free_addresses, three_roles
 
 
@@ -72,3 +75,16 @@ def test_our_own_options_stay_with_us(processes, path_with_nodejs):
     assert processes.start("node", "--listen=127.0.0.1:0", PATH=path_with_nodejs).address
     options = {name for parameter in node_command.params for name in parameter.opts}
     assert options | {"-h", "--help"} == NODE_OPTIONS
+
+
+def test_sigterm_in_the_middle_of_a_frame_is_clean_too(processes, tmp_path):
+    node = processes.node("--debug")
+    endless = save(looping_model(), tmp_path / "loop.onnx")
+    with layerline.connect(
+        {"model": str(endless), "roles": {"a": {"nodes": node.address}}}
+    ) as cluster:
+        for turns in (1, 2**60):
+            cluster.submit({"turns": np.array(turns), "x": np.ones(1, "f4")})
+        node.log.wait_for("Frame 0")
+        node.process.terminate()
+        assert node.finish(0).stderr.endswith("Stopped\n")

@@ -141,7 +141,7 @@ def test_an_absent_camera_is_reported_once_and_given_up_after_the_wait(scheme, w
     with pytest.raises(SourceError, match=r"me:\*\*\*@.* no frames for 0.5 s: Connection refused"):
         next(watch(f"{scheme}://me:s3cret@127.0.0.1:{free_port()}/", wait=0.5))
     (line,) = journal.lines
-    assert "cannot be reached: Connection refused" in line
+    assert "gives no frames: Connection refused" in line
     assert "s3cret" not in line
 
 

@@ -53,11 +53,12 @@ class Initializer(Process):
         if member.fault:
             crashed = member.fault is Fault.CLOSED
             self._referee.node_lost(self, member.address, crashed)
-            self.dispatcher.node_down(member.address, crashed=crashed)
+            self.dispatcher.node_down(member.address, crashed=crashed, now=self.clock.now)
         else:
             self.dispatcher.node_up(member.address)
         self._call_in_spares()
         self._act()
+        self._wake_after_pause()
 
     def received(self, member, message):
         dispatcher = self.dispatcher
