@@ -14,7 +14,7 @@ from .display import Display
 from .live import Loaders, OutageError, SetupError
 from .pictures import decode_picture
 from .pipe import Pipe
-from .video import video_stream
+from .video import LENIENT_METADATA, video_stream
 
 TIMEOUT_SECONDS = 10.0
 _KEY_FRAME_SECONDS = 60.0
@@ -46,7 +46,7 @@ def capture(
                 format=format,
                 container_options={**_START_AT_ONCE, **options},
                 timeout=TIMEOUT_SECONDS,
-                metadata_errors="replace",
+                **LENIENT_METADATA,
             ) as container,
             closing(_loaders(container)) as loaders,
         ):

@@ -13,6 +13,10 @@ from .display import Display
 from .frame import Frame
 from .pipe import Pipe
 
+# Cameras write titles that are not UTF-8. PyAV 19 needs no option for that, and has none.
+LENIENT_METADATA: dict[str, Any] = (
+    {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
 # FFmpeg would play a text file as a film of a terminal.
 _TEXT_CODECS = frozenset({"ansi", "bintext", "idf", "xbin"})
 # Other formats' durations may be guesses from the bit rate.
@@ -72,7 +76,7 @@ def _open(origin: str | Pipe) -> InputContainer:
     try:
         # Without `file:`, a name such as 12:30.mp4 would be taken for a URL.
         target = f"file:{origin}" if isinstance(origin, str) else origin
-        return av.open(target, "r", metadata_errors="replace")
+        return av.open(target, "r", **LENIENT_METADATA)
     except av.FFmpegError as error:
         if isinstance(error, PermissionError | FileNotFoundError):
             raise FrameError(f"cannot read the file: {error.strerror}") from None

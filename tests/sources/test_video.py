@@ -173,3 +173,10 @@ def test_closing_ends_the_wait_for_standard_input(tmp_path, stdin):
         feed.close()
         numbers = rest.result()
     assert numbers == list(range(1, len(numbers) + 1))
+
+
+def test_a_tag_that_is_not_utf8_does_not_spoil_a_video(tmp_path):
+    path = numbered_video(tmp_path / "clip.avi", 3)
+    assert b"Lavf" in path.read_bytes()  # The muxer's name.
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"caf\xe9"))
+    assert outcomes(open_feed([str(path)])) == [0, 1, 2]

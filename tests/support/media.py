@@ -55,7 +55,7 @@ def write_video(
     frames = [av.VideoFrame.from_image(f) if isinstance(f, Image.Image) else f for f in frames]
     with av.open(f"file:{path}", "w", container_options=muxer_options) as container:
         stream = container.add_stream(codec, rate=25)
-        stream.width, stream.height = frames[0].width, frames[0].height
+        stream.codec_context.width, stream.codec_context.height = frames[0].width, frames[0].height
         for name, value in codec_settings.items():
             setattr(stream.codec_context, name, value)
         if rotation:
