@@ -1,4 +1,4 @@
-"""Whether anything grows or goes stale over a long run. It takes about 15 minutes."""
+"""Whether anything grows or goes stale over a long run. It takes a little over 10 minutes."""
 
 import json
 import os
@@ -37,6 +37,12 @@ def usage(pids: Iterable[int]) -> Usage:
     return figures
 
 
+def forget_peaks(pids: Iterable[int]) -> None:
+    """So that a peak from starting up cannot hide growth below it."""
+    for pid in pids:
+        Path(f"/proc/{pid}/clear_refs").write_text("5")
+
+
 def growth(after: str, warm: Usage, end: Usage) -> list[Row]:
     """Of each figure, in the process where it grew most."""
     rows = []
@@ -54,6 +60,8 @@ def long_run(config: Path, model: Path, nodes: list[Command]) -> list[Row]:
             assert_equal_outputs(result.outputs, whole(distinct_input(number)))
             if number % 1000 == 0:
                 time.sleep(0.25)
+            if number == WARM_UP_FRAMES // 2:
+                forget_peaks(pids)
             if number == WARM_UP_FRAMES:
                 warm = usage(pids)
         assert number == FRAMES - 1
@@ -68,6 +76,8 @@ def killed_initializers(processes: Processes, nodes: list[Command]) -> list[Row]
         return usage(node.process.pid for node in nodes)
 
     for number in range(WARM_UP_KILLS + KILLS):
+        if number == WARM_UP_KILLS // 2:
+            forget_peaks(node.process.pid for node in nodes)
         if number == WARM_UP_KILLS:
             warm = at_rest()
         run = processes.start("initializer", "synthetic")

@@ -50,16 +50,16 @@ def largest_node(path: Path) -> float:
 
 
 def seconds_to_cut(nodes: int, folder: Path, seed: int) -> float:
-    """Importing a graph of residual blocks and cutting it in four, with nothing cached."""
+    """CPU time to import a graph of residual blocks and cut it in four, with nothing cached."""
     sketch, blocks = Sketch(seed), nodes // 4
     x = sketch.input("x", ["n", 8])
     for number in range(blocks):
         branch = sketch.add("Relu", sketch.dense(x, 8, 8))
         x = sketch.add("Tanh", sketch.add("Add", x, branch, name=f"block{number}"))
     path = save(sketch.model(x), folder / "long.onnx")
-    started = time.perf_counter()
+    started = time.process_time()
     compiled(path, roles_ending_at(*(f"block{blocks * quarter // 4}" for quarter in (1, 2, 3))))
-    return time.perf_counter() - started
+    return time.process_time() - started
 
 
 def main() -> int:

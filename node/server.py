@@ -16,6 +16,7 @@ from .cache import SliceCache
 from .ports import listen
 from .resources import Resources
 from .service import Service
+from .worker import chore_pool
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ async def serving(
             "with `layerline keygen cluster.key`, copy it to every machine and pass "
             "`--key cluster.key`; or pass `--insecure` on a network that you trust."
         )
+    asyncio.get_running_loop().set_default_executor(chore_pool())
     server, earlier_tasks = new_server(), asyncio.all_tasks()
     resources = Resources(cache, key, flags)
     service = Service(resources)

@@ -1,9 +1,23 @@
-"""The thread that runs slices, so that receiving and sending go on meanwhile."""
+"""The threads that run slices and chores, so that receiving and sending go on meanwhile."""
 
 import asyncio
 import queue
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol
+
+_CHORE_THREADS = 8
+
+
+def chore_pool() -> ThreadPoolExecutor:
+    """For files, loading and name look-ups. Its threads start now, so that a node grows none."""
+    pool, all_started = (
+        ThreadPoolExecutor(_CHORE_THREADS, "chore"),
+        threading.Barrier(_CHORE_THREADS),
+    )
+    for _ in range(_CHORE_THREADS):
+        pool.submit(all_started.wait)
+    return pool
 
 
 class Job(Protocol):
