@@ -9,6 +9,7 @@ from ..errors import ModelError
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _ZIP = b"PK\x03\x04"
 _PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+_KERAS_MEMBERS = frozenset({"config.json", "metadata.json"})
 
 
 class Format(Enum):
@@ -22,13 +23,21 @@ def format_of(path: Path) -> Format:
     if path.is_dir():
         if (path / "saved_model.pb").is_file():
             return Format.SAVED_MODEL
+        if all((path / name).is_file() for name in _KERAS_MEMBERS):
+            return Format.KERAS
         raise ModelError(
-            f"{path} is a folder, but not a SavedModel: it has no saved_model.pb. "
+            f"{path} is a folder, but not a SavedModel or a Keras model: it has no saved_model.pb, "
+            "nor a config.json with a metadata.json. "
             "Name the model's own file or folder."
         )
     start = _start(path)
     is_keras = start.startswith(_HDF5) or (start.startswith(_ZIP) and _has_keras_metadata(path))
     return Format.KERAS if is_keras else Format.ONNX
+
+
+def is_hdf5(path: Path) -> bool:
+    """h5py also looks further in, where a .keras archive may happen to hold its weights."""
+    return path.is_file() and _start(path).startswith(_HDF5)
 
 
 def not_a_model(path: Path) -> ModelError:
@@ -62,6 +71,6 @@ def _start(path: Path) -> bytes:
 def _has_keras_metadata(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
-            return {"config.json", "metadata.json"} <= set(archive.namelist())
+            return _KERAS_MEMBERS.issubset(archive.namelist())
     except zipfile.BadZipFile:
         return False

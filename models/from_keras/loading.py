@@ -4,6 +4,7 @@ import builtins
 import re
 import shutil
 import zipfile
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ import tensorflow as tf
 from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
 from ...errors import ModelError
+from ..formats import is_hdf5
+from .guarding import refusing_code
 from .job import KerasFile, SavedModel
 from .refusals import (
     LOAD_IT_YOURSELF,
@@ -38,14 +41,30 @@ def load_keras_file(file: KerasFile, scratch: Path) -> Any:
     if file.trusted:
         # A Lambda's code is saved without its imports. These are the usual ones.
         vars(builtins).update(tf=tf, np=np, keras=keras, K=keras.backend)
-    with explained(f"Keras cannot load {file.path}", LOAD_IT_YOURSELF):
+    guard = nullcontext() if file.trusted else refusing_code(file.path)
+    with guard, explained(f"Keras cannot load {file.path}", LOAD_IT_YOURSELF):
         path = str(_openable(file, scratch))
         try:
             return keras.models.load_model(path, compile=False, safe_mode=not file.trusted)
         except (TypeError, ValueError) as error:
             if unknown := _UNKNOWN_OBJECT.search(str(error)):
-                raise needs_custom_object(file.path, unknown[1]) from None
+                raise _unknown_object(file, unknown[1]) from None
             raise
+
+
+def _unknown_object(file: KerasFile, name: str) -> ModelError:
+    from keras.src.ops import core, image, linalg, math, nn, numpy
+
+    is_operation = any(
+        isinstance(vars(module).get(name), type)
+        for module in (core, image, linalg, math, nn, numpy)
+    )
+    if is_operation and not file.is_keras_2 and is_hdf5(file.path):
+        return ModelError(
+            f"{file.path} uses Keras' operation '{name}', which Keras 3 writes to an .h5 file but "
+            'cannot read back. Save the model as .keras: `model.save("model.keras")`.'
+        )
+    return needs_custom_object(file.path, name)
 
 
 def load_signature(saved: SavedModel) -> Any:
@@ -75,7 +94,9 @@ def _refuse_code(folder: Path) -> None:
 
 
 def _openable(file: KerasFile, scratch: Path) -> Path:
-    if h5py.is_hdf5(file.path):
+    if file.path.is_dir():
+        return file.path
+    if is_hdf5(file.path):
         # Keras goes by the suffix, and older versions wrote HDF5 under any.
         is_named_so = file.path.suffix in (".h5", ".hdf5")
         return file.path if is_named_so else shutil.copyfile(file.path, scratch / "copy.h5")

@@ -10,6 +10,7 @@ from ...errors import LayerlineError, ModelError
 OPS_THAT_REACH_OUTSIDE = re.compile(r".*PyFunc.*|ReadFile|WriteFile|MatchingFiles|ImmutableConst")
 """TensorFlow's operators that call Python or touch files."""
 
+REBUILD_IT = "Build that part from other layers, or move it out of the model."
 LOAD_IT_YOURSELF = (
     "Load it in Python, beside the code that defines it, and pass it as "
     "`layerline.launch(config, model=model)`; or write a SavedModel with `model.export(FOLDER)`."
@@ -47,4 +48,7 @@ def gist(error: BaseException) -> str:
     text = re.sub(r"^( when calling .*|:)", "", text).strip()
     if text.startswith("in user code:"):  # A traceback, which ends in the message.
         text = text.rpartition("\n")[2].strip()
-    return text.partition("\n")[0][:300].rstrip(". ") or type(error).__name__
+    line, *rest = [line.strip() for line in text.splitlines() if line.strip()] or [""]
+    while line.endswith(":") and rest:
+        line += f" {rest.pop(0)}"
+    return line[:300].rstrip(".: ") or type(error).__name__

@@ -8,12 +8,14 @@ import json
 import re
 import zipfile
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import h5py
 
 from ...errors import ModelError
+from ..formats import is_hdf5
 from .job import KerasFile
 from .refusals import OPS_THAT_REACH_OUTSIDE, holds_code, needs_custom_object
 
@@ -30,7 +32,7 @@ _PURE_FUNCTION = re.compile(
 def vet(path: Path, trusted: bool) -> KerasFile:
     """Raises ModelError for a file that cannot be loaded, or may not be."""
     try:
-        version, description = _read_hdf5(path) if h5py.is_hdf5(path) else _read_archive(path)
+        version, description = _read(path)
         description.pop("compile_config", None)  # Losses and metrics are not loaded.
     except (OSError, KeyError, ValueError, AttributeError, zipfile.BadZipFile, zlib.error):
         raise ModelError(
@@ -57,6 +59,16 @@ def vet(path: Path, trusted: bool) -> KerasFile:
     return KerasFile(path, is_keras_2=version.startswith(("1.", "2.")), trusted=trusted)
 
 
+def _read(path: Path) -> tuple[str, Any]:
+    """The version of Keras that saved it, and the description of its layers."""
+    if path.is_dir():
+        return _read_members(lambda name: (path / name).read_bytes())
+    if is_hdf5(path):
+        return _read_hdf5(path)
+    with zipfile.ZipFile(path) as archive:
+        return _read_members(archive.read)
+
+
 def _read_hdf5(path: Path) -> tuple[str, Any]:
     with h5py.File(path) as file:
         if "model_config" not in file.attrs:
@@ -70,10 +82,9 @@ def _read_hdf5(path: Path) -> tuple[str, Any]:
         return version, json.loads(file.attrs["model_config"])
 
 
-def _read_archive(path: Path) -> tuple[str, Any]:
-    with zipfile.ZipFile(path) as archive:
-        version = json.loads(archive.read("metadata.json"))["keras_version"]
-        return str(version), json.loads(archive.read("config.json"))
+def _read_members(read: Callable[[str], bytes]) -> tuple[str, Any]:
+    version = json.loads(read("metadata.json"))["keras_version"]
+    return str(version), json.loads(read("config.json"))
 
 
 def _code_in(item: dict[str, Any]) -> str | None:
@@ -81,6 +92,9 @@ def _code_in(item: dict[str, Any]) -> str | None:
     settings = settings if isinstance(settings, dict) else {}
     if kind in _CLASSES_OF_CODE:
         return f"the {kind} layer '{settings['name']}'" if "name" in settings else "a lambda"
+    for key, value in item.items():
+        if key.endswith("_type") and value == "lambda":
+            return f"a lambda as {key.removesuffix('_type')}"
     function = str(settings.get("function"))
     if kind in _CLASSES_OF_FUNCTIONS and not _PURE_FUNCTION.fullmatch(function):
         return f"a call of tf.{function}"

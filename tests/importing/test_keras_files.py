@@ -11,8 +11,10 @@ import pytest
 import tensorflow as tf
 
 from layerline.errors import MissingExtraError, ModelError
+from layerline.models.formats import Format, format_of
 from layerline.models.from_keras import importing, process
-from layerline.models.from_keras.job import SavedModel
+from layerline.models.from_keras.job import KerasFile, SavedModel
+from layerline.models.from_keras.refusals import gist
 from layerline.models.from_keras.vetting import vet
 from support import OUTSIDE_DATA, needs_outside_data
 
@@ -156,6 +158,59 @@ def test_a_custom_layer_is_named_with_the_remedy(keras, suffix, tmp_path):
     path = saved(small(keras, Cube()), tmp_path / f"model{suffix}")
     with pytest.raises(ModelError, match=r"uses 'Cube', a custom layer.*model=model"):
         loaded(path, trusted=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("suffix", [".keras", ".h5"])
+def test_a_lambda_in_a_cell_wrapper_needs_trust(suffix, tmp_path):
+    import tf_keras
+    from tf_keras.src.layers.rnn.cell_wrappers import DropoutWrapper
+
+    cell = DropoutWrapper(tf_keras.layers.GRUCell(3), dropout_state_filter_visitor=lambda _: False)
+    original = tf_keras.Sequential([tf_keras.layers.RNN(cell, input_shape=(4, 2))])
+    with pytest.raises(ModelError, match=r"a lambda as dropout_fn.*--trust-model-code"):
+        vet(saved(original, tmp_path / f"model{suffix}"), trusted=False)
+
+
+def test_code_that_vetting_misses_is_not_loaded(tmp_path):
+    import tf_keras
+
+    from layerline.models.from_keras.loading import load_keras_file
+
+    path = saved(small(tf_keras, absolute(tf_keras)), tmp_path / "model.h5")
+    with pytest.raises(ModelError, match=r"holds code.*--trust-model-code"):
+        load_keras_file(KerasFile(path, is_keras_2=True, trusted=False), tmp_path)
+    assert loaded(path, trusted=True)
+
+
+def test_an_operation_that_keras_3_cannot_read_from_h5_is_no_custom_layer(keras3, tmp_path):
+    path = saved(small(keras3, lambda y: y / 2), tmp_path / "model.h5")
+    with pytest.raises(ModelError, match=r"Keras' operation 'TrueDivide'.*as \.keras"):
+        loaded(path)
+
+
+def test_a_model_that_was_saved_unzipped_loads(keras3, tmp_path):
+    original = small(keras3)
+    original.save(str(tmp_path / "model"), zipped=False)
+    assert format_of(tmp_path / "model") is Format.KERAS
+    assert_same_model(loaded(tmp_path / "model"), original)
+
+
+def test_an_archive_is_not_taken_for_the_hdf5_file_within_it(keras3, tmp_path):
+    path = saved(small(keras3), tmp_path / "model.keras")
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    weights = members.pop("model.weights.h5")
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("pad", bytes(433))  # HDF5 may start at byte 512.
+        for name, data in {"model.weights.h5": weights, **members}.items():
+            archive.writestr(name, data)
+    assert path.read_bytes().index(weights) == 512
+    assert not vet(path, trusted=False).is_keras_2
+
+
+def test_a_gist_that_ends_in_a_colon_takes_the_next_line():
+    assert gist(ValueError("It failed:\n\n  no weights.\nMore")) == "It failed: no weights"
 
 
 def test_a_module_that_a_file_names_is_not_imported(tmp_path):
