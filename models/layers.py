@@ -65,7 +65,8 @@ class Layers:
         """`stated` are the layers that an importer knows of. The rest are read off the graph."""
         self._graph = graph
         self._extra_names = extra_names
-        self.all = sorted(_group(graph, stated or {}), key=lambda layer: layer.nodes[-1])
+        self._stated = stated or {}
+        self.all = sorted(_group(graph, self._stated), key=lambda layer: layer.nodes[-1])
         self.of_node = {node: layer for layer in self.all for node in layer.nodes}
 
     def find(self, name: str) -> tuple[str, ...]:
@@ -89,9 +90,13 @@ class Layers:
         for name, ends in (several | dict(self._extra_names)).items():
             layer = self.of_node.get(max(self._graph.producer[end] for end in ends))
             is_long_form = "/" in name and self.find(name.rpartition("/")[2]) == ends
-            if layer and name != layer.name and not is_long_form:
+            if layer and not is_long_form and not self._is_name_of(layer, name):
                 ending[layer.name].append(name)
         return ending
+
+    def _is_name_of(self, layer: Layer, name: str) -> bool:
+        is_short_form = layer.name in self._stated and layer.name.endswith(f"/{name}")
+        return name == layer.name or (is_short_form and "/" in name)
 
     @cached_property
     def _by_name(self) -> dict[str, tuple[str, ...]]:
@@ -114,7 +119,8 @@ class Layers:
         scopes: dict[str, list[str]] = defaultdict(list)
         for layer in self.all:
             path = layer.name.strip("/")
-            for separator in re.finditer(r"[/.]", path):
+            # A dot in a stated name, as in Keras' `tf.math.add`, marks no block.
+            for separator in re.finditer("/" if layer.name in self._stated else "[/.]", path):
                 scopes[path[: separator.start()]].extend(layer.outputs)
         by_last_element = defaultdict(list)
         for scope in scopes:

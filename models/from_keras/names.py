@@ -1,7 +1,8 @@
 """The names by which a Keras model is cut.
 
 A layer goes by its own name wherever that is enough. `shared#2` is the second call of a layer,
-and `base/conv` is a layer of the nested model `base`.
+and `base/conv` is a layer of the nested model `base`. Any end of a path will do, if no other path
+ends so.
 """
 
 import re
@@ -26,15 +27,16 @@ class Call:
 def name_calls(calls: list[Call]) -> tuple[Names, Names]:
     """The layers in running order, each under one name; and all other names."""
     paths = list(_with_paths(calls, ()))
-    uses = Counter(path[-1] for path, _ in paths)
+    uses = Counter(suffix for path, _ in paths for suffix in _suffixes(path))
     layers: dict[str, tuple[str, ...]] = {}
     others: dict[str, tuple[str, ...]] = defaultdict(tuple)
     for path, call in paths:
         in_full = "/".join(path)
         shortest = path[-1] if uses[path[-1]] == 1 else in_full
         (others if call.inner else layers)[shortest] = call.tensors
-        if shortest != in_full:
-            others[in_full] = call.tensors
+        for suffix in _suffixes(path):
+            if suffix != shortest and (suffix == in_full or uses[suffix] == 1):
+                others[suffix] = call.tensors
     taken = {*layers, *others}
     for _, call in paths:
         if call.layer not in taken:  # A name that several calls share means all of them.
@@ -42,6 +44,10 @@ def name_calls(calls: list[Call]) -> tuple[Names, Names]:
         if (block := _BLOCK.match(call.layer)) and block[1] not in taken:
             others[block[1]] = call.tensors
     return layers, dict(others)
+
+
+def _suffixes(path: tuple[str, ...]) -> list[str]:
+    return ["/".join(path[start:]) for start in range(len(path))]
 
 
 def _with_paths(
