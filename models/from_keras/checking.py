@@ -1,11 +1,13 @@
 """Comparing a converted model with what TensorFlow gave."""
 
 from pathlib import Path
+from uuid import uuid4
 
 import numpy as np
+import onnx
 from onnx import TensorProto
 
-from ...engine import Engine
+from ...engine import Engine, EngineError
 from ...errors import ModelError
 from ...values import Array
 from ..graph import is_random
@@ -16,33 +18,91 @@ _TOLERANCE = 1e-3
 _HALF_PRECISION_TOLERANCE = 5e-2
 _NOISE = 1e-5
 """For outputs that are all but zero."""
+_NUDGE = 0.02
+"""Of the tolerance: how far inputs are moved, to see how much the model magnifies rounding."""
+_NUDGES_ALLOWED = 10
+_MAKERS_OF_NAN = ("Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Pow", "Sqrt")
 
 
-def check(model: Model, sample: Path) -> None:
+def check(model: Model, samples: list[Path]) -> None:
     graph = model.graph
     if any(map(is_random, graph.nodes)):
         return
-    with np.load(sample) as file:
-        arrays = [file[name] for name in file.files]
-    inputs, expected = arrays[: len(graph.inputs)], arrays[len(graph.inputs) :]
     engine = Engine(model.store.path(model.whole.graph))
-    outputs = engine.run(dict(zip(graph.inputs, inputs, strict=True)))
     is_half = TensorProto.FLOAT16 in map(graph.element_type, graph.producer)
     tolerance = _HALF_PRECISION_TOLERANCE if is_half else _TOLERANCE
-    for name, theirs in zip(graph.outputs, expected, strict=True):
-        if difference := _difference(outputs[name], theirs, tolerance):
+    for sample in samples:
+        with np.load(sample) as file:
+            arrays = [file[name] for name in file.files]
+        inputs = dict(zip(graph.inputs, arrays, strict=False))
+        expected = dict(zip(graph.outputs, arrays[len(inputs) :], strict=True))
+        try:
+            fault = _fault(engine, inputs, expected, tolerance)
+        except EngineError:
+            if sample == samples[0]:
+                raise
+            continue  # Such a frame would fail aloud, and the model may never be given one.
+        if fault and (sample == samples[0] or not _has_nan_inside(model, inputs)):
             raise ModelError(
-                f"{model.name} was converted to ONNX, but its output '{name}' then {difference}, "
+                f"{model.name} was converted to ONNX, but {fault}, "
                 "so it is not used. Convert it another way, and name the .onnx file."
             )
 
 
-def _difference(ours: Array, theirs: Array, tolerance: float) -> str | None:
-    if ours.shape != theirs.shape:
-        return f"has shape {ours.shape} where TensorFlow gives {theirs.shape}"
-    if theirs.dtype.kind != "f":
-        return None if np.array_equal(ours, theirs) else "differs from TensorFlow's"
-    largest = np.abs(theirs).max(initial=0, where=np.isfinite(theirs))
-    if np.allclose(ours, theirs, rtol=0, atol=tolerance * largest + _NOISE, equal_nan=True):
-        return None
-    return f"differs from TensorFlow's by up to {np.abs(ours - theirs).max():.3g}"
+def _fault(
+    engine: Engine, inputs: dict[str, Array], expected: dict[str, Array], tolerance: float
+) -> str | None:
+    outputs = engine.run(inputs)
+    for name, theirs in expected.items():
+        ours = outputs[name]
+        if ours.shape != theirs.shape:
+            return (
+                f"its output '{name}' then has shape {ours.shape} "
+                f"where TensorFlow gives {theirs.shape}"
+            )
+        gap, allowed = _gap(ours, theirs), 0.0
+        if theirs.dtype.kind == "f":
+            allowed = tolerance * float(np.abs(theirs).max(initial=0, where=np.isfinite(theirs)))
+            allowed += _NOISE
+        if gap > allowed:
+            # Inputs far outside a model's range can make rounding alone this large.
+            wobble = _gap(ours, engine.run(_nudged(inputs, tolerance * _NUDGE))[name])
+            if np.isinf(wobble) or gap > allowed + _NUDGES_ALLOWED * wobble:
+                return f"its output '{name}' then differs from TensorFlow's by up to {gap:.3g}"
+    return None
+
+
+def _has_nan_inside(model: Model, inputs: dict[str, Array]) -> bool:
+    """A later maximum may hide a NaN, and each runtime does that in its own way."""
+    path = model.store.path(model.whole.graph)
+    proto = onnx.load_model_from_string(path.read_bytes())
+    suspects = [node.output[0] for node in proto.graph.node if node.op_type in _MAKERS_OF_NAN]
+    if not suspects:
+        return False
+    del proto.graph.output[:]
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in suspects)
+    probe = path.with_name(f"{uuid4().hex}.probe")  # Its weights are found beside it.
+    try:
+        probe.write_bytes(proto.SerializeToString())
+        return any(np.isnan(value).any() for value in Engine(probe).run(inputs).values())
+    finally:
+        probe.unlink(missing_ok=True)
+
+
+def _gap(one: Array, other: Array) -> float:
+    """The largest difference; infinite where none can be measured."""
+    if one.shape != other.shape or one.dtype.kind not in "fiub":
+        return 0.0 if np.array_equal(one, other) else np.inf
+    differ = (one != other) & ~(np.isnan(one) & np.isnan(other))
+    largest = float(np.abs(one[differ].astype(float) - other[differ]).max(initial=0))
+    return np.inf if np.isnan(largest) else largest
+
+
+def _nudged(inputs: dict[str, Array], part: float) -> dict[str, Array]:
+    random = np.random.default_rng(0)
+    return {
+        name: np.asarray(array * random.uniform(1 - part, 1 + part, array.shape), array.dtype)
+        if array.dtype.kind == "f"
+        else array
+        for name, array in inputs.items()
+    }

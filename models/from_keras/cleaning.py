@@ -26,17 +26,10 @@ def clean(model: ModelProto, withheld: dict[str, Array], traits: Traits, store: 
 
 
 def _mend(graph: GraphProto) -> None:
-    """Two things that tf2onnx writes and that ONNX does not allow."""
+    """tf2onnx may leave an Identity with several inputs, which ONNX does not allow."""
     for node in graph.node:
         if node.op_type == "Identity":
             del node.input[1:]
-        modes = {attribute.s: attribute for attribute in node.attribute}
-        if node.op_type == "Resize" and {b"tf_half_pixel_for_nn", b"floor"} <= modes.keys():
-            # These pick the same pixels.
-            modes[b"tf_half_pixel_for_nn"].s, modes[b"floor"].s = (
-                b"half_pixel",
-                b"round_prefer_ceil",
-            )
         for body in subgraphs(node):
             _mend(body)
 

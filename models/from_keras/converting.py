@@ -1,6 +1,7 @@
-"""From a traced model to an ONNX file, with a sample of TensorFlow's answers to check it by."""
+"""From a traced model to an ONNX file, with samples of TensorFlow's answers to check it by."""
 
 import logging
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,19 +11,19 @@ import onnx
 import tensorflow as tf
 from tf2onnx import optimizer, tf_loader, tfonnx
 
-from ... import dtypes
 from ...errors import ModelError
 from ...store import Store
-from ...values import Array
 from ..builder import OPSET
 from ..layers import Names
 from ..model import Traits
 from ..tidy import IR_VERSION
 from .cleaning import clean
 from .freezing import freeze
-from .job import ONNX_FILE, SAMPLE_FILE
+from .job import ONNX_FILE, SAMPLE_FILES
 from .names import name_calls
-from .refusals import explained
+from .operators import handlers
+from .refusals import REBUILD_IT, explained
+from .sampling import samples
 from .scopes import mark_scopes
 from .tracing import Trace
 
@@ -33,7 +34,7 @@ _PASSES = {
     "loops": optimizer.LoopOptimizer,
     "reshapes": optimizer.ReshapeOptimizer,
 }
-_REMEDY = "Build that part from other layers, or move it out of the model."
+_SEEDED_DRAW = re.compile(r"Stateless(Random|Truncated|Parameterized|Multinomial|Shuffle).*")
 
 # It logs tracebacks of what we report in a line, and in the caller's process they would show.
 logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
@@ -41,17 +42,22 @@ logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
 
 def convert(trace: Trace, scratch: Path, progress: Callable[[str], None]) -> None:
     progress("converting it to ONNX")
-    model = _as_onnx(trace, Store(scratch))
+    try:
+        model = _as_onnx(trace, Store(scratch))
+    except ModelError:
+        _refuse_seeded_draws(trace)
+        raise
     (scratch / ONNX_FILE).write_bytes(model.SerializeToString())
     progress("running it in TensorFlow, to compare")
-    np.savez(scratch / SAMPLE_FILE, *_sample(trace))
+    for number, sample in enumerate(samples(trace)):
+        np.savez(scratch / SAMPLE_FILES.format(number), *sample)
 
 
 def _as_onnx(trace: Trace, store: Store) -> onnx.ModelProto:
     inputs = [tensor.name for tensor in trace.inputs.values()]
     outputs = [tensor.name for tensor in trace.outputs.values()]
     renamed = dict(zip(inputs + outputs, [*trace.inputs, *trace.outputs], strict=True))
-    with explained("tf2onnx cannot convert the model", _REMEDY):
+    with explained("tf2onnx cannot convert the model", REBUILD_IT):
         graph, withheld = freeze(trace.function)
         layers, other_names = name_calls(trace.calls or mark_scopes(graph, inputs))
         markers = [tensor for tensors in layers.values() for tensor in tensors]
@@ -75,6 +81,7 @@ def _simplified(graph: Any, keep: list[str]) -> Any:
 def _translated(
     graph: Any, inputs: list[str], outputs: list[str], renamed: dict[str, str]
 ) -> onnx.ModelProto:
+    refusals: list[ModelError] = []
     with tf.Graph().as_default() as imported:
         tf.import_graph_def(graph, name="")
         translated = tfonnx.process_tf_graph(
@@ -83,21 +90,14 @@ def _translated(
             input_names=inputs,
             output_names=outputs,
             tensors_to_rename=renamed,
-            custom_op_handlers={"Erfc": (_erfc, [])},
+            custom_op_handlers=handlers(refusals),
         )
+    if refusals:
+        raise refusals[0]
     translated = optimizer.optimize_graph(translated, catch_errors=False, optimizers=_PASSES)
     model: onnx.ModelProto = translated.make_model("")
     model.ir_version = IR_VERSION
     return model
-
-
-def _erfc(graph: Any, node: Any, *_: Any) -> None:
-    """TensorFlow writes GELU with erfc, which ONNX lacks."""
-    erf = graph.make_node("Erf", node.input, op_name_scope=node.name)
-    dtype = dtypes.numpy_type(graph.get_dtype(node.input[0]))
-    one = graph.make_const(f"{node.name}/one", np.ones((), dtype))
-    node.type = "Sub"
-    graph.replace_inputs(node, [one.output[0], erf.output[0]])
 
 
 def _refuse_unconverted(model: onnx.ModelProto) -> None:
@@ -106,23 +106,17 @@ def _refuse_unconverted(model: onnx.ModelProto) -> None:
         if not onnx.defs.has(node.op_type, node.domain):
             raise ModelError(
                 f"the model uses TensorFlow's {node.op_type} (in '{node.name}'), "
-                f"which tf2onnx cannot convert. {_REMEDY}"
+                f"which tf2onnx cannot convert. {REBUILD_IT}"
             )
 
 
-def _sample(trace: Trace) -> list[Array]:
-    with explained("TensorFlow cannot run the model", "Save it with the sizes of its inputs."):
-        inputs = [_made_up(tensor) for tensor in trace.inputs.values()]
-        outputs = [np.asarray(output) for output in trace.run(inputs)]
-    return [array.astype(str) if array.dtype == object else array for array in inputs + outputs]
-
-
-def _made_up(tensor: Any) -> Array:
-    """Values from 0 to 1 suit most models: as pixels, token ids or masks."""
-    shape = list(tensor.shape)
-    open_size = 224 if len(shape) == 4 else 16
-    sizes = [size or (open_size if axis else 2) for axis, size in enumerate(shape)]
-    values = np.asarray(np.random.default_rng(0).random(sizes))
-    if tensor.dtype == tf.string:
-        return values.astype(str)
-    return (values if tensor.dtype.is_floating else values.round()).astype(tensor.dtype.name)
+def _refuse_seeded_draws(trace: Trace) -> None:
+    """Keras 3 advances a seed variable at each draw, and the errors about that say nothing."""
+    graph = trace.function.graph.as_graph_def()
+    inner_nodes = [node for function in graph.library.function for node in function.node_def]
+    for node in (*graph.node, *inner_nodes):
+        if _SEEDED_DRAW.fullmatch(node.op):
+            raise ModelError(
+                f"the model draws random numbers from a seed (in '{node.name}'), which ONNX cannot "
+                "do. Call that layer without training=True, or make the noise an input."
+            ) from None

@@ -16,7 +16,7 @@ from ..onnx_file import read_onnx
 from ..scratch import scratch_folder
 from ..tidy import tidy
 from .checking import check
-from .job import ONNX_FILE, SAMPLE_FILE, Job
+from .job import ONNX_FILE, SAMPLE_FILES, Job
 from .process import convert_in_process_of_its_own
 
 log = logging.getLogger(__name__)
@@ -61,5 +61,5 @@ def _imported(name: str, convert: Callable[[Path], None], store: Store) -> Slice
         convert(scratch)
         log.info("  checking the conversion")
         whole = tidy(read_onnx(scratch / ONNX_FILE), scratch, store)
-        check(Model(name, whole, store), scratch / SAMPLE_FILE)
+        check(Model(name, whole, store), sorted(scratch.glob(SAMPLE_FILES.format("*"))))
     return whole

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 ONNX_FILE = "model.onnx"
-SAMPLE_FILE = "sample.npz"
-"""Made-up inputs and what TensorFlow answers to them, in the order of the graph's own."""
+SAMPLE_FILES = "sample{}.npz"
+"""Numbered from 0. Made-up inputs and TensorFlow's answers, in the order of the graph's own."""
 
 
 @dataclass(frozen=True)

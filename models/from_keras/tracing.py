@@ -41,20 +41,22 @@ def trace_keras(model: Any, pictures: InputSettings = KERAS_PICTURES) -> Trace:
     kinds = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in model.inputs]
     with explained("TensorFlow cannot trace the model", LOAD_IT_YOURSELF):
         function = tf.function(forward).get_concrete_function(*kinds)
-    names = [tensor._keras_history[0].name for tensor in model.inputs]
-    output_names = _output_names(model, function.structured_outputs)
+    _refuse_open_crops(model, calls, function.graph)
+    names = _input_names(model)
+    output_names = _apart_from(names, _output_names(model, function.structured_outputs))
     return Trace(
         function,
         inputs=dict(zip(names, function.inputs, strict=False)),  # Its variables come last.
         outputs=dict(zip(output_names, function.outputs, strict=True)),
         calls=calls,
         pictures=pictures,
-        run=lambda arrays: tf.nest.flatten(_call(model, [*map(tf.constant, arrays)])),
+        run=_as_predict_runs(model),
     )
 
 
 def trace_signature(signature: Any) -> Trace:
     keywords = signature._arg_keywords
+    output_names = _apart_from(keywords, sorted(signature.structured_outputs))
 
     def run(arrays: list[Array]) -> list[Any]:
         results = signature(**dict(zip(keywords, map(tf.constant, arrays), strict=True)))
@@ -63,11 +65,22 @@ def trace_signature(signature: Any) -> Trace:
     return Trace(
         signature,
         inputs=dict(zip(keywords, signature.inputs, strict=False)),
-        outputs=dict(zip(sorted(signature.structured_outputs), signature.outputs, strict=True)),
+        outputs=dict(zip(output_names, signature.outputs, strict=True)),
         calls=[],
         pictures=KERAS_PICTURES,
         run=run,
     )
+
+
+def _as_predict_runs(model: Any) -> Callable[[list[Array]], list[Any]]:
+    """As a graph for each size. Called eagerly, some layers round integer pictures differently."""
+    plain = tf.function(lambda *inputs: _call(model, inputs))
+
+    def run(arrays: list[Array]) -> list[Any]:
+        inputs = [*map(tf.constant, arrays)]
+        return list(tf.nest.flatten(plain.get_concrete_function(*inputs)(*inputs)))
+
+    return run
 
 
 def _require_function_of_inputs(model: Any) -> None:
@@ -81,6 +94,26 @@ def _require_function_of_inputs(model: Any) -> None:
             raise ModelError(
                 f"the layer '{layer.name}' is stateful, but nodes keep nothing between frames. "
                 "Make its state an input and an output of the model."
+            )
+
+
+def _refuse_open_crops(model: Any, calls: list[Call], graph: Any) -> None:
+    """Keras 3 enlarges a picture that is smaller than the crop only if it knows the size."""
+    crops = {
+        layer.name
+        for layer in layers_within(model)
+        if type(layer).__name__ == "CenterCrop" and type(layer).__module__.startswith("keras.")
+    }
+    waiting = list(calls)
+    while waiting:
+        call = waiting.pop()
+        waiting += call.inner
+        shapes = (graph.get_tensor_by_name(name).shape[-3:] for name in call.tensors)
+        if call.layer in crops and not all(shape.is_fully_defined() for shape in shapes):
+            raise ModelError(
+                f"the CenterCrop layer '{call.layer}' takes pictures of any size, and once "
+                "converted would crop small ones wrongly. State the size in `keras.Input`, or use "
+                "`Resizing(..., crop_to_aspect_ratio=True)`."
             )
 
 
@@ -123,6 +156,23 @@ def _call(model: Any, inputs: Any) -> Any:
     is_nested = tf.nest.is_nested(structure)
     packed = tf.nest.pack_sequence_as(structure, inputs) if is_nested else inputs[0]
     return model(packed, training=False)
+
+
+def _input_names(model: Any) -> list[str]:
+    structure = getattr(model, "input", None)
+    items = structure.items() if isinstance(structure, dict) else ()
+    keys = {id(tensor): str(key) for key, tensor in items}
+    return [keys.get(id(tensor), tensor._keras_history[0].name) for tensor in model.inputs]
+
+
+def _apart_from(inputs: list[str], outputs: list[str]) -> list[str]:
+    """In ONNX, inputs and outputs share one set of names."""
+    taken = {*inputs, *outputs}
+
+    def unused(name: str) -> str:
+        return unused(f"{name}_output") if name in taken else name
+
+    return [unused(name) if name in inputs else name for name in outputs]
 
 
 def _output_names(model: Any, results: Any) -> list[str]:

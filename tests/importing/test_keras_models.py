@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from layerline.errors import ModelError
-from layerline.models.from_keras import converting
+from layerline.models.from_keras import operators
 
 from .helpers import (
     assert_equal,
@@ -107,6 +107,43 @@ def test_nested_models_and_layers_that_are_called_twice_have_names(keras):
         assert_equal(outputs["gap"], np.asarray(gap))
 
 
+def test_any_end_of_a_path_names_a_layer_and_a_dot_marks_no_block(keras3):
+    def nest(name, *layers):
+        return keras3.Sequential([keras3.Input((2,)), *layers], name=name)
+
+    def dense(name):
+        return keras3.layers.Dense(2, name=name)
+
+    outer = nest(
+        "outer", nest("one", dense("dw"), dense("a")), nest("two", dense("dw"), dense("b"))
+    )
+    layers = imported(nest("all", outer, dense("tf.math.x"), dense("tf.math.y"))).layers
+    assert layers.find("one/dw") == layers.find("outer/one/dw") != layers.find("two/dw") != ()
+    assert layers.find("one/a") == layers.find("a")
+    assert {name for names in layers.blocks().values() for name in names} <= {
+        "outer",
+        "one",
+        "two",
+        "dw",
+    }
+    assert not layers.find("tf.math")
+
+
+@pytest.mark.filterwarnings("ignore:When providing `inputs` as a dict")
+def test_inputs_in_a_dict_go_by_their_keys_and_an_output_gives_way_to_them(keras):
+    z, a = keras.Input((4,), name="z"), keras.Input((4,), name="a")
+    original = keras.Model({"q": a, "p": z}, {"p": keras.layers.Subtract()([z, a])})
+    p, q = values(2, 1, 4)
+    assert_equal(run_cut(imported(original), cut_after(), {"p": p, "q": q})["p_output"], p - q)
+
+
+def test_random_numbers_from_a_seed_are_refused_by_layer(keras3):
+    x = keras3.Input((4,))
+    noisy = keras3.layers.Dropout(0.5, name="noisy")(x, training=True)
+    with pytest.raises(ModelError, match=r"draws random numbers from a seed \(in '.*noisy"):
+        imported(keras3.Model(x, noisy))
+
+
 def test_outputs_in_a_dict_go_by_their_keys(keras):
     x = keras.Input((6, 8), name="x")
     attended = keras.layers.MultiHeadAttention(2, 4, name="attention")(x, x)
@@ -147,10 +184,7 @@ def test_custom_layers_and_lambdas_run_on_nodes_and_the_model_is_left_as_it_was(
 
 
 def test_a_conversion_that_changes_the_result_is_refused(keras3, monkeypatch):
-    def wrong_erfc(graph, node, *_):
-        node.type = "Erf"
-
-    monkeypatch.setattr(converting, "_erfc", wrong_erfc)
+    monkeypatch.setitem(operators._TRANSLATIONS, "Erfc", lambda op: op.end_with("Erf", *op.inputs))
     with pytest.raises(ModelError, match=r"output 'dense' then differs from TensorFlow's by up to"):
         imported(row(keras3, (4,), keras3.layers.Dense(4, activation="gelu", name="dense")))
 
