@@ -54,7 +54,7 @@ def _import(config: Config, store: Store) -> Model:
         return _import_onnx(name, path, store)
     job: Job = vet(path, trusted) if kind is Format.KERAS else SavedModel(path, trusted)
     # A Keras file was vetted just now. It takes TensorFlow to vet a SavedModel.
-    identity = digest_of_file(path) if kind is Format.KERAS else (_digests_within(path), trusted)
+    identity = digest_of_file(path) if path.is_file() else (_digests_within(path), trusted)
     return _once(name, identity, lambda: import_job(name, job, store), store)
 
 
@@ -122,9 +122,10 @@ def _import_onnx(name: str, path: Path, store: Store) -> Model:
     return replace(model, original=path)
 
 
-def _digests_within(saved_model: Path) -> list[Digest]:
-    parts = ("saved_model.pb", "variables/*", "assets/*")
-    files = sorted(file for part in parts for file in saved_model.glob(part) if file.is_file())
+def _digests_within(folder: Path) -> list[Digest]:
+    """Of a SavedModel, or of a Keras model that was saved unzipped."""
+    parts = ("saved_model.pb", "variables/*", "assets/*", "config.json", "model.weights*")
+    files = sorted(file for part in parts for file in folder.glob(part) if file.is_file())
     return [digest_of_file(file) for file in files]
 
 

@@ -76,7 +76,8 @@ def _open(origin: str | Pipe) -> InputContainer:
     try:
         # Without `file:`, a name such as 12:30.mp4 would be taken for a URL.
         target = f"file:{origin}" if isinstance(origin, str) else origin
-        return av.open(target, "r", **LENIENT_METADATA)
+        container: InputContainer = av.open(target, "r", **LENIENT_METADATA)
+        return container
     except av.FFmpegError as error:
         if isinstance(error, PermissionError | FileNotFoundError):
             raise FrameError(f"cannot read the file: {error.strerror}") from None

@@ -196,6 +196,15 @@ def test_a_model_that_was_saved_unzipped_loads(keras3, tmp_path):
     assert_same_model(loaded(tmp_path / "model"), original)
 
 
+def test_an_unzipped_model_is_imported_again_when_its_weights_change(keras3, tmp_path):
+    model, graphs = small(keras3), set()
+    for factor in (1, 2):
+        model.set_weights([factor * weight for weight in model.get_weights()])
+        model.save(str(tmp_path / "model"), zipped=False)
+        graphs.add(imported(tmp_path / "model").whole.graph)
+    assert len(graphs) == 2
+
+
 def test_an_archive_is_not_taken_for_the_hdf5_file_within_it(keras3, tmp_path):
     path = saved(small(keras3), tmp_path / "model.keras")
     with zipfile.ZipFile(path) as archive:
