@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -200,6 +201,7 @@ def test_an_unzipped_model_is_imported_again_when_its_weights_change(keras3, tmp
     model, graphs = small(keras3), set()
     for factor in (1, 2):
         model.set_weights([factor * weight for weight in model.get_weights()])
+        shutil.rmtree(tmp_path / "model", ignore_errors=True)
         model.save(str(tmp_path / "model"), zipped=False)
         graphs.add(imported(tmp_path / "model").whole.graph)
     assert len(graphs) == 2
