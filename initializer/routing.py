@@ -1,9 +1,16 @@
-"""Choosing a replica of each part for an attempt. No I/O, no threads and no clock."""
+"""Choosing a replica of each part for an attempt. No I/O, no threads and no clock.
+
+Replicas take strict turns, so the jitter of equal machines does not tip the balance. When turns
+would leave one idle while another has a queue, they are unequal: for a while, frames then go to
+whichever has the fewest unfinished.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
 
 from ..values import INITIALIZER, Address, Edge, Placement, Route
+
+_UNEVEN_ROUNDS = 12
 
 
 class Router:
@@ -22,6 +29,7 @@ class Router:
         self._links: set[tuple[Address, Address]] = set()
         self._unfinished: Counter[tuple[int, Address]] = Counter()
         self._turn = [0] * len(placement)
+        self._uneven_routes = [0] * len(placement)
 
     def node_up(self, address: Address) -> None:
         self._nodes.add(address)
@@ -45,6 +53,9 @@ class Router:
 
     def take(self, route: Route) -> None:
         for part, address in enumerate(route):
+            if self._would_starve(part):
+                self._uneven_routes[part] = _UNEVEN_ROUNDS * len(self.placement[part])
+            self._uneven_routes[part] = max(self._uneven_routes[part] - 1, 0)
             self._unfinished[part, address] += 1
             self._turn[part] = self.placement[part].index(address) + 1
 
@@ -67,7 +78,16 @@ class Router:
         return None
 
     def _candidates(self, part: int) -> list[Address]:
-        """In turn, but a replica with more unfinished frames waits: a faster one gets more."""
+        in_turn = self._in_turn(part)
+        if self._uneven_routes[part] or self._would_starve(part):
+            in_turn.sort(key=lambda address: self._unfinished[part, address])
+        return in_turn
+
+    def _in_turn(self, part: int) -> list[Address]:
         replicas, turn = self.placement[part], self._turn[part]
-        in_turn = [a for a in replicas[turn:] + replicas[:turn] if a in self._nodes]
-        return sorted(in_turn, key=lambda address: self._unfinished[part, address])
+        return [address for address in replicas[turn:] + replicas[:turn] if address in self._nodes]
+
+    def _would_starve(self, part: int) -> bool:
+        """Whether the turn is that of a replica with a queue, while another has nothing to do."""
+        loads = [self._unfinished[part, address] for address in self._in_turn(part)]
+        return 0 in loads and loads[0] > 1

@@ -1,3 +1,4 @@
+import heapq
 from collections import Counter
 
 import pytest
@@ -104,9 +105,11 @@ def test_a_broken_link_is_avoided_until_it_is_up_while_both_its_nodes_are_used()
     dispatcher.link_down("a", "x")
     dispatcher.admit(2)
     assert routes(dispatcher) == ["ay", "bx"]
+    for address in "by":
+        dispatcher.node_down(address, crashed=False)
+    assert routes(dispatcher) == []
     dispatcher.link_up("a", "x")
-    dispatcher.admit(3)
-    assert routes(dispatcher) == ["ax"]
+    assert routes(dispatcher) == ["ax"] * 3
 
 
 def test_a_replica_that_reaches_no_next_node_is_passed_over():
@@ -221,3 +224,29 @@ def test_a_suspect_waits_until_nodes_that_died_together_are_known():
     assert sends(dispatcher, now=100) == []
     dispatcher.node_down("c", crashed=True, now=100.01)
     assert [send.route for send in sends(dispatcher, now=dispatcher.paused_until)] == [("d",)]
+
+
+def share_and_time(seconds_for_a_frame, frames=600):
+    """Replicas that each run one frame at a time, 0.1 s of network away."""
+    dispatcher = chain("ab", window=4, frames=frames)
+    now, free_at, results, share = 0, dict.fromkeys("ab", 0), [], dict.fromkeys("ab", 0)
+    for _ in range(frames):
+        for send in sends(dispatcher):
+            [node] = send.route
+            free_at[node] = max(free_at[node], now + 0.1) + seconds_for_a_frame(node, share[node])
+            heapq.heappush(results, (free_at[node], send.attempt))
+            share[node] += 1
+        now, attempt = heapq.heappop(results)
+        dispatcher.finished(attempt)
+    return share, now
+
+
+def test_jitter_does_not_tip_the_balance_between_equal_replicas():
+    share, _ = share_and_time(lambda node, n: 1.2 if (n // 4 % 2) == (node == "a") else 0.8)
+    assert share == {"a": 300, "b": 300}
+
+
+@pytest.mark.parametrize("slower", [1.2, 2, 5])
+def test_unequal_replicas_do_nearly_the_sum_of_what_each_can(slower):
+    _, seconds = share_and_time(lambda node, _: slower if node == "b" else 1)
+    assert 600 / seconds > 0.96 * (1 + 1 / slower)
