@@ -22,6 +22,8 @@ FRAMES, WARM_UP_FRAMES = 200_000, 10_000
 KILLS, WARM_UP_KILLS = 100, 10
 IDLE_S = 600
 STREAM_S = 30
+REST_S = 45
+"""gRPC adds threads in a burst of connections, and lets them go when they have been idle."""
 
 Usage = dict[tuple[int, str], int]
 
@@ -72,7 +74,7 @@ def killed_initializers(processes: Processes, nodes: list[Command]) -> list[Row]
     def at_rest() -> Usage:
         for node in nodes:
             node.log.wait_for("left", times=len(node.log.wait_for("came from")))
-        time.sleep(2)  # For the links between the nodes to close.
+        time.sleep(REST_S)
         return usage(node.process.pid for node in nodes)
 
     for number in range(WARM_UP_KILLS + KILLS):
