@@ -23,7 +23,7 @@ KILLS, WARM_UP_KILLS = 100, 10
 IDLE_S = 600
 STREAM_S = 30
 REST_S = 45
-"""gRPC adds threads in a burst of connections, and lets them go when they have been idle."""
+"""For links to close, and for gRPC's own pool of threads to settle."""
 
 Usage = dict[tuple[int, str], int]
 
