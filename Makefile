@@ -18,12 +18,12 @@ demo-vgg16: .venv/.keras
 test: lint
 	$(BIN)/pytest -m "not slow"
 
-test-all: lint
+test-all: lint .venv/.all
 	$(BIN)/pytest
 
 BENCH ?= overhead
 
-bench: .venv/.dev
+bench: .venv/.all
 	PYTHONPATH=tests $(BIN)/python benchmarks/$(BENCH).py
 
 lint: typecheck build/stubs/layerline/proto/wire_pb2.py
@@ -60,6 +60,10 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[demo,dev,keras]"
 	@touch $@ .venv/.demo .venv/.keras
+
+.venv/.all: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[ansible,demo,dev,dev-all,keras,ray]"
+	@touch $@ .venv/.demo .venv/.keras .venv/.dev
 
 .venv/protoc: | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-deps --target $@ $(PROTOC)
