@@ -90,6 +90,24 @@ Resize: TypeAlias = Literal["antialias", "bilinear", "nearest"]
 Order: TypeAlias = Literal["rgb", "bgr", "gray"]
 Layout: TypeAlias = Literal["nchw", "nhwc"]
 Scores: TypeAlias = Literal["softmax", "sigmoid", "raw"]
+Codec: TypeAlias = Literal["none", "lossless", "fp16", "q8", "q4", "q2"]
+
+LOSSY_CODECS: frozenset[Codec] = frozenset(["fp16", "q8", "q4", "q2"])
+DEVICE_WANTED = "cpu, gpu or gpu:N, where the first GPU is gpu:0"
+
+
+def parse_device(text: str) -> str | None:
+    """`cpu` or `gpu:N`; None if the text names no device."""
+    match = re.fullmatch(r"cpu|gpu(?::([0-9]{1,3}))?", text.strip().lower())
+    return match and ("cpu" if match[0] == "cpu" else f"gpu:{int(match[1] or 0)}")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """How many frames a node may run at once, and how long the first may wait for others."""
+
+    size: int = 1
+    wait_ms: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -141,16 +159,24 @@ class Slice:
 
 @dataclass(frozen=True)
 class Part:
-    """What one node computes for a role: all of it, or one shard."""
+    """What one node computes for a role: all of it, one shard, or one tile."""
 
     role: str
     slice: Slice
     shard: int = 0
     shards: int = 1
+    """Tiles are numbered and counted as shards are."""
     normaliser: Slice | None = None
     """Turns a picture's pixels into the model's input, for a part that reads that input."""
     working_bytes: int = 0
     """The most that its tensors take at once for one frame, as far as their shapes are known."""
+    restorer: Slice | None = None
+    """Turns what arrives in a lossy codec back into the slice's inputs."""
+    quantiser: Slice | None = None
+    """Turns the slice's outputs into what travels in a lossy codec."""
+    batch: Batch = Batch()
+    why_no_batch: str = ""
+    """If the role asks for batches and its slice cannot take them."""
 
     @property
     def name(self) -> str:
@@ -158,7 +184,8 @@ class Part:
 
     @property
     def files(self) -> tuple[Digest, ...]:
-        return self.slice.files + (self.normaliser.files if self.normaliser else ())
+        pieces = (self.slice, self.normaliser, self.restorer, self.quantiser)
+        return tuple(file for piece in pieces if piece for file in piece.files)
 
 
 @dataclass(frozen=True)
@@ -168,6 +195,8 @@ class Edge:
     tensor: str
     source: int
     target: int
+    packed_bits: int = 0
+    """0: it travels as it is. Otherwise it is compressed, and each byte uses this many bits."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..values import Address, Fit, Layout, Order, Resize, Scores
+from ..values import Address, Batch, Codec, Fit, Layout, Order, Resize, Scores
 
 
 @dataclass(frozen=True)
@@ -14,16 +14,19 @@ class Replicas:
     addresses: tuple[Address, ...] = ()
     count: int = 0
     share: float = 1.0
-    """This shard's size, relative to the others of its role."""
+    """This shard's or tile's size, relative to the others of its role."""
 
 
 @dataclass(frozen=True)
 class Role:
     name: str
     parts: tuple[Replicas, ...]
-    """One entry for `nodes`; one for each shard for `shards`."""
+    """One entry for `nodes`; one for each of the `shards` or `tiles`."""
     until: tuple[str, ...] = ()
     """Empty for the role that runs the rest of the model."""
+    tiled: bool = False
+    compress: Codec = "none"
+    batch: Batch = Batch()  # noqa: RUF009  It is frozen.
 
     @property
     def addresses(self) -> tuple[Address, ...]:
@@ -52,6 +55,8 @@ class HostSettings:
     threads: int | None = None
     memory: int | None = None
     """In bytes."""
+    device: str | None = None
+    """`cpu` or `gpu:N`."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ..errors import did_you_mean
-from ..values import Address
+from ..values import DEVICE_WANTED, Address, parse_device
 from .config import HostSettings, Role
 from .entry import Entry, Reader
 from .limits import MAX_THREADS
@@ -18,9 +18,17 @@ def _read_size(entry: Entry) -> int:
     return size
 
 
+def _read_device(entry: Entry) -> str:
+    device = parse_device(entry.text(DEVICE_WANTED))
+    if device is None:
+        raise entry.must_be(DEVICE_WANTED)
+    return device
+
+
 _READERS: dict[str, Reader] = {
     "threads": lambda entry: entry.count(MAX_THREADS),
     "memory": _read_size,
+    "device": _read_device,
 }
 
 _WITH_PORT = re.compile(r"(\[.*\]|[^:]*):[0-9]+")

@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from ..errors import ConfigError, did_you_mean
-from ..values import Address
+from ..values import Address, Batch, Codec
 from .addresses import mistyped_address, read_count, read_distinct
 from .config import Config, Replicas, Role
 from .entry import Entry
+from .limits import MAX_BATCH, MAX_BATCH_WAIT_MS
 
-_PLACEMENT_KEYS = ("nodes", "shards")
-_ROLE_KEYS = ("until", *_PLACEMENT_KEYS)
+_PLACEMENT_KEYS = ("nodes", "shards", "tiles")
+_ROLE_KEYS = ("until", *_PLACEMENT_KEYS, "compress", "batch")
 
 
 def find_role(config: Config, name: str) -> Role:
@@ -23,7 +24,7 @@ def find_role(config: Config, name: str) -> Role:
 
 
 def read_roles(section: Entry) -> tuple[Role, ...]:
-    wanted = "role names, each with its `nodes` or `shards` indented below it"
+    wanted = "role names, each with its `nodes`, `shards` or `tiles` indented below it"
     entries = section.mapping(wanted)
     if not entries:
         raise section.must_be(wanted)
@@ -47,20 +48,39 @@ def _read_role(name: str, entry: Entry) -> Role:
     placements = [key for key in _PLACEMENT_KEYS if key in fields]
     if not placements:
         raise entry.error(
-            f"role '{name}' has no nodes. Indent `nodes` or `shards` below it, "
+            f"role '{name}' has no nodes. Indent `nodes`, `shards` or `tiles` below it, "
             "with addresses or a count: `nodes: [pi1.local]`, `nodes: 1`."
         )
     if len(placements) > 1:
         raise fields[placements[1]].error(
             f"role '{name}' has both `{placements[0]}` and `{placements[1]}`. Keep one: "
-            "nodes each compute the whole role, and shards each compute a share of it."
+            "nodes each compute the whole role, and shards or tiles each compute a share of it."
         )
     if "nodes" in fields:
         parts: tuple[Replicas, ...] = (_read_replicas(fields["nodes"], name, set()),)
     else:
-        parts = _read_shards(fields["shards"], name)
+        parts = _read_shards(fields[placements[0]], name)
     layers = fields["until"].items() if "until" in fields else []
-    return Role(name, parts, until=tuple(layer.text("a layer's name") for layer in layers))
+    return Role(
+        name,
+        parts,
+        until=tuple(layer.text("a layer's name") for layer in layers),
+        tiled="tiles" in fields,
+        compress=fields["compress"].choice(Codec) if "compress" in fields else "none",
+        batch=_read_batch(fields["batch"]) if "batch" in fields else Batch(),
+    )
+
+
+def _read_batch(entry: Entry) -> Batch:
+    if isinstance(entry.value, str):
+        return Batch(entry.count(MAX_BATCH))
+    fields = entry.fields(("size", "wait_ms"))
+    if "size" not in fields:
+        raise entry.error(f"{entry.place} has no size. Write it as {{size: 16, wait_ms: 5}}.")
+    wait_ms = fields["wait_ms"].number() if "wait_ms" in fields else 0.0
+    if not 0 <= wait_ms <= MAX_BATCH_WAIT_MS:
+        raise fields["wait_ms"].must_be(f"from 0 to {MAX_BATCH_WAIT_MS}")
+    return Batch(fields["size"].count(MAX_BATCH), wait_ms)
 
 
 def _read_shards(entry: Entry, role: str) -> tuple[Replicas, ...]:
@@ -75,8 +95,9 @@ def _read_shard(entry: Entry, role: str, seen: set[Address]) -> Replicas:
         return _read_replicas(entry, role, seen)
     fields = entry.fields(("nodes", "share"))
     if "nodes" not in fields:
+        kind = entry.place.keys[-1].removesuffix("s")
         raise entry.error(
-            f"a shard of role '{role}' has no nodes. Write it as {{nodes: [pi1.local], share: 2}}."
+            f"a {kind} of role '{role}' has no nodes. Write it as {{nodes: [pi1.local], share: 2}}."
         )
     share = fields["share"].number() if "share" in fields else 1.0
     if share <= 0:

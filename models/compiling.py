@@ -40,7 +40,10 @@ def compile_model(model: Model, config: Config) -> Compiled:
         if config.input != InputSettings():
             raise
         no_pictures = str(error)
-    roles = [(role.name, role.until, [part.share for part in role.parts]) for role in config.roles]
+    roles = [
+        (r.name, r.until, [part.share for part in r.parts], r.tiled, r.compress, r.batch)
+        for r in config.roles
+    ]
     key = digest_of_values("deployment", model.whole.graph, roles, picture, config.outputs)
     deployment = cached(
         model.store, key, Deployment, _files, lambda: _deploy(model, config, picture, key)
@@ -55,8 +58,9 @@ def compile_model(model: Model, config: Config) -> Compiled:
 def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Digest) -> Deployment:
     graph, store = model.graph, model.store
     outputs = _outputs(model, config)
-    pieces = cut(model, config, list(dict.fromkeys(outputs.values())))
-    sized = for_one_frame(pieces.whole, (picture.height, picture.width) if picture else None)
+    size = (picture.height, picture.width) if picture else None
+    pieces = cut(model, config, list(dict.fromkeys(outputs.values())), size)
+    sized = for_one_frame(pieces.whole, size)
     slices = {part: save_slice(piece, store) for part, piece in pieces.graphs.items()}
     parts = [
         Part(

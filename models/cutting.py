@@ -27,7 +27,10 @@ class Cut:
     """All the parts as one graph, in which the tensors of shards have their names too."""
 
 
-def cut(model: Model, config: Config, outputs: Sequence[str]) -> Cut:
+def cut(
+    model: Model, config: Config, outputs: Sequence[str], size: tuple[int, int] | None = None
+) -> Cut:
+    """`size` is that of the pictures, if the deployment takes any."""
     stretches = divide(model, config)
     parts = [(s.role, number) for s in stretches for number in range(len(s.role.parts))]
     graph, owners = _split_shards(model, config, stretches)

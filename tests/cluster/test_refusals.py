@@ -22,7 +22,7 @@ VALID = START + "    nodes: 1\n"
         ("just words", 1, "must be `key: value` lines"),
         ("modle: m", 1, "unknown key 'modle' in the config. Did you mean 'model'?"),
         (VALID + "    untill: x", 5, "in 'roles.a'. Did you mean 'until'?"),
-        (VALID + "    compress: q8", 5, "Valid there: until, nodes, shards."),
+        (VALID + "    codec: q8", 5, "Valid there: until, nodes, shards, tiles,"),
         (VALID + "  a: {}", 5, "'a' appears twice in 'roles', first on line 3"),
         (VALID + "  b: {nodes: 1}", 3, "'a' and 'b' both lack `until`"),
         (VALID + "  until: x", 5, "Indent it below the role's name"),
