@@ -7,7 +7,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from . import dtypes
+from . import devices, dtypes
 from .errors import LayerlineError
 from .values import Array, Tensors
 
@@ -41,12 +41,14 @@ class Engine:
         spin: bool = False,
         lean: bool = False,
         optimise: bool = True,
+        device: str = "cpu",
     ) -> None:
         """`threads=0` takes every core. Spinning is faster only on cores that nobody shares.
 
         A `lean` engine computes straight from the weight files, which is slower but needs no
         second copy of them.
         """
+        devices.require(device)
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY  # Errors come as exceptions too.
         options.add_session_config_entry("session.load_model_format", "ONNX")
