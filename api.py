@@ -67,7 +67,8 @@ class Cluster:
         """
         if isinstance(frames, str | os.PathLike | Mapping):
             raise ConfigError("map() takes several frames, such as a list. For one, use infer().")
-        return in_order(map(as_frame, frames), self._pipeline.submit, self._pipeline.places)
+        pipeline = self._pipeline
+        return in_order(map(as_frame, frames), pipeline.submit, lambda: pipeline.places)
 
     def stats(self) -> dict[str, Any]:
         """The figures so far, as `--stats` writes them."""

@@ -183,9 +183,12 @@ class Part:
         return self.role if self.shards == 1 else f"{self.role} {self.shard + 1}/{self.shards}"
 
     @property
+    def slices(self) -> tuple[Slice, ...]:
+        return tuple(filter(None, (self.slice, self.normaliser, self.restorer, self.quantiser)))
+
+    @property
     def files(self) -> tuple[Digest, ...]:
-        pieces = (self.slice, self.normaliser, self.restorer, self.quantiser)
-        return tuple(file for piece in pieces if piece for file in piece.files)
+        return tuple(file for piece in self.slices for file in piece.files)
 
 
 @dataclass(frozen=True)
@@ -197,6 +200,8 @@ class Edge:
     target: int
     packed_bits: int = 0
     """0: it travels as it is. Otherwise it is compressed, and each byte uses this many bits."""
+    stands_for: str = ""
+    """The model's tensor, if this one is a piece of its lossy form."""
 
 
 @dataclass(frozen=True)
@@ -242,4 +247,17 @@ class Hop:
     address: Address
     queue_ms: float
     compute_ms: float
+    """Of the whole batch, if the frame was run with others."""
     bytes_out: int
+    codec_ms: float = 0.0
+    transfer_ms: float = 0.0
+    """From the end of the last part before it, or from the sending, to its inputs being whole."""
+    batch: int = 1
+    """How many frames were run at once."""
+    role: str = ""
+    arrived_ms: float = 0.0
+    """When its inputs were whole, counted from the frame's first sending."""
+
+    @property
+    def finished_ms(self) -> float:
+        return self.arrived_ms + self.queue_ms + self.codec_ms + self.compute_ms

@@ -160,8 +160,10 @@ def _stream(
     stats_file: Path | None,
     prints_results: bool,
 ) -> int:
-    # A live frame that waited for its turn would only grow old, so none is taken ahead.
-    places = pipeline.window if feed.live else pipeline.places
+    def places() -> int:
+        # A live frame that waited for its turn would only grow old, so none is taken ahead.
+        return pipeline.window if feed.live else pipeline.places
+
     shares_terminal = progress_hidden if prints_results and sys.stdout.isatty() else nullcontext
     written = errors = 0  # A run that is cut short may have results that it never wrote.
     with _finishing_on_interrupt(pipeline, feed) as interrupted:

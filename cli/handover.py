@@ -8,7 +8,7 @@ from pathlib import Path
 
 NODE_OPTIONS = frozenset(
     {"--role", "--config", "--listen", "--key", "--insecure", "--threads", "--memory"}
-    | {"--cache-size", "--attached", "-d", "--debug", "-h", "--help"}
+    | {"--device", "--cache-size", "--attached", "-d", "--debug", "-h", "--help"}
 )
 
 _TRIED = "LAYERLINE_NODE_TRIED"

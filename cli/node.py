@@ -17,12 +17,13 @@ from ..cluster.config import HostSettings
 from ..cluster.load import load_config
 from ..cluster.roles import find_role
 from ..cluster.sizes import SIZE_WANTED, parse_size
+from ..devices import require
 from ..errors import ConfigError, LayerlineError
 from ..node.cache import DEFAULT_CACHE_BYTES, SliceCache
 from ..node.server import serving
 from ..proto.keys import read_key
 from ..store import Store, cache_folder
-from ..values import Address
+from ..values import DEVICE_WANTED, Address, parse_device
 from .options import DEFAULT_CONFIG, debug_option, insecure_option, key_option
 from .terminal import start_log
 
@@ -34,6 +35,13 @@ def _size(context: click.Context, option: click.Parameter, text: str | None) -> 
     return size
 
 
+def _device(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    device = None if text is None else parse_device(text)
+    if text is not None and device is None:
+        raise click.BadParameter(f"'{text}' is not {DEVICE_WANTED}.")
+    return device
+
+
 @click.command()
 @click.option("--role", help="Listen on this role's first address that is on this host and free.")
 @click.option("--config", metavar="FILE", help=f"The cluster's file.  [default: {DEFAULT_CONFIG}]")
@@ -42,6 +50,7 @@ def _size(context: click.Context, option: click.Parameter, text: str | None) -> 
 @insecure_option
 @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="Cores to compute on.")
 @click.option("--memory", metavar="SIZE", callback=_size, help="The most to use, such as 350MB.")
+@click.option("--device", metavar="cpu|gpu|gpu:N", callback=_device, help="What to compute on.")
 @click.option(
     "--cache-size",
     metavar="SIZE",
@@ -58,6 +67,7 @@ def node(
     insecure: bool,
     threads: int | None,
     memory: int | None,
+    device: str | None,
     cache_size: int | None,
     debug: bool,
     attached: bool,
@@ -87,7 +97,8 @@ def node(
                 else "say where to listen, with --role NAME or --listen ADDRESS."
             )
         cache = SliceCache(Store(cache_folder("slices")), cache_size or DEFAULT_CACHE_BYTES)
-        flags = HostSettings(threads, memory)
+        require(device or "cpu")
+        flags = HostSettings(threads, memory, device)
         server = serving(addresses, cache, flags, read_key(key_file), insecure=insecure)
         asyncio.run(_serve(server, attached))
     except LayerlineError as error:

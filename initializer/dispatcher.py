@@ -106,6 +106,11 @@ class Dispatcher:
         frame = self._in_flight.get(attempt.frame)
         return frame is not None and frame.attempts == attempt.number + 1
 
+    def set_full_window(self, window: int) -> None:
+        """One that refusals have narrowed still regrows slowly."""
+        is_narrowed = self.window < self.full_window
+        self.window, self.full_window = min(self.window, window) if is_narrowed else window, window
+
     def admit(self, frame: int) -> None:
         """Frames come in rising order."""
         self._frames[frame] = _Frame()

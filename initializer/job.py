@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future
 
+import numpy as np
+
 from ..engine import Engine, EngineError
 from ..errors import FrameError
 from ..models.compiling import Compiled
@@ -12,8 +14,9 @@ from ..proto.framing import Encoded, Tensor, encode
 from ..results.result import Result
 from ..results.scoring import Scoring
 from ..sources.frame import Frame
-from ..values import INITIALIZER, Array, Hop, Route
+from ..values import INITIALIZER, Array, Route
 from .inputs import prepare
+from .timeline import Timeline
 
 
 class Job:
@@ -29,7 +32,8 @@ class Job:
         self._inputs: dict[str, Encoded] = {}  # Kept until the result is in, for replays.
         self._are_pixels = False
         self._first_sent: float | None = None
-        self._awaited = 0
+        self._sent = 0.0
+        self._received: dict[str, Tensor] = {}
         self._outputs: dict[str, Array] = {}
         self._hops: dict[int, wire.Hop] = {}
 
@@ -43,9 +47,9 @@ class Job:
         self, number: int, route: Route, oldest: int
     ) -> Iterator[tuple[wire.TensorHead, Encoded]]:
         """Forgets what earlier attempts brought back, and gives the tensors to send."""
-        self.route, self._outputs, self._hops = route, {}, {}
-        self._awaited = len(self._deployment.edges_into(INITIALIZER))
-        self._first_sent = self._first_sent or time.perf_counter()
+        self.route, self._received, self._hops = route, {}, {}
+        self._sent = time.perf_counter()
+        self._first_sent = self._first_sent or self._sent
         for edge in self._deployment.edges_from(INITIALIZER):
             head = wire.TensorHead(
                 deployment=self._deployment.id,
@@ -60,30 +64,39 @@ class Job:
 
     def collect(self, tensor: Tensor) -> bool:
         """Whether it was the last of the outputs."""
-        self._outputs[tensor.head.name] = tensor.array
+        self._received[tensor.head.name] = tensor
         self._hops.update((hop.part, hop) for hop in tensor.head.hops)
-        return len(self._outputs) == self._awaited
+        return len(self._received) == len(self._deployment.edges_into(INITIALIZER))
 
-    def assemble(self, assembler: Engine) -> None:
-        """Blocks."""
+    @property
+    def was_replayed(self) -> bool:
+        return self._sent != self._first_sent
+
+    @property
+    def came_packed(self) -> bool:
+        return any(tensor.head.packed_bits for tensor in self._received.values())
+
+    def assemble(self, assembler: Engine | None) -> None:
+        """Blocks, if there is an assembler or an output came packed."""
         try:
-            self._outputs = assembler.run(self._outputs)
-        except EngineError as error:
-            raise FrameError(f"joining the last role's shards: {error}") from None
+            arrays = {name: tensor.unpacked() for name, tensor in self._received.items()}
+            arrays = assembler.run(arrays) if assembler else arrays
+        except (EngineError, ValueError) as error:
+            raise FrameError(f"putting the outputs together: {error}") from None
+        self._outputs = {name: np.require(a, requirements="W") for name, a in arrays.items()}
 
-    def result(self, scoring: Scoring, error: str | None) -> Result:
+    def result(self, scoring: Scoring, timeline: Timeline, error: str | None) -> Result:
         now = time.perf_counter()
+        first_sent = self._first_sent or now
         wanted = self._deployment.outputs if error is None else {}
         return Result(
             frame=self.number,
             source=self._frame.source,
             outputs={name: self._outputs[tensor] for name, tensor in wanted.items()},
-            latency_ms=(now - (self._first_sent or now)) * 1000,
+            latency_ms=(now - first_sent) * 1000,
             error=error,
             time=self._frame.captured,
-            hops=tuple(
-                Hop(part, self.route[part], hop.queue_ms, hop.compute_ms, hop.bytes_out)
-                for part, hop in sorted(self._hops.items())
-            ),
+            hops=timeline.hops(self._hops.values(), self.route, first_sent, self._sent, now),
             scoring=scoring,
+            sent_s=first_sent,
         )

@@ -54,6 +54,10 @@ class Member:
             f"{self.address} ({', '.join(part.name for part in self.assignment.parts) or 'spare'})"
         )
 
+    @property
+    def clock_ahead_s(self) -> float | None:
+        return self._link.clock.ahead_s if self._link else None
+
     async def keep(self, key: Key | None, pipeline: str) -> NoReturn:
         while True:
             try:

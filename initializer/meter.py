@@ -57,7 +57,7 @@ class Meter:
         for hop in result.hops:
             load = self.loads[hop.part, hop.address]
             load.frames += 1
-            load.compute_s += hop.compute_ms / 1000
+            load.compute_s += (hop.compute_ms / hop.batch + hop.codec_ms) / 1000
             load.bytes_out += hop.bytes_out
 
     @property

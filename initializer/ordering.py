@@ -13,26 +13,30 @@ R = TypeVar("R")
 
 
 def in_order(
-    items: Iterable[T], submit: Callable[[T], Future[R]], places: int
+    items: Iterable[T], submit: Callable[[T], Future[R]], places: Callable[[], int]
 ) -> Generator[R, None, None]:
-    """Submit each item, with at most `places` results unread at a time.
+    """Submit each item, with at most `places()` results unread at a time.
 
     An item is taken only once its result has a place, so a live source is asked as late as can
     be and a slow reader holds up nothing but new frames. Items are taken on a thread of their
     own, so that a result never waits for a slow source's next frame.
     """
-    free = threading.Semaphore(places)
     futures: SimpleQueue[Future[R] | BaseException | None] = SimpleQueue()
+    reads: SimpleQueue[int] = SimpleQueue()
     reader_left = threading.Event()
 
     def feed() -> None:
         try:
-            free.acquire()
+            unread = 0
             for item in items:
                 if reader_left.is_set():
                     return
                 futures.put(submit(item))
-                free.acquire()
+                unread += 1
+                while unread >= places() and not reader_left.is_set():
+                    unread -= reads.get()
+                while not reads.empty():
+                    unread -= reads.get()
                 if reader_left.is_set():
                     return
             futures.put(None)
@@ -45,7 +49,7 @@ def in_order(
             if isinstance(future, BaseException):
                 raise future
             yield result_of(future)
-            free.release()
+            reads.put(1)
     finally:
         reader_left.set()
-        free.release()
+        reads.put(0)

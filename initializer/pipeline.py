@@ -28,11 +28,13 @@ from .job import Job
 from .journal import Journal
 from .member import Member
 from .meter import Meter
-from .placing import assignments, default_window, place
+from .pacing import Pacer
+from .placing import assignments, place
 from .roster import DEFAULT_WAIT_S, Roster
 from .routing import Router
 from .spares import with_spares
 from .stats import Stats
+from .timeline import Timeline
 
 log = logging.getLogger(__name__)
 
@@ -52,14 +54,17 @@ class Pipeline:
         deployment, store = compiled.deployment, compiled.model.store
         placement = place(deployment, config)
         self.compiled = compiled
-        self.window = window or default_window(deployment, placement)
-        self.places = 2 * self.window + _DECODERS
+        pacer = Pacer(deployment, placement)
+        self.window = window or pacer.window
+        self.places = 2 * (window or pacer.most) + _DECODERS
         """Results that a reader of files should leave room for: enough that the window stays
         full while frames decode ahead, and while results wait for an earlier, slower one."""
         self.meter = Meter(warm_up=self.window)
         self.roster = Roster(assignments(compiled, placement, config), config, store, self, wait)
         self._config = config
         self._journal = Journal()
+        self._pacer = None if window else pacer
+        self._timeline = Timeline(deployment, lambda at: self.roster.members[at].clock_ahead_s)
         self._loop = asyncio.get_running_loop()
         self._dispatcher = Dispatcher(Router(placement, deployment.edges), self.window)
         self._scoring = Scoring(
@@ -68,7 +73,7 @@ class Pipeline:
             deployment.outputs.keys() - compiled.model.graph.outputs,
         )
         assembler = deployment.assembler
-        self._assembler = assembler and Engine(store.path(assembler.graph), threads=1)
+        self._assembler = Engine(store.path(assembler.graph), threads=1) if assembler else None
         self._pool = ThreadPoolExecutor(_DECODERS, "decode")
         self._numbers = count(first_frame)
         self._jobs: dict[int, Job] = {}
@@ -231,10 +236,11 @@ class Pipeline:
             return
         job = self._jobs[attempt.frame]
         self._dispatcher.finished(attempt)
-        if self._assembler:
+        if self._assembler or job.came_packed:
             assembled = self._loop.run_in_executor(self._pool, job.assemble, self._assembler)
             assembled.add_done_callback(lambda done: self._end(job, done))
         else:
+            job.assemble(None)
             self._resolve(job)
 
     def _end(self, job: Job, work: asyncio.Future[None]) -> None:
@@ -248,7 +254,11 @@ class Pipeline:
             self._jobs.pop(job.number).future.set_exception(error)
 
     def _resolve(self, job: Job, error: str | None = None) -> None:
-        result = job.result(self._scoring, error)
+        result = job.result(self._scoring, self._timeline, error)
+        if self._pacer and error is None and not job.was_replayed:
+            self._pacer.record(result.hops, result.latency_ms)
+            self.window = self._pacer.window
+            self._dispatcher.set_full_window(self.window)
         log.debug("Frame %d: %.1f ms by %s", job.number, result.latency_ms, " > ".join(job.route))
         self.meter.record(result, time.perf_counter())
         self._jobs.pop(job.number).future.set_result(result)

@@ -25,14 +25,6 @@ def place(deployment: Deployment, config: Config) -> Placement:
     return tuple(roles[part.role].parts[part.shard].addresses for part in deployment.parts)
 
 
-def default_window(deployment: Deployment, placement: Placement) -> int:
-    """A frame for each replica of each role, and another queued at the role that has the most."""
-    replicas: Counter[str] = Counter()
-    for part, addresses in zip(deployment.parts, placement, strict=True):
-        replicas[part.role] = max(replicas[part.role], len(addresses))
-    return replicas.total() + max(replicas.values())
-
-
 def assignments(
     compiled: Compiled, placement: Placement, config: Config
 ) -> dict[Address, wire.Assignment]:
@@ -53,6 +45,7 @@ def assignments(
             next_hops=sorted(next_hops - {address}),
             threads=settings.threads,
             memory=settings.memory,
+            device=settings.device,
             nodes_on_host=on_host[_machine(address)],
             file_sizes={file: store.path(file).stat().st_size for file in files},
         )
@@ -74,5 +67,12 @@ def _part(deployment: Deployment, index: int) -> wire.Part:
         slice=files(part.slice),
         normaliser=files(part.normaliser),
         working_bytes=part.working_bytes,
-        sends=[wire.Send(tensor=e.tensor, target=e.target) for e in deployment.edges_from(index)],
+        restorer=files(part.restorer),
+        quantiser=files(part.quantiser),
+        batch_size=part.batch.size,
+        batch_wait_ms=part.batch.wait_ms,
+        sends=[
+            wire.Send(tensor=edge.tensor, target=edge.target, packed_bits=edge.packed_bits)
+            for edge in deployment.edges_from(index)
+        ],
     )

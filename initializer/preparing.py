@@ -17,6 +17,10 @@ def compile_config(config: Config) -> Compiled:
     read_key(config.key)
     labels = read_labels(config.labels) if config.labels else None
     compiled = compile_model(import_model(config), config)
+    for role, why in {part.role: part.why_no_batch for part in compiled.deployment.parts}.items():
+        if why:
+            at = config.origin.at("roles", role, "batch")
+            log.warning("%srole '%s' runs one frame at a time: %s.", at, role, why.rstrip("."))
     if not labels:
         return compiled
     graph = compiled.model.graph

@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from onnx import ModelProto
+
 from ..cluster.config import Config, InputSettings
 from ..errors import ModelError
 from ..store import digest_of_values
-from ..values import INITIALIZER, Deployment, Digest, Part, PictureInput, Scores
+from ..values import INITIALIZER, Batch, Deployment, Digest, Part, PictureInput, Scores, Slice
+from .batching import CannotBatch, for_batches
 from .caching import cached
+from .codecs import apply_codecs
 from .cutting import cut
 from .footprint import for_one_frame, working_bytes
 from .graph import Graph
@@ -61,17 +65,33 @@ def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Dig
     size = (picture.height, picture.width) if picture else None
     pieces = cut(model, config, list(dict.fromkeys(outputs.values())), size)
     sized = for_one_frame(pieces.whole, size)
-    slices = {part: save_slice(piece, store) for part, piece in pieces.graphs.items()}
-    parts = [
-        Part(
-            role.name,
-            slices[index],
-            number,
-            len(role.parts),
-            working_bytes=working_bytes(Graph.of(pieces.graphs[index]), sized),
+    codecs = apply_codecs(pieces, sized)
+
+    def saved(piece: ModelProto | None) -> Slice | None:
+        return None if piece is None else save_slice(piece, store)
+
+    parts = []
+    for index, (role, number) in enumerate(pieces.parts):
+        piece, batch, why_no_batch = pieces.graphs[index], role.batch, ""
+        working = working_bytes(Graph.of(piece), sized)
+        try:
+            piece = for_batches(pieces.whole, piece, size) if batch.size > 1 else piece
+        except CannotBatch as error:
+            layer = model.layers.of_node.get(graph.producer.get(error.node, -1))
+            batch, why_no_batch = Batch(), f"at '{layer.name if layer else error.node}', {error}"
+        parts.append(
+            Part(
+                role.name,
+                save_slice(piece, store),
+                number,
+                len(role.parts),
+                working_bytes=working * batch.size,
+                restorer=saved(codecs.restorers.get(index)),
+                quantiser=saved(codecs.quantisers.get(index)),
+                batch=batch,
+                why_no_batch=why_no_batch,
+            )
         )
-        for index, (role, number) in enumerate(pieces.parts)
-    ]
     if picture:
         entry = save_slice(normaliser(model, picture), store)
         for edge in pieces.edges:
@@ -80,7 +100,7 @@ def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Dig
     return Deployment(
         id=key,
         parts=tuple(parts),
-        edges=tuple(pieces.edges),
+        edges=tuple(codecs.edges),
         inputs=tuple(
             graph.tensor_type(name)
             for name in graph.inputs
@@ -88,7 +108,7 @@ def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Dig
         ),
         outputs=outputs,
         picture=picture,
-        assembler=slices.get(INITIALIZER),
+        assembler=saved(pieces.graphs.get(INITIALIZER)),
     )
 
 

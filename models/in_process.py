@@ -19,7 +19,7 @@ class Slices:
 
     def __init__(self, deployment: Deployment, store: Store) -> None:
         self._deployment = deployment
-        slices = [piece for part in deployment.parts for piece in (part.slice, part.normaliser)]
+        slices = [piece for part in deployment.parts for piece in part.slices]
         self._engines = {
             piece: Engine(store.path(piece.graph))
             for piece in {*slices, deployment.assembler}
@@ -38,7 +38,11 @@ class Slices:
             if is_picture and part.normaliser:
                 [(name, pixels)] = tensors.items()
                 inputs[name] = self._engines[part.normaliser].run({"pixels": pixels})["input"]
-            made[index] = self._engines[part.slice].run(inputs)
+            if part.restorer:
+                inputs |= self._engines[part.restorer].run(inputs)
+            made[index] = outputs = self._engines[part.slice].run(inputs)
+            if part.quantiser:
+                outputs |= self._engines[part.quantiser].run(outputs)
         outputs = arriving(INITIALIZER)
         if deployment.assembler:
             outputs = self._engines[deployment.assembler].run(outputs)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -147,7 +148,9 @@ class Service:
                 return
             caller.pinged.set()
             received = caller.decoder.bytes_read + caller.bytes_pushed
-            pong = wire.Pong(received=received, sent=caller.outbox.bytes_sent)
+            pong = wire.Pong(
+                received=received, sent=caller.outbox.bytes_sent, clock_s=time.perf_counter()
+            )
             with suppress(grpc.aio.BaseError):
                 await context.write(pong)
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from typing import NoReturn
 
+from ..devices import require
 from ..errors import LayerlineError
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Encoded, ProtocolError, Tensor, decode
@@ -13,7 +14,7 @@ from . import host
 from .join import JoinKey, Outcome
 from .next_hops import NextHops
 from .resources import Resources
-from .shelf import LoadedPart
+from .shelf import LoadedPart, Runner
 from .step import Step
 
 log = logging.getLogger(__name__)
@@ -70,21 +71,24 @@ class Session:
         share = max(host.cores() // max(assignment.nodes_on_host, 1), 1)
         threads = flags.threads or assignment.threads or share
         memory = flags.memory or assignment.memory or None
-        await asyncio.to_thread(shelf.must_be_lean, assignment, threads, memory)  # Refuse early.
+        device = flags.device or assignment.device or "cpu"
+        runner = Runner(threads, device)
+        # Refuse before any file travels.
+        await asyncio.to_thread(require, device)
+        await asyncio.to_thread(shelf.must_be_lean, assignment, runner, memory)
         resources.cache.hold(self, sizes)
         lacking = await asyncio.to_thread(resources.cache.make_room_for, sizes)
         if lacking or assignment.files_only:
             return wire.Prepared(lacking=lacking)
-        for part in await asyncio.to_thread(shelf.load, assignment, threads, memory):
+        for part in await asyncio.to_thread(shelf.load, assignment, runner, memory):
             self._parts[assignment.deployment, part.spec.index] = part
         if memory:
             resources.limit_frames(
                 self, await asyncio.to_thread(shelf.room_for_frames, assignment, memory)
             )
         self._next_hops.keep(set(assignment.next_hops) - {self._address})
-        log.info(
-            "Ready to run %s (threads: %d)", ", ".join(self.part_names) or "as a spare", threads
-        )
+        where = f"threads: {threads}" if device == "cpu" else device
+        log.info("Ready to run %s (%s)", ", ".join(self.part_names) or "as a spare", where)
         return wire.Prepared(threads=threads)
 
     def _join(self, tensor: Tensor) -> None:
@@ -92,12 +96,12 @@ class Session:
         part = self._parts.get((head.deployment, head.target))
         if part is None:
             return  # Sent before this node restarted; the initializer has replayed it.
-        if any(send.target >= len(head.route) for send in part.spec.sends):
+        if len(head.route) <= part.last_target:
             raise ProtocolError("a tensor's route is too short")
         attempt = Attempt(head.attempt.frame, head.attempt.number)
         key = JoinKey(self, head.deployment, head.target, attempt)
         self._joins.abandon(self, head.oldest)
-        outcome = self._joins.add(key, head.name, tensor, head.size, part.engine.inputs)
+        outcome = self._joins.add(key, head.name, tensor, tensor.size, part.inputs)
         if isinstance(outcome, dict):
             step = Step(key, part, outcome, self._send_on)
             self._steps.add(step)
@@ -129,8 +133,7 @@ class Session:
         if step.error is not None or not self._joins.wants(key):
             self._joins.release(key)
             return
-        size = sum(len(tensor.data) for tensor in step.outputs.values())
-        if refusal := self._joins.ran(key, size):
+        if refusal := self._joins.ran(key, step.output_bytes):
             self._report(refusal, key.attempt, step.part)
             return
         self._resources.frames += 1
@@ -139,11 +142,11 @@ class Session:
         )
         own: list[tuple[wire.TensorHead, Encoded]] = []
         outboxes: set[Outbox] = set()
-        for send in step.part.spec.sends:
-            head, tensor = step.head_for(send), step.outputs[send.tensor]
+        for send, tensor in step.outputs:
+            head = step.head_for(send)
             if send.target == INITIALIZER:
                 outbox: Outbox | None = self._initializer
-            elif head.route[send.target] == self._address:
+            elif step.stays_here(send):
                 own.append((head, tensor))
                 continue
             else:
@@ -153,7 +156,7 @@ class Session:
                 outboxes.add(outbox)
         self._release_when_sent(step, outboxes)
         for head, tensor in own:
-            head.size = len(tensor.data)
+            head.size, head.shape[:] = len(tensor.data), tensor.shape
             self._join(Tensor(head, decode(tensor)))
 
     def _release_when_sent(self, step: Step, outboxes: set[Outbox]) -> None:

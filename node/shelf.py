@@ -2,6 +2,8 @@
 
 import threading
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from ..engine import Engine
@@ -21,6 +23,27 @@ class LoadedPart:
     spec: wire.Part
     engine: Engine
     normaliser: Engine | None
+    restorer: Engine | None
+    quantiser: Engine | None
+
+    @cached_property
+    def inputs(self) -> frozenset[str]:
+        """The tensors that it waits for."""
+        inputs = frozenset(self.engine.inputs)
+        restorer = self.restorer
+        return inputs.difference(restorer.outputs).union(restorer.inputs) if restorer else inputs
+
+    @cached_property
+    def last_target(self) -> int:
+        """The last part that a route must name."""
+        return max(self.spec.index, *(send.target for send in self.spec.sends), 0)
+
+
+class Runner(NamedTuple):
+    """What an engine computes on."""
+
+    threads: int = 1
+    device: str = "cpu"
 
 
 @dataclass(frozen=True)
@@ -46,14 +69,14 @@ class Shelf:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._base = host.rss() + _RUNNING_BYTES
-        self._engines: WeakValueDictionary[tuple[Digest, int], Engine] = WeakValueDictionary()
+        self._engines: WeakValueDictionary[tuple[Digest, Runner], Engine] = WeakValueDictionary()
         self._costs: WeakKeyDictionary[Engine, int] = WeakKeyDictionary()
         self._lock = threading.RLock()  # One load at a time: loading is a node's peak of memory.
 
-    def must_be_lean(self, assignment: wire.Assignment, threads: int, limit: int | None) -> bool:
+    def must_be_lean(self, assignment: wire.Assignment, runner: Runner, limit: int | None) -> bool:
         """Raises ClusterError if the assignment cannot fit at all. Blocks during a load."""
         with self._lock:
-            new = [p for p in assignment.parts if (p.slice.graph, threads) not in self._engines]
+            new = [p for p in assignment.parts if (p.slice.graph, runner) not in self._engines]
             needs, others = [_need(part, assignment) for part in new], sum(self._costs.values())
         lean = sum(need.lean for need in needs)
         if limit is not None and self._base + others + lean > limit:
@@ -75,18 +98,21 @@ class Shelf:
         return sum(need.fast for need in needs) > room
 
     def load(
-        self, assignment: wire.Assignment, threads: int, limit: int | None
+        self, assignment: wire.Assignment, runner: Runner, limit: int | None
     ) -> list[LoadedPart]:
         """Blocks."""
         with self._lock:
-            lean, parts = self.must_be_lean(assignment, threads, limit), []
+            lean, parts = self.must_be_lean(assignment, runner, limit), []
             spin = assignment.nodes_on_host <= 1
             for spec in assignment.parts:
-                engine = self._engine(spec.slice, threads, spin=spin, lean=lean)
+                engine = self._engine(spec.slice, runner, spin=spin, lean=lean)
                 need = _need(spec, assignment)
                 self._costs.setdefault(engine, need.lean if lean else need.fast)
-                normaliser = self._engine(spec.normaliser, 1) if spec.normaliser.graph else None
-                parts.append(LoadedPart(spec, engine, normaliser))
+                small = [
+                    self._engine(piece, Runner()) if piece.graph else None
+                    for piece in (spec.normaliser, spec.restorer, spec.quantiser)
+                ]
+                parts.append(LoadedPart(spec, engine, *small))
             host.return_free_memory()
             return parts
 
@@ -97,14 +123,16 @@ class Shelf:
             return limit - self._base - sum(self._costs.values()) + running
 
     def _engine(
-        self, piece: wire.Slice, threads: int, spin: bool = False, lean: bool = False
+        self, piece: wire.Slice, runner: Runner, spin: bool = False, lean: bool = False
     ) -> Engine:
-        engine = self._engines.get((piece.graph, threads))
+        engine = self._engines.get((piece.graph, runner))
         if engine is None:
             path = self._store.path(piece.graph)
             check_file_names(path.read_bytes(), set(piece.weights))
-            engine = Engine(path, threads=threads, spin=spin, lean=lean)
-            self._engines[piece.graph, threads] = engine
+            engine = Engine(
+                path, threads=runner.threads, device=runner.device, spin=spin, lean=lean
+            )
+            self._engines[piece.graph, runner] = engine
         return engine
 
 

@@ -1,11 +1,15 @@
 """One run of one part, for one attempt."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+import numpy as np
 
 from ..engine import Brake
 from ..proto import wire_pb2 as wire
-from ..proto.framing import Encoded, Tensor, encode
+from ..proto.framing import Encoded, Tensor, encode, packed
+from ..values import INITIALIZER, Array, Tensors
 from .join import JoinKey
 from .shelf import LoadedPart
 
@@ -20,40 +24,29 @@ class Step:
     ) -> None:
         self.key = key
         self.part = part
-        self.outputs: dict[str, Encoded] = {}
+        self.outputs: list[tuple[wire.Send, Encoded]] = []
         self.error: str | None = None
-        self.hop = wire.Hop(part=key.part)
+        self.hop = wire.Hop(part=key.part, arrived_s=time.perf_counter())
         self._heads = [tensor.head for tensor in inputs.values()]
         self._inputs = inputs
+        self._arrays: dict[str, Array] = {}
         self._brake = Brake()
         self._is_cancelled = False
         self._done = done
-        self._joined_at = time.perf_counter()
+
+    @property
+    def kind(self) -> Hashable:
+        """Steps of one kind can share a batch."""
+        forms = ((head.name, head.pixels, *head.shape) for head in self._heads)
+        return self.part.engine, frozenset(forms)
+
+    @property
+    def output_bytes(self) -> int:
+        return sum({id(tensor): len(tensor.data) for _, tensor in self.outputs}.values())
 
     def cancel(self) -> None:
         self._is_cancelled = True
         self._brake.pull()
-
-    def run(self) -> None:
-        inputs, self._inputs = self._inputs, {}
-        if self._is_cancelled:
-            return
-        started = time.perf_counter()
-        try:
-            arrays = {name: tensor.array for name, tensor in inputs.items()}
-            for name, tensor in inputs.items():
-                if tensor.head.pixels and self.part.normaliser:
-                    arrays[name] = self.part.normaliser.run({"pixels": tensor.array})["input"]
-            outputs = self.part.engine.run(arrays, self._brake)
-            self.outputs = {
-                send.tensor: encode(outputs[send.tensor]) for send in self.part.spec.sends
-            }
-        except Exception as error:  # Whatever one frame does, the next must still run.
-            self.error = str(error) or type(error).__name__
-            return
-        self.hop.queue_ms = (started - self._joined_at) * 1000
-        self.hop.compute_ms = (time.perf_counter() - started) * 1000
-        self.hop.bytes_out = sum(len(self.outputs[s.tensor].data) for s in self.part.spec.sends)
 
     def finish(self) -> None:
         self._done(self)
@@ -71,3 +64,80 @@ class Step:
             target=send.target,
             name=send.tensor,
         )
+
+    def stays_here(self, send: wire.Send) -> bool:
+        route = self._heads[0].route
+        return send.target != INITIALIZER and route[send.target] == route[self.key.part]
+
+    @staticmethod
+    def run_together(steps: Sequence["Step"]) -> None:
+        """Blocks, and never raises."""
+        live = [step for step in steps if step._take_inputs()]
+        started = time.perf_counter()
+        outputs = _as_one_batch(live[0].part, [s._arrays for s in live]) if len(live) > 1 else None
+        batch_ms = _ms_since(started)
+        for number, step in enumerate(live):
+            with step._failing_alone():
+                if outputs:
+                    step.hop.batch, step.hop.compute_ms = len(live), batch_ms
+                step._give_outputs(outputs[number] if outputs else step._run_alone())
+            step._arrays = {}
+
+    def _take_inputs(self) -> bool:
+        inputs, self._inputs = self._inputs, {}
+        if self._is_cancelled:
+            return False
+        started, part = time.perf_counter(), self.part
+        with self._failing_alone():
+            arrays = {name: tensor.unpacked() for name, tensor in inputs.items()}
+            for name, tensor in inputs.items():
+                if tensor.head.pixels and part.normaliser:
+                    arrays[name] = part.normaliser.run({"pixels": arrays[name]})["input"]
+            if part.restorer:
+                arrays |= part.restorer.run(arrays)
+            self._arrays = {name: arrays[name] for name in part.engine.inputs}
+        self.hop.codec_ms = _ms_since(started)
+        return self.error is None
+
+    def _run_alone(self) -> dict[str, Array]:
+        started = time.perf_counter()
+        outputs = self.part.engine.run(self._arrays, self._brake)
+        self.hop.batch, self.hop.compute_ms = 1, _ms_since(started)
+        return outputs
+
+    def _give_outputs(self, arrays: dict[str, Array]) -> None:
+        started, hop = time.perf_counter(), self.hop
+        if self.part.quantiser:
+            arrays |= self.part.quantiser.run(arrays)
+        forms: dict[tuple[str, int], Encoded] = {}
+        for send in self.part.spec.sends:
+            stays = self.stays_here(send)
+            name, bits = form = send.tensor, 0 if stays else send.packed_bits
+            if form not in forms:
+                forms[form] = packed(encode(arrays[name]), bits)
+            self.outputs.append((send, forms[form]))
+            hop.bytes_out += 0 if stays else len(forms[form].data)
+        hop.codec_ms += _ms_since(started)
+        hop.queue_ms = max(_ms_since(hop.arrived_s) - hop.codec_ms - hop.compute_ms, 0)
+
+    @contextmanager
+    def _failing_alone(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Whatever one frame does, the others must still run.
+            self.error = str(error) or type(error).__name__
+
+
+def _as_one_batch(part: LoadedPart, frames: list[Tensors]) -> list[dict[str, Array]] | None:
+    """None if it fails. Running the frames one by one then finds the one at fault."""
+    with suppress(Exception):
+        batch = {name: np.concatenate([frame[name] for frame in frames]) for name in frames[0]}
+        shares = {n: np.split(array, len(frames)) for n, array in part.engine.run(batch).items()}
+        return [
+            dict(zip(shares, arrays, strict=True)) for arrays in zip(*shares.values(), strict=True)
+        ]
+    return None
+
+
+def _ms_since(start: float) -> float:
+    return (time.perf_counter() - start) * 1000

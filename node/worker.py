@@ -1,10 +1,15 @@
 """The threads that run slices and chores, so that receiving and sending go on meanwhile."""
 
 import asyncio
+import math
 import queue
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Protocol
+from contextlib import suppress
+
+from .batches import Batches
+from .step import Step
 
 _CHORE_THREADS = 8
 
@@ -20,33 +25,47 @@ def chore_pool() -> ThreadPoolExecutor:
     return pool
 
 
-class Job(Protocol):
-    def run(self) -> None:
-        """On the worker's thread. Must not raise."""
-
-    def finish(self) -> None:
-        """Afterwards, on the event loop."""
-
-
 class Worker:
-    """Runs one job at a time, since each uses all of the node's threads."""
+    """Runs one step or batch at a time, since each uses all of the node's threads."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._arrivals: queue.SimpleQueue[Step | None] = queue.SimpleQueue()
+        self._batches: Batches[Step] = Batches()
         self._thread = threading.Thread(target=self._work, name="worker", daemon=True)
         self._thread.start()
 
-    def submit(self, job: Job) -> None:
-        self._jobs.put(job)
+    def submit(self, step: Step) -> None:
+        """Its `finish` is called afterwards, on the event loop."""
+        self._arrivals.put(step)
 
     async def stop(self) -> None:
         """A process that ends while a thread is inside ONNX Runtime aborts."""
-        self._jobs.put(None)
+        self._arrivals.put(None)
         await asyncio.to_thread(self._thread.join)
 
     def _work(self) -> None:
-        while job := self._jobs.get():
-            job.run()
-            self._loop.call_soon_threadsafe(job.finish)
-            del job  # Or the last job would keep its slice loaded.
+        while self._take_arrivals():
+            if steps := self._batches.take(time.perf_counter()):
+                Step.run_together(steps)
+                self._loop.call_soon_threadsafe(_finish, steps)
+            del steps  # Or the last ones would keep their slice loaded.
+
+    def _take_arrivals(self) -> bool:
+        """Waits for one, unless a batch is due first. False if the worker is to stop."""
+        wait = max(self._batches.next_due - time.perf_counter(), 0)
+        with suppress(queue.Empty):
+            step = self._arrivals.get(timeout=None if wait == math.inf else wait)
+            while step:
+                spec = step.part.spec
+                size = max(spec.batch_size, 1)
+                due = step.hop.arrived_s + spec.batch_wait_ms / 1000
+                self._batches.add(step, step.kind if size > 1 else None, size, due)
+                step = self._arrivals.get_nowait()
+            return False
+        return True
+
+
+def _finish(steps: list[Step]) -> None:
+    for step in steps:
+        step.finish()

@@ -17,13 +17,15 @@ from .. import dtypes
 from ..errors import ClusterError
 from ..values import MOST_FRAME_BYTES, Array
 from . import wire_pb2 as wire
+from .packing import PACKED_BITS, pack, unpack
 
-PIECE_BYTES = 256 * 1024
+PIECE_BYTES = 1024 * 1024
 """Small enough that a slow link shows progress, and large enough to cost little."""
 
 _DATA_TAG = b"\x0a"
 _DATA_FIELD = re.compile(_DATA_TAG + rb"([\x80-\xff]{0,3}[\x00-\x7f])")
 _MOST_DIMENSIONS = 64
+_LEAST_TO_PACK = 64
 
 
 class ProtocolError(ClusterError):
@@ -33,12 +35,36 @@ class ProtocolError(ClusterError):
 class Tensor(NamedTuple):
     head: wire.TensorHead
     array: Array
+    """Only its bytes, if it came packed. May be read-only."""
+
+    @property
+    def size(self) -> int:
+        """In bytes, once unpacked."""
+        head = self.head
+        return dtypes.byte_size(head.dtype, head.shape) if head.packed_bits else head.size
+
+    def unpacked(self) -> Array:
+        """Blocks. Raises ValueError if it is damaged."""
+        head = self.head
+        if not head.packed_bits:
+            return self.array
+        data = unpack(self.array.data, head.packed_bits, self.size)
+        return dtypes.from_raw(head.dtype, tuple(head.shape), data)
 
 
 class Encoded(NamedTuple):
     dtype: int
     shape: tuple[int, ...]
     data: memoryview
+    packed_bits: int = 0
+
+
+def packed(tensor: Encoded, bits: int) -> Encoded:
+    """Blocks. With 0 bits, or where packing gains nothing, it is the tensor as it was."""
+    if not bits or tensor.dtype == dtypes.STRING or len(tensor.data) < _LEAST_TO_PACK:
+        return tensor
+    data = pack(tensor.data, bits)
+    return tensor._replace(data=data, packed_bits=bits) if len(data) < len(tensor.data) else tensor
 
 
 def encode(array: Array) -> Encoded:
@@ -52,16 +78,19 @@ def encode(array: Array) -> Encoded:
 
 
 def decode(tensor: Encoded) -> Array:
+    if tensor.packed_bits:
+        return np.frombuffer(tensor.data, np.uint8)
     if tensor.dtype == dtypes.STRING:
         return _decode_strings(tensor.data, tensor.shape)
-    return dtypes.from_raw(*tensor)
+    array = dtypes.from_raw(tensor.dtype, tensor.shape, tensor.data)
+    return array if array.flags.aligned else array.copy()
 
 
 def tensor_messages(head: wire.TensorHead, tensor: Encoded) -> Iterator[bytes]:
     """`head` is completed from the tensor."""
     first = wire.Message(head=head)
     first.head.dtype, first.head.size = tensor.dtype, len(tensor.data)
-    first.head.shape[:] = tensor.shape
+    first.head.shape[:], first.head.packed_bits = tensor.shape, tensor.packed_bits
     rest = first.SerializeToString()
     for start in range(0, max(len(tensor.data), 1), PIECE_BYTES):
         piece = tensor.data[start : start + PIECE_BYTES]
@@ -84,7 +113,11 @@ class Decoder:
         try:
             message, data = _parse(payload)
             if message.HasField("head"):
-                self._begin(message.head)
+                head = message.head
+                _check(head)
+                if self._head is None and len(data) == head.size:
+                    return _tensor(head, data)
+                self._begin(head)
             elif not data:
                 return message
             return self._extend(data)
@@ -94,12 +127,6 @@ class Decoder:
     def _begin(self, head: wire.TensorHead) -> None:
         if self._head is not None:
             raise ValueError("a tensor starts inside another")
-        if len(head.shape) > _MOST_DIMENSIONS:
-            raise ValueError(f"a tensor has {len(head.shape)} dimensions")
-        if head.size > MOST_FRAME_BYTES:
-            raise ValueError(f"a tensor of {head.size} bytes is over the limit")
-        if head.dtype != dtypes.STRING and head.size != dtypes.byte_size(head.dtype, head.shape):
-            raise ValueError("a tensor's size does not fit its shape")
         try:
             self._buffer = np.empty(head.size, np.uint8).data
         except MemoryError:
@@ -115,7 +142,24 @@ class Decoder:
         if end < head.size:
             return None
         self._head, self._buffer = None, memoryview(b"")
-        return Tensor(head, decode(Encoded(head.dtype, tuple(head.shape), buffer)))
+        return _tensor(head, buffer)
+
+
+def _check(head: wire.TensorHead) -> None:
+    if len(head.shape) > _MOST_DIMENSIONS:
+        raise ValueError(f"a tensor has {len(head.shape)} dimensions")
+    is_text, bits = head.dtype == dtypes.STRING, head.packed_bits
+    if bits and (is_text or bits not in PACKED_BITS):
+        raise ValueError("a tensor is packed in an unknown way")
+    size = head.size if is_text else dtypes.byte_size(head.dtype, head.shape)
+    if (largest := max(size, head.size)) > MOST_FRAME_BYTES:
+        raise ValueError(f"a tensor of {largest} bytes is over the limit")
+    if head.size > size or (head.size < size and not bits):
+        raise ValueError("a tensor's size does not fit its shape")
+
+
+def _tensor(head: wire.TensorHead, data: memoryview) -> Tensor:
+    return Tensor(head, decode(Encoded(head.dtype, tuple(head.shape), data, head.packed_bits)))
 
 
 def _parse(payload: bytes) -> tuple[wire.Message, memoryview]:

@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import chain, repeat
 from typing import IO, Any, NoReturn, TypeVar
 
 import grpc
@@ -18,6 +20,7 @@ from .framing import PIECE_BYTES, Decoder, ProtocolError, Tensor
 from .keys import Key
 from .liveness import BEAT_S, Liveness
 from .outbox import Outbox
+from .peer_clock import PeerClock
 from .tasks import first_of
 from .version import OURS, incompatibility
 
@@ -36,6 +39,7 @@ class Link:
         self.stub = stub
         self.outbox = Outbox()
         self.liveness = Liveness()
+        self.clock = PeerClock()
         self._name = name
         self._data = stub.connect()
         self._heartbeat = heartbeat_stub.heartbeat()
@@ -90,13 +94,17 @@ class Link:
         raise LinkError(Fault.CLOSED)
 
     async def _ping(self) -> NoReturn:
+        # Quickly at first, so that the peer's clock is known by the first frame.
+        pauses = chain(repeat(BEAT_S / 20, 3), repeat(BEAT_S))
         while True:
+            self.clock.asked(time.perf_counter())
             await self._heartbeat.write(wire.Ping(link=self._name))
-            await asyncio.sleep(BEAT_S)
+            await asyncio.sleep(next(pauses))
 
     async def _read_pongs(self) -> NoReturn:
         while (pong := await self._heartbeat.read()) is not grpc.aio.EOF:
             self.liveness.answered(pong.received, pong.sent)
+            self.clock.answered(pong.clock_s, time.perf_counter())
         raise LinkError(Fault.CLOSED)
 
     async def _watch(self) -> NoReturn:

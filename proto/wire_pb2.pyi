@@ -73,12 +73,14 @@ class Ping(_message.Message):
     def __init__(self, link: _Optional[str] = ...) -> None: ...
 
 class Pong(_message.Message):
-    __slots__ = ("received", "sent")
+    __slots__ = ("received", "sent", "clock_s")
     RECEIVED_FIELD_NUMBER: _ClassVar[int]
     SENT_FIELD_NUMBER: _ClassVar[int]
+    CLOCK_S_FIELD_NUMBER: _ClassVar[int]
     received: int
     sent: int
-    def __init__(self, received: _Optional[int] = ..., sent: _Optional[int] = ...) -> None: ...
+    clock_s: float
+    def __init__(self, received: _Optional[int] = ..., sent: _Optional[int] = ..., clock_s: _Optional[float] = ...) -> None: ...
 
 class Slice(_message.Message):
     __slots__ = ("graph", "weights")
@@ -89,31 +91,41 @@ class Slice(_message.Message):
     def __init__(self, graph: _Optional[str] = ..., weights: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Send(_message.Message):
-    __slots__ = ("tensor", "target")
+    __slots__ = ("tensor", "target", "packed_bits")
     TENSOR_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
+    PACKED_BITS_FIELD_NUMBER: _ClassVar[int]
     tensor: str
     target: int
-    def __init__(self, tensor: _Optional[str] = ..., target: _Optional[int] = ...) -> None: ...
+    packed_bits: int
+    def __init__(self, tensor: _Optional[str] = ..., target: _Optional[int] = ..., packed_bits: _Optional[int] = ...) -> None: ...
 
 class Part(_message.Message):
-    __slots__ = ("index", "name", "slice", "normaliser", "sends", "working_bytes")
+    __slots__ = ("index", "name", "slice", "normaliser", "sends", "working_bytes", "restorer", "quantiser", "batch_size", "batch_wait_ms")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SLICE_FIELD_NUMBER: _ClassVar[int]
     NORMALISER_FIELD_NUMBER: _ClassVar[int]
     SENDS_FIELD_NUMBER: _ClassVar[int]
     WORKING_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RESTORER_FIELD_NUMBER: _ClassVar[int]
+    QUANTISER_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    BATCH_WAIT_MS_FIELD_NUMBER: _ClassVar[int]
     index: int
     name: str
     slice: Slice
     normaliser: Slice
     sends: _containers.RepeatedCompositeFieldContainer[Send]
     working_bytes: int
-    def __init__(self, index: _Optional[int] = ..., name: _Optional[str] = ..., slice: _Optional[_Union[Slice, _Mapping]] = ..., normaliser: _Optional[_Union[Slice, _Mapping]] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., working_bytes: _Optional[int] = ...) -> None: ...
+    restorer: Slice
+    quantiser: Slice
+    batch_size: int
+    batch_wait_ms: float
+    def __init__(self, index: _Optional[int] = ..., name: _Optional[str] = ..., slice: _Optional[_Union[Slice, _Mapping]] = ..., normaliser: _Optional[_Union[Slice, _Mapping]] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., working_bytes: _Optional[int] = ..., restorer: _Optional[_Union[Slice, _Mapping]] = ..., quantiser: _Optional[_Union[Slice, _Mapping]] = ..., batch_size: _Optional[int] = ..., batch_wait_ms: _Optional[float] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("deployment", "parts", "next_hops", "threads", "nodes_on_host", "files_only", "file_sizes", "memory")
+    __slots__ = ("deployment", "parts", "next_hops", "threads", "nodes_on_host", "files_only", "file_sizes", "memory", "device")
     class FileSizesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -129,6 +141,7 @@ class Assignment(_message.Message):
     FILES_ONLY_FIELD_NUMBER: _ClassVar[int]
     FILE_SIZES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
     deployment: str
     parts: _containers.RepeatedCompositeFieldContainer[Part]
     next_hops: _containers.RepeatedScalarFieldContainer[str]
@@ -137,7 +150,8 @@ class Assignment(_message.Message):
     files_only: bool
     file_sizes: _containers.ScalarMap[str, int]
     memory: int
-    def __init__(self, deployment: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., next_hops: _Optional[_Iterable[str]] = ..., threads: _Optional[int] = ..., nodes_on_host: _Optional[int] = ..., files_only: bool = ..., file_sizes: _Optional[_Mapping[str, int]] = ..., memory: _Optional[int] = ...) -> None: ...
+    device: str
+    def __init__(self, deployment: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., next_hops: _Optional[_Iterable[str]] = ..., threads: _Optional[int] = ..., nodes_on_host: _Optional[int] = ..., files_only: bool = ..., file_sizes: _Optional[_Mapping[str, int]] = ..., memory: _Optional[int] = ..., device: _Optional[str] = ...) -> None: ...
 
 class Prepared(_message.Message):
     __slots__ = ("lacking", "error", "threads")
@@ -158,19 +172,25 @@ class Attempt(_message.Message):
     def __init__(self, frame: _Optional[int] = ..., number: _Optional[int] = ...) -> None: ...
 
 class Hop(_message.Message):
-    __slots__ = ("part", "queue_ms", "compute_ms", "bytes_out")
+    __slots__ = ("part", "queue_ms", "compute_ms", "bytes_out", "codec_ms", "batch", "arrived_s")
     PART_FIELD_NUMBER: _ClassVar[int]
     QUEUE_MS_FIELD_NUMBER: _ClassVar[int]
     COMPUTE_MS_FIELD_NUMBER: _ClassVar[int]
     BYTES_OUT_FIELD_NUMBER: _ClassVar[int]
+    CODEC_MS_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
+    ARRIVED_S_FIELD_NUMBER: _ClassVar[int]
     part: int
     queue_ms: float
     compute_ms: float
     bytes_out: int
-    def __init__(self, part: _Optional[int] = ..., queue_ms: _Optional[float] = ..., compute_ms: _Optional[float] = ..., bytes_out: _Optional[int] = ...) -> None: ...
+    codec_ms: float
+    batch: int
+    arrived_s: float
+    def __init__(self, part: _Optional[int] = ..., queue_ms: _Optional[float] = ..., compute_ms: _Optional[float] = ..., bytes_out: _Optional[int] = ..., codec_ms: _Optional[float] = ..., batch: _Optional[int] = ..., arrived_s: _Optional[float] = ...) -> None: ...
 
 class TensorHead(_message.Message):
-    __slots__ = ("deployment", "attempt", "oldest", "route", "hops", "target", "name", "pixels", "dtype", "shape", "size")
+    __slots__ = ("deployment", "attempt", "oldest", "route", "hops", "target", "name", "pixels", "dtype", "shape", "size", "packed_bits")
     DEPLOYMENT_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     OLDEST_FIELD_NUMBER: _ClassVar[int]
@@ -182,6 +202,7 @@ class TensorHead(_message.Message):
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
+    PACKED_BITS_FIELD_NUMBER: _ClassVar[int]
     deployment: str
     attempt: Attempt
     oldest: int
@@ -193,7 +214,8 @@ class TensorHead(_message.Message):
     dtype: int
     shape: _containers.RepeatedScalarFieldContainer[int]
     size: int
-    def __init__(self, deployment: _Optional[str] = ..., attempt: _Optional[_Union[Attempt, _Mapping]] = ..., oldest: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., target: _Optional[int] = ..., name: _Optional[str] = ..., pixels: bool = ..., dtype: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., size: _Optional[int] = ...) -> None: ...
+    packed_bits: int
+    def __init__(self, deployment: _Optional[str] = ..., attempt: _Optional[_Union[Attempt, _Mapping]] = ..., oldest: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., target: _Optional[int] = ..., name: _Optional[str] = ..., pixels: bool = ..., dtype: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., size: _Optional[int] = ..., packed_bits: _Optional[int] = ...) -> None: ...
 
 class Abandoned(_message.Message):
     __slots__ = ("attempts", "oldest")

@@ -23,6 +23,8 @@ class Result:
     """When a live source captured the frame."""
     hops: tuple[Hop, ...] = ()
     scoring: Scoring = Scoring()  # noqa: RUF009  It is frozen.
+    sent_s: float = 0.0
+    """When the frame was first sent, by `time.perf_counter`. Its hops' times count from then."""
 
     @property
     def has_classes(self) -> bool:

@@ -1,0 +1,64 @@
+"""Compressing a tensor's bytes without loss. Both directions block."""
+
+import threading
+
+import numpy as np
+import zstandard
+
+from ..values import Array
+
+PACKED_BITS = (2, 4, 8)
+
+_LEVEL = 1
+_WORDS = {4: "<u2", 2: "<u4"}
+
+
+class _Contexts(threading.local):
+    """They are costly to make, and only one thread may use each."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=_LEVEL)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_contexts = _Contexts()
+
+
+def pack(data: memoryview, bits: int) -> memoryview:
+    """Only the low `bits` of each byte may be in use. Joining them first more than halves the
+    compressor's time."""
+    return memoryview(_contexts.compressor.compress(_join(data, bits).data if bits < 8 else data))
+
+
+def unpack(packed: memoryview, bits: int, size: int) -> memoryview:
+    """Raises ValueError unless it holds `size` bytes."""
+    expected = (size * bits + 7) // 8
+    try:
+        if zstandard.frame_content_size(packed) != expected:
+            raise ValueError("a compressed tensor's size does not fit its shape")
+        data = memoryview(_contexts.decompressor.decompress(packed))
+    except zstandard.ZstdError as error:
+        raise ValueError(f"a compressed tensor is damaged: {error}") from None
+    return _part(data, bits)[:size].data if bits < 8 else data
+
+
+def _join(data: memoryview, bits: int) -> Array:
+    codes = np.frombuffer(data, np.uint8)
+    if lacking := -len(codes) % (8 // bits):
+        codes = np.pad(codes, (0, lacking))
+    words = codes.view(_WORDS[bits])
+    words = words | words >> 8 - bits
+    if bits == 2:
+        words |= words >> 12
+    return words.astype(np.uint8)
+
+
+def _part(data: memoryview, bits: int) -> Array:
+    words = np.frombuffer(data, np.uint8).astype(_WORDS[bits])
+    if bits == 2:
+        words |= words << 12
+        words &= 0x000F000F
+    words |= words << 8 - bits
+    words &= 0x03030303 if bits == 2 else 0x0F0F
+    codes: Array = words.view(np.uint8)
+    return codes
