@@ -14,17 +14,21 @@ from .graph import Graph
 from .model import Model
 from .roles import Stretch, divide
 from .shards import shard
+from .tiles.rewriting import tile
+from .tiles.survey import TiledRole
 
 
 @dataclass(frozen=True)
 class Cut:
     parts: list[tuple[Role, int]]
-    """Each part's role and shard number."""
+    """Each part's role, and its number among the shards or tiles."""
     graphs: dict[int, ModelProto]
     """By part. The initializer has one if outputs reach it in pieces."""
     edges: list[Edge]
     whole: ModelProto
-    """All the parts as one graph, in which the tensors of shards have their names too."""
+    """All the parts as one graph, in which the tensors of shards and tiles have their names too.
+
+    Its inputs have the sizes that the parts take, which tiles may have narrowed."""
 
 
 def cut(
@@ -34,6 +38,8 @@ def cut(
     stretches = divide(model, config)
     parts = [(s.role, number) for s in stretches for number in range(len(s.role.parts))]
     graph, owners = _split_shards(model, config, stretches)
+    if tiled := _tiled_roles(config, parts, owners):
+        graph, owners = tile(model, graph, owners, tiled, outputs, size)
     _keep_shapes_with_their_tensors(graph, owners)
     last = len(parts) - 1
     tracer = _Tracer(graph, owners, joiner=None if last in owners else last)
@@ -46,11 +52,7 @@ def cut(
     for part, its_nodes in nodes.items():
         inputs = sorted(edge.tensor for edge in tracer.edges if edge.target == part)
         if part != INITIALIZER and not (inputs and tracer.wanted[part]):
-            role = parts[part][0].name
-            raise ModelError(
-                f"{config.origin.at('roles', role)}role '{role}' has nothing to do with a frame. "
-                "Let it take more layers, or remove it."
-            )
+            raise _idle(config, *parts[part])
         if part != INITIALIZER or its_nodes:
             produced = list(outputs) if part == INITIALIZER else sorted(tracer.wanted[part])
             graphs[part] = graph.extract(its_nodes, inputs, produced)
@@ -68,7 +70,7 @@ def _split_shards(
     first = 0
     for stretch in stretches:
         role = stretch.role
-        if len(role.parts) == 1:
+        if len(role.parts) == 1 or role.tiled:
             placed |= {index: [(graph.nodes[index], first)] for index in stretch.nodes}
         else:
             subject = f"{config.origin.at('roles', role.name, 'shards')}role '{role.name}'"
@@ -81,6 +83,22 @@ def _split_shards(
     steps = [s for index, node in enumerate(graph.nodes) for s in placed.get(index, [(node, None)])]
     rewritten = replace(graph, nodes=[node for node, _ in steps], weights=weights, types=types)
     return rewritten, [owner for _, owner in steps]
+
+
+def _tiled_roles(
+    config: Config, parts: list[tuple[Role, int]], owners: list[int | None]
+) -> list[TiledRole]:
+    """So far, the first part of such a role owns all its nodes."""
+    tiled = []
+    for first, (role, number) in enumerate(parts):
+        if role.tiled and len(role.parts) > 1 and number == 0:
+            subject = f"{config.origin.at('roles', role.name, 'tiles')}role '{role.name}'"
+            nodes = [node for node, owner in enumerate(owners) if owner == first]
+            if not nodes:
+                raise ModelError(f"{subject} has tiles, but no layer to split. Remove the role.")
+            shares = [part.share for part in role.parts]
+            tiled.append(TiledRole(range(first, first + len(shares)), shares, nodes, subject))
+    return tiled
 
 
 def _keep_shapes_with_their_tensors(graph: Graph, owners: list[int | None]) -> None:
@@ -100,7 +118,7 @@ class _Tracer:
     """Works from the last part to the first: what a part reads is what earlier ones must send."""
 
     def __init__(self, graph: Graph, owners: list[int | None], joiner: int | None) -> None:
-        """`joiner` is a last part that owns no node, and so is there to join shards."""
+        """`joiner` is a last part that owns no node, and so is there to join shards or tiles."""
         self._graph = graph
         self._owners = owners
         self._joiner = joiner
@@ -160,6 +178,18 @@ class _Tracer:
         self.edges.add(Edge(name, source, target))
         if source != INITIALIZER:
             self.wanted[source].add(name)
+
+
+def _idle(config: Config, role: Role, number: int) -> ModelError:
+    subject = f"{config.origin.at('roles', role.name)}role '{role.name}'"
+    if role.tiled and len(role.parts) > 1:
+        return ModelError(
+            f"{subject} has {len(role.parts)} tiles, but no later layer reads the rows of tile "
+            f"{number + 1}. Use fewer tiles, or end the role at another layer."
+        )
+    return ModelError(
+        f"{subject} has nothing to do with a frame. Let it take more layers, or remove it."
+    )
 
 
 def _cannot_cross(model: Model, config: Config, edge: Edge, role: Role) -> ModelError:
