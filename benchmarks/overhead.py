@@ -1,7 +1,7 @@
 """What Layerline costs on one machine, against ONNX Runtime used directly.
 
-Run it with `make bench`, on a machine that is doing nothing else. It exits with 1 if a bar is
-missed.
+Run it with `make bench BENCH=overhead`, on a machine that is doing nothing else. It exits with
+1 if a bar is missed.
 """
 
 import json
@@ -17,31 +17,20 @@ from statistics import median
 import numpy as np
 
 import layerline
+from boards.workload import write_photos
 from layerline.cluster.load import load_config
 from layerline.initializer import loop
 from layerline.initializer.preparing import compile_config
 from layerline.initializer.probing import Answer, probe
 from layerline.models.in_process import normalise
-from layerline.sources.feed import open_feed
 from layerline.sources.fit import fit_picture
 from layerline.sources.items import as_frame
 from layerline.values import Address, Array
 from reporting import Row, report
 
 ROUNDS = 5
-FRAMES = 200
 STARTS = 9
 CONFIG = {"model": "resnet50", "roles": {"whole": {"nodes": 1}}}
-
-
-def write_photos(folder: Path) -> list[Path]:
-    """Distinct JPEGs of the size that is usual in ImageNet."""
-    photos = [frame.load().resize((700, 575)) for frame in open_feed(["sample"])]
-    paths = [folder / f"{number}.jpg" for number in range(FRAMES)]
-    for number, path in enumerate(paths):
-        box = (number, number, number + 500, number + 375)
-        photos[number % len(photos)].crop(box).save(path, quality=90)
-    return paths
 
 
 def frames_a_second(photos: list[Path]) -> dict[str, float]:

@@ -16,13 +16,17 @@ class Row(NamedTuple):
     holds: bool = True
 
 
-def report(rows: Sequence[Row]) -> int:
-    """Returns the exit status."""
-    print(
+def machine() -> str:
+    return (
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python "
         f"{platform.python_version()}, ONNX Runtime {version('onnxruntime')}, "
-        f"grpcio {version('grpcio')}\n"
+        f"grpcio {version('grpcio')}"
     )
+
+
+def report(rows: Sequence[Row]) -> int:
+    """Returns the exit status."""
+    print(f"{machine()}\n")
     cells = [(row.what, row.figure, row.bar + ("" if row.holds else ": MISSED")) for row in rows]
     print(table(("Measure", ">Figure", "Bar"), cells))
     return int(not all(row.holds for row in rows))

@@ -63,7 +63,7 @@ class Host:
             "rate",
             f"{megabits}mbit",
             "burst",
-            "16kb",
+            f"{max(16, megabits // 8)}kb",  # At least a millisecond's worth.
             "latency",
             f"{queue_ms}ms",
         )

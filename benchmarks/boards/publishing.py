@@ -1,0 +1,39 @@
+"""The table and the plot in the manual."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from reporting import Row
+
+_DOCS = Path(__file__).parent.parent.parent / "docs"
+_TABLE = re.compile(r"(?<=<!-- make bench -->\n).*(?=<!-- end -->)", re.DOTALL)
+_COLOURS = {"Layerline": "#1f6fb2", "Ray": "#a6a6a6"}
+
+
+def write_table(rows: Sequence[Row], method: str) -> None:
+    lines = [method, "", "| Measure | Figure | Bar |", "| --- | --- | --- |"]
+    for row in rows:
+        lines.append(
+            f"| {row.what} | {row.figure} | {row.bar}{'' if row.holds else ': **missed**'} |"
+        )
+    page = _DOCS / "performance.md"
+    page.write_text(_TABLE.sub(lambda _: "\n".join(lines) + "\n", page.read_text()))
+
+
+def write_plot(gains: Mapping[str, float]) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "layerline"}):
+        figure = Figure(figsize=(8, 3.2), layout="constrained")
+        axes = figure.subplots()
+        colours = [_COLOURS[name.rpartition(": ")[2]] for name in gains]
+        bars = axes.barh(list(gains), list(gains.values()), color=colours)
+        axes.bar_label(bars, fmt="%.1f×", padding=3)  # noqa: RUF001
+        axes.axvline(1, color="black", linewidth=0.8)
+        axes.invert_yaxis()
+        axes.margins(x=0.1)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.set_xlabel("Speed against one board (emulated boards, 100 Mbit/s)")
+        figure.savefig(_DOCS / "speed.svg", metadata={"Date": None, "Creator": None})

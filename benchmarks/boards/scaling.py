@@ -1,0 +1,175 @@
+"""The cases on emulated boards. Each gives its rows of the table and its bars of the plot."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from layerline.cluster.load import load_config
+from layerline.initializer.preparing import compile_config
+from reporting import Row
+from support.graphs import Sketch, save
+
+from .trial import on_ray, trial
+from .workload import Workload, with_outputs, workload
+
+CORES = 0.2
+VGG_CORES = 0.15
+BOARDS = 8
+
+STAGE_ENDS = (
+    "layer1.0",
+    "layer1.2",
+    "layer2.1.conv1",
+    "layer2.3.conv2",
+    "layer3.1.conv2",
+    "layer3.4.conv1",
+    "layer4.0",
+)
+TILED_ENDS = ("block2", "block3", "block4", "block5")
+
+_VGG_PHOTOS = 12
+
+
+@dataclass
+class Outcome:
+    rows: list[Row] = field(default_factory=list)
+    gains: dict[str, float] = field(default_factory=dict)
+    """Against one board."""
+
+    def at_least(self, what: str, ratio: float, bar: float) -> None:
+        self.rows.append(Row(what, f"{ratio:.2f}×", f"at least {bar:g}×", ratio >= bar))  # noqa: RUF001
+
+    def at_most(self, what: str, ratio: float, bar: float) -> None:
+        self.rows.append(Row(what, f"{ratio:.2f}×", f"at most {bar:g}×", ratio <= bar))  # noqa: RUF001
+
+    def rate(self, what: str, fps: float) -> None:
+        self.rows.append(Row(what, f"{fps:.3g} frames/s"))
+
+
+@dataclass
+class Setting:
+    folder: Path
+    photos: Sequence[Path]
+
+    @cached_property
+    def resnet(self) -> Workload:
+        return workload({"model": "resnet50"}, self.photos, self.folder)
+
+    @cached_property
+    def vgg(self) -> Workload:
+        some = self.photos[:: max(len(self.photos) // _VGG_PHOTOS, 1)]
+        return workload({"model": "vgg16", "weights": "random"}, some, self.folder)
+
+
+def stages(nodes: Sequence[object], **settings: str) -> dict[str, Any]:
+    roles = {
+        f"stage{number}": {"until": end, "nodes": node, **settings}
+        for number, (end, node) in enumerate(zip(STAGE_ENDS, nodes, strict=False), 1)
+    }
+    return roles | {f"stage{BOARDS}": {"nodes": nodes[-1]}}
+
+
+def resnet(setting: Setting) -> Outcome:
+    work, out = setting.resnet, Outcome()
+    with trial(setting.folder, BOARDS, work) as run:
+        run.direct("one", 1, seconds=8)
+        run.direct("eight", BOARDS, seconds=10)
+        timing = {"warm_up": 48, "seconds": 10}
+        run.layerline("replicas", {"roles": {"whole": {"nodes": run.nodes}}}, **timing)
+        run.layerline("q4", {"roles": stages(run.nodes, compress="q4")}, lossy=True, **timing)
+        run.layerline("raw", {"roles": stages(run.nodes)}, warm_up=16, seconds=10)
+        got = run.measure(CORES)
+    layouts = {"replicas": {"whole": {"nodes": BOARDS}}, "raw": stages([1] * BOARDS)}
+    ray = on_ray(setting.folder, BOARDS, CORES, work, layouts)
+    one, replicas, staged = got["one"].fps, got["replicas"].fps, got["q4"].fps
+    out.rate("ResNet-50 on one board, ONNX Runtime directly", one)
+    out.rate("8 boards at once, each directly", got["eight"].fps)
+    out.rate("8 whole-model replicas", replicas)
+    out.at_least("… against the 8 direct boards", replicas / got["eight"].fps, 0.92)
+    out.at_least(f"… against Ray, {ray['replicas']:.3g} frames/s", replicas / ray["replicas"], 1.3)
+    out.rate("8 stages, raw floats", got["raw"].fps)
+    out.rate("8 stages, `q4`", staged)
+    out.at_least("… against one board", staged / one, 4.5)
+    out.at_least(
+        f"… against Ray with raw floats, {ray['raw']:.3g} frames/s", staged / ray["raw"], 3
+    )
+    busiest = max(got[name].cores for name in ("replicas", "q4", "raw"))
+    out.rows.append(Row("Cores in use, at most", f"{busiest:.2f}", "under 1.8", busiest < 1.8))
+    out.gains = {
+        "ResNet-50, 8 replicas: Layerline": replicas / one,
+        "ResNet-50, 8 replicas: Ray": ray["replicas"] / one,
+        "ResNet-50, 8 stages, q4: Layerline": staged / one,
+        "ResNet-50, 8 stages, raw: Layerline": got["raw"].fps / one,
+        "ResNet-50, 8 stages, raw: Ray": ray["raw"] / one,
+    }
+    return out
+
+
+def vgg(setting: Setting) -> Outcome:
+    out = Outcome()
+    with trial(setting.folder, 10, setting.vgg) as run:
+        roles = {
+            "conv": {"until": "flatten", "nodes": run.nodes[:7]},
+            "fc1": {"until": "fc1", "shards": run.nodes[7:9]},
+            "fc2": {"nodes": run.nodes[9:]},
+        }
+        config = {"roles": roles, "hosts": {"default": {"memory": "350MB"}}}
+        run.direct("one", 1, seconds=14)
+        run.layerline("split", config, warm_up=21, seconds=20)
+        got = run.measure(VGG_CORES)
+    gain, peak = got["split"].fps / got["one"].fps, _peak_mb(got["split"].stats)
+    out.rate(f"VGG16 on one board of {VGG_CORES} core, directly", got["one"].fps)
+    out.rate("7 conv replicas, 2 `fc1` shards and `fc2`", got["split"].fps)
+    out.at_least("… against one board", gain, 6.5)
+    out.rows.append(Row("… the highest peak RSS", f"{peak:.0f} MB", "at most 350 MB", peak <= 350))
+    out.gains = {"VGG16, 7 + 2 + 1 boards: Layerline": gain}
+    return out
+
+
+def tiles(setting: Setting) -> Outcome:
+    out = Outcome()
+    with trial(setting.folder, 4, setting.vgg) as run:
+        roles: dict[str, Any] = {end: {"until": end, "tiles": run.nodes} for end in TILED_ENDS}
+        roles["flatten"] = {"until": "flatten", "nodes": run.nodes[0]}
+        roles["fc1"] = {"until": "fc1", "shards": run.nodes}
+        roles["rest"] = {"nodes": run.nodes[0]}
+        run.direct("one", 1, seconds=10)
+        run.layerline("tiles", {"roles": roles}, window=1, warm_up=2, seconds=8)
+        got = run.measure(CORES)
+    # From one result to the next, so that decoding counts and a wrong result does not.
+    one_ms, tiled_ms = 1000 / got["one"].fps, 1000 / got["tiles"].fps
+    out.rows.append(Row("VGG16, one frame on one board, directly", f"{one_ms:,.0f} ms"))
+    out.rows.append(Row("On 4 boards, conv as tiles and `fc1` as shards", f"{tiled_ms:,.0f} ms"))
+    out.at_least("… lower by", one_ms / tiled_ms, 2.5)
+    out.gains = {"VGG16, one frame, 4 boards as tiles: Layerline": one_ms / tiled_ms}
+    return out
+
+
+def batch(setting: Setting) -> Outcome:
+    out = Outcome()
+    with trial(setting.folder, 1, _fc1_alone(setting.folder)) as run:
+        role = {"nodes": run.nodes}
+        run.layerline("single", {"roles": {"fc1": role}}, warm_up=4, seconds=6)
+        run.layerline("batched", {"roles": {"fc1": role | {"batch": 16}}}, warm_up=64, seconds=6)
+        got = run.measure(CORES)
+    out.rate("VGG16's `fc1` alone on one board", got["single"].fps)
+    out.rate("With `batch: 16`", got["batched"].fps)
+    out.at_least("… against without", got["batched"].fps / got["single"].fps, 3)
+    return out
+
+
+def _fc1_alone(folder: Path) -> Workload:
+    sketch, width = Sketch(), 7 * 7 * 512
+    units = sketch.add("Relu", sketch.dense(sketch.input("input", ["n", width]), width, 4096))
+    model = {"model": str(save(sketch.model(units), folder / "fc1.onnx"))}
+    compiled = compile_config(load_config({**model, "roles": {"whole": {"nodes": 1}}}))
+    inputs = np.maximum(sketch.normal(40, 1, width), 0)
+    return with_outputs(model, compiled, (), inputs, folder)
+
+
+def _peak_mb(stats: Mapping[str, Any]) -> float:
+    return max(node["peak_rss_mb"] for node in stats["nodes"])

@@ -1,0 +1,66 @@
+"""A model with its inputs, and the outputs that the uncut model gives for them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from layerline.cluster.load import load_config
+from layerline.engine import Engine
+from layerline.initializer.inputs import prepare
+from layerline.initializer.preparing import compile_config
+from layerline.models.compiling import Compiled
+from layerline.models.in_process import normalise
+from layerline.sources.feed import open_feed
+from layerline.sources.items import as_frame
+from layerline.values import Array
+
+MADE_PHOTOS = 200
+
+
+@dataclass(frozen=True)
+class Workload:
+    model: Mapping[str, Any]
+    """The config's keys that name the model."""
+    graph: Path
+    photos: Sequence[Path]
+    inputs: Path
+    """The photos as the model takes them, in one .npy file."""
+    expected: Array
+
+    def compiled(self, roles: Mapping[str, Any]) -> Compiled:
+        return compile_config(load_config({**self.model, "roles": roles}, insecure=True))
+
+
+def write_photos(folder: Path) -> list[Path]:
+    """Distinct JPEGs of the size that is usual in ImageNet, cut from the samples."""
+    photos = [frame.load().resize((700, 575)) for frame in open_feed(["sample"])]
+    paths = [folder / f"{number}.jpg" for number in range(MADE_PHOTOS)]
+    for number, path in enumerate(paths):
+        box = (number, number, number + 500, number + 375)
+        photos[number % len(photos)].crop(box).save(path, quality=90)
+    return paths
+
+
+def workload(model: Mapping[str, Any], photos: Sequence[Path], folder: Path) -> Workload:
+    compiled = compile_config(load_config({**model, "roles": {"whole": {"nodes": 1}}}))
+    picture, [kind] = compiled.deployment.picture, compiled.deployment.inputs
+    pixels = (prepare(as_frame(photo), compiled).tensors[kind.name] for photo in photos)
+    inputs = np.stack([normalise(each, picture, kind) for each in pixels])
+    return with_outputs(model, compiled, photos, inputs, folder)
+
+
+def with_outputs(
+    model: Mapping[str, Any],
+    compiled: Compiled,
+    photos: Sequence[Path],
+    inputs: Array,
+    folder: Path,
+) -> Workload:
+    graph = compiled.model.store.path(compiled.model.whole.graph)
+    engine, path = Engine(graph), folder / f"{graph.name}.npy"
+    np.save(path, inputs)
+    outputs = [engine.run({engine.inputs[0]: each})[engine.outputs[0]] for each in inputs]
+    return Workload(model, graph, photos, path, np.stack(outputs))

@@ -1,0 +1,53 @@
+"""What added boards gain, against one board and against Ray: `make bench`, as root.
+
+`CASES="hop tiles"` runs only those. A run of all of them rewrites the table and the plot in
+docs/performance.md. `PHOTOS=DIR` names a folder of JPEG files; without it, 200 are cut from the
+samples. It exits with 1 if a bar is missed.
+"""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from boards import costs, scaling
+from boards.publishing import write_plot, write_table
+from boards.workload import write_photos
+from reporting import machine, report
+
+CASES = {
+    "resnet": scaling.resnet,
+    "vgg": scaling.vgg,
+    "tiles": scaling.tiles,
+    "batch": scaling.batch,
+    "codecs": costs.codecs,
+    "hop": costs.hop,
+    "replicas": costs.replicas,
+}
+
+
+def main() -> int:
+    chosen, given = os.environ.get("CASES", "").split(), os.environ.get("PHOTOS")
+    if unknown := set(chosen) - set(CASES):
+        sys.exit(f"There is no case '{unknown.pop()}'. CASES may name: {' '.join(CASES)}.")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        photos = (
+            sorted(Path(given).resolve().glob("*.[jJ][pP]*[gG]")) if given else write_photos(folder)
+        )
+        if not photos:
+            sys.exit(f"{given} holds no JPEG files. Name a folder that does, or leave PHOTOS out.")
+        setting, outcomes = scaling.Setting(folder, photos), []
+        for case in chosen or CASES:
+            print(f"{case}:", file=sys.stderr)
+            outcomes.append(CASES[case](setting))
+    rows = [row for outcome in outcomes for row in outcome.rows]
+    if not chosen:
+        source = "given with `PHOTOS`" if given else "cut from the samples"
+        write_table(rows, f"{machine()}; {len(photos)} photos {source}.")
+        write_plot({name: gain for outcome in outcomes for name, gain in outcome.gains.items()})
+    return report(rows)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
