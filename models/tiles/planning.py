@@ -1,10 +1,10 @@
 """Which rows each tile computes, and which of them it answers for."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 from ...errors import ModelError
-from ..shards import divide_units
 from .rules import Rule
 from .sizes import Sized
 from .survey import Survey, TiledRole
@@ -22,6 +22,18 @@ class Tile:
 
 def plan(sized: Sized, survey: Survey, role: TiledRole, outputs: Collection[str]) -> list[Tile]:
     return _Planner(sized, survey, role, outputs).tiles()
+
+
+def divide_rows(height: int, shares: Sequence[float]) -> list[range]:
+    """Runs in proportion to the shares, none of them empty.
+
+    Rows that are left over go to the outer tiles first, which have only one border to compute.
+    """
+    counts = [1] * len(shares)
+    from_outside = sorted(range(len(shares)), key=lambda n: min(n, len(shares) - 1 - n))
+    for _ in range(height - len(shares)):
+        counts[min(from_outside, key=lambda n: (counts[n] + 1) / shares[n])] += 1
+    return [range(start, stop) for start, stop in pairwise([0, *accumulate(counts)])]
 
 
 def rows_read(rule: Rule, rows: range, height: int) -> range:
@@ -60,10 +72,10 @@ class _Planner:
                 f"{'row' if height == 1 else 'rows'} to share out. "
                 "Use at most that many tiles, or end the role at an earlier layer."
             )
-        runs = divide_units(height, role.shares)
+        runs = divide_rows(height, role.shares)
         return [self._tile(part, run, height) for part, run in zip(role.parts, runs, strict=True)]
 
-    def _tile(self, part: int, run: slice, height: int) -> Tile:
+    def _tile(self, part: int, run: range, height: int) -> Tile:
         """The tile that has this run of the `height` rows, and the same band of taller tensors."""
         share = {
             index: range(run.start * rows // height, run.stop * rows // height)

@@ -11,8 +11,8 @@ from .sizes import Sized
 
 _FIRST_SPATIAL_AXIS = 2
 _MOST_COLOURS = 4
-_WHOLE_PICTURE = ("Global", "Reduce", "Flatten", "Gemm", "MatMul", "Instance", "Group", "Softmax")
-"""How the names of operators begin that mix all rows, where they have no rule."""
+_WHOLE_PICTURE = ("Global", "Reduce", "Flatten", "Gemm", "MatMul", "Instance", "Dynamic", "Softmax")
+"""How the names begin of operators that, where no rule fits them, mix all the rows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,7 @@ class Survey:
         if rule is None:
             if node.op_type.startswith(_WHOLE_PICTURE):
                 raise self._refusal(index, f"needs the whole picture for its {node.op_type}")
-            raise self._refusal(index, f"has a {node.op_type} that cannot be split by rows")
+            raise self._refusal(index, f"cannot be split by rows, because of its {node.op_type}")
         for position, name in enumerate(node.input):
             maker, axis = self.maker(name), rule.axes.get(position)
             if maker not in self.role_of:
