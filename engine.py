@@ -46,9 +46,8 @@ class Engine:
         """`threads=0` takes every core. Spinning is faster only on cores that nobody shares.
 
         A `lean` engine computes straight from the weight files, which is slower but needs no
-        second copy of them.
+        second copy of them. `device` is `cpu` or `gpu:N`.
         """
-        devices.require(device)
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY  # Errors come as exceptions too.
         options.add_session_config_entry("session.load_model_format", "ONNX")
@@ -59,14 +58,15 @@ class Engine:
         if lean or not optimise:
             options.add_session_config_entry("session.disable_prepacking", "1")
             options.enable_mem_pattern = False
+        copiers = _WEIGHT_COPIERS if lean else None
+        self._turn = devices.turn(device)
         try:
-            self._session = ort.InferenceSession(
-                graph,
-                options,
-                providers=["CPUExecutionProvider"],
-                enable_fallback=False,
-                disabled_optimizers=_WEIGHT_COPIERS if lean else None,
-            )
+            with self._turn:
+                self._session = devices.open_session(
+                    graph, options, device, disabled_optimizers=copiers
+                )
+        except LayerlineError:
+            raise
         except Exception as error:  # Its exception classes share no narrower base.
             raise EngineError(_plain_words(error)) from None
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
@@ -80,13 +80,15 @@ class Engine:
         feed = {name: tensors[name] for name in self.inputs if name in tensors}
         options = brake.options if brake else None
         try:
-            if self._beyond_numpy:
-                values = {name: _to_value(array) for name, array in feed.items()}
-                arrays = [
-                    _to_array(v) for v in self._session.run_with_ort_values(None, values, options)
-                ]
-            else:
-                arrays = self._session.run(None, feed, options)
+            with self._turn:
+                if self._beyond_numpy:
+                    values = {name: _to_value(array) for name, array in feed.items()}
+                    arrays = [
+                        _to_array(v)
+                        for v in self._session.run_with_ort_values(None, values, options)
+                    ]
+                else:
+                    arrays = self._session.run(None, feed, options)
         except Exception as error:
             raise EngineError(_plain_words(error)) from None
         return dict(zip(self.outputs, arrays, strict=True))
