@@ -8,7 +8,7 @@ from PIL.Image import Image
 
 from ..errors import FrameError, ModelError, did_you_mean
 from ..models.compiling import Compiled
-from ..sources.fit import fit_picture
+from ..sources.fit import Reduced, fit_picture
 from ..sources.frame import Frame
 from ..values import MOST_FRAME_BYTES, Array, Deployment, Tensors, TensorType
 
@@ -17,15 +17,19 @@ from ..values import MOST_FRAME_BYTES, Array, Deployment, Tensors, TensorType
 class Inputs:
     tensors: Tensors
     are_pixels: bool
+    source_size: tuple[int, int] | None = None
+    """A picture's own width and height, upright, at whatever size it was decoded."""
 
 
 def prepare(frame: Frame, compiled: Compiled) -> Inputs:
     """Decodes, so it blocks. Raises ModelError if no picture at all can be taken."""
-    deployment, content = compiled.deployment, frame.load()
-    if isinstance(content, Image):
+    deployment = compiled.deployment
+    content = frame.load_for(deployment.picture)
+    if isinstance(content, Image | Reduced):
         if deployment.picture is None:
             raise ModelError(compiled.no_pictures)
-        return Inputs({deployment.picture.tensor: fit_picture(content, deployment.picture)}, True)
+        pixels = fit_picture(content, deployment.picture)
+        return Inputs({deployment.picture.tensor: pixels}, True, content.size)
     names = [kind.name for kind in deployment.inputs]
     if not isinstance(content, Mapping):
         if len(names) > 1:

@@ -12,7 +12,7 @@ from av.container import InputContainer
 
 from .display import Display
 from .live import Loaders, OutageError, SetupError
-from .pictures import decode_picture
+from .pictures import StoredPicture
 from .pipe import Pipe
 from .video import LENIENT_METADATA, video_stream
 
@@ -81,7 +81,7 @@ def _loaders(container: InputContainer) -> Loaders:
         if stream.codec_context.name == "mjpeg":
             # Each JPEG stands alone, so one that is dropped need not even be decoded.
             whole = (jpeg for jpeg in payloads if jpeg.rfind(_END_OF_JPEG) > 0)
-            yield from (partial(decode_picture, jpeg) for jpeg in whole)
+            yield from map(StoredPicture, whole)
             return
         display = None
         last_picture = time.monotonic()

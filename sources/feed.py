@@ -7,7 +7,7 @@ from contextlib import closing
 from itertools import islice
 
 from ..errors import ConfigError
-from .files import quoted
+from .files import File, Kind, quoted
 from .frame import Frame
 from .live import LiveSource, Watch
 from .playlist import Playlist
@@ -27,6 +27,12 @@ class Feed:
         """Files in folders and globs that are no pictures, videos or tensors."""
         self.total = _frames_to_come(origin.count(), skip, limit)
         """The frames to come, if cheaply known. For a video, this takes its header's word."""
+
+    @property
+    def stills(self) -> list[File]:
+        """The files that are one frame each."""
+        files = self._origin.files if isinstance(self._origin, Playlist) else []
+        return [file for file in files if file.kind is not Kind.VIDEO]
 
     @property
     def dropped(self) -> int:

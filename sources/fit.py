@@ -29,12 +29,26 @@ class Span(NamedTuple):
         return (position - self.offset) * self.source / self.scaled
 
 
-def fit_picture(picture: Image.Image, spec: PictureInput) -> Array:
+class Reduced(NamedTuple):
+    """A picture that was decoded smaller than it is, for one antialiased fit."""
+
+    picture: Image.Image
+    size: tuple[int, int]
+    """The source's own width and height, upright."""
+    factor: int = 1
+    left: float = 0
+    top: float = 0
+    """Where the source's corner lies in `picture`."""
+
+
+def fit_picture(source: Image.Image | Reduced, spec: PictureInput) -> Array:
     """An RGB picture as C-contiguous uint8 of shape (height, width, channels), red first."""
-    across, down = spans(picture.size, spec)
+    across, down = spans(source.size, spec)
+    if not isinstance(source, Reduced):
+        source = Reduced(source, source.size)
     if spec.channels == 1:
-        picture = picture.convert("L")
-    pixels = np.atleast_3d(_resample(picture, across, down, spec.resize))
+        source = source._replace(picture=source.picture.convert("L"))
+    pixels = np.atleast_3d(_resample(source, across, down, spec.resize))
     shape = (spec.height, spec.width, spec.channels)
     if pixels.shape == shape:
         return np.ascontiguousarray(pixels)
@@ -71,14 +85,17 @@ def _cropped(source: int, scaled: int, target: int) -> Span:
     return Span(source, scaled, target, round((target - scaled) / 2))
 
 
-def _resample(picture: Image.Image, across: Span, down: Span, resize: Resize) -> Array:
+def _resample(source: Reduced, across: Span, down: Span, resize: Resize) -> Array:
     """Computes only the pixels that the model will see."""
+    picture = source.picture
     if resize == "nearest":
         return np.asarray(picture).take(_nearest(down), axis=0).take(_nearest(across), axis=1)
     columns, rows = across.covered, down.covered
     size = (columns.stop - columns.start, rows.stop - rows.start)
-    left, right = across.to_source(columns.start), across.to_source(columns.stop)
-    top, bottom = down.to_source(rows.start), down.to_source(rows.stop)
+    left, right = (
+        source.left + across.to_source(x) / source.factor for x in (columns.start, columns.stop)
+    )
+    top, bottom = (source.top + down.to_source(y) / source.factor for y in (rows.start, rows.stop))
     box = (left, top, right, bottom)
     if resize == "antialias":
         return np.asarray(picture.resize(size, Image.Resampling.BICUBIC, box))

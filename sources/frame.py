@@ -8,9 +8,11 @@ from typing import NoReturn, TypeAlias
 from PIL.Image import Image
 
 from ..errors import FrameError
-from ..values import Array, Tensors
+from ..values import Array, PictureInput, Tensors
+from .fit import Reduced
+from .pictures import StoredPicture
 
-Content: TypeAlias = "Image | Tensors | Array"
+Content: TypeAlias = "Image | Reduced | Tensors | Array"
 """An upright picture in mode RGB, the model's inputs by name, or its only input."""
 
 
@@ -22,6 +24,10 @@ class Frame:
     """Does the decoding, so that frames can decode in parallel. Raises FrameError."""
     captured: datetime | None = None
     """For a live frame: when it arrived, in UTC."""
+
+    def load_for(self, spec: PictureInput | None) -> Content:
+        """As `load`, but a large JPEG may come with only the pixels that this fit needs."""
+        return self.load.decode(spec) if isinstance(self.load, StoredPicture) else self.load()
 
     @classmethod
     def failed(cls, source: str, reason: str) -> "Frame":

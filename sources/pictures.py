@@ -1,14 +1,19 @@
 """Decoding a picture to what a viewer shows."""
 
+from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
 from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
+from PIL.JpegImagePlugin import JpegImageFile
 
 from ..errors import FrameError
+from ..values import PictureInput
 from .colour import to_srgb
+from .fit import Reduced
+from .reduced import located, reduce, upright_size
 
 MAX_PIXELS = 500_000_000
 
@@ -33,18 +38,27 @@ _TURN_FOR_ORIENTATION = {
 # Decoders meet damaged data with many kinds of exception, hence the broad `except`s below.
 
 
-def load_picture(path: str) -> Image.Image:
-    try:
-        with Path(path).open("rb") as file:
-            if not file.peek(1):
-                raise FrameError("the file is empty")
-            return _decode(file)
-    except OSError as error:
-        raise FrameError(f"cannot read the file: {error.strerror}") from None
+@dataclass(frozen=True)
+class StoredPicture:
+    """A picture that is not decoded yet. Calling it gives all its pixels."""
 
+    origin: str | bytes
+    """A file's path, or its content."""
 
-def decode_picture(data: bytes) -> Image.Image:
-    return _decode(BytesIO(data))
+    def __call__(self) -> Image.Image:
+        return self.decode(None).picture
+
+    def decode(self, spec: PictureInput | None) -> Reduced:
+        """With no more pixels than this fit needs."""
+        if isinstance(self.origin, bytes):
+            return _decode(BytesIO(self.origin), spec)
+        try:
+            with Path(self.origin).open("rb") as file:
+                if not file.peek(1):
+                    raise FrameError("the file is empty")
+                return _decode(file, spec)
+        except OSError as error:
+            raise FrameError(f"cannot read the file: {error.strerror}") from None
 
 
 def is_picture(path: str) -> bool:
@@ -58,7 +72,10 @@ def is_picture(path: str) -> bool:
 
 def as_viewed(image: Image.Image) -> Image.Image:
     """A loaded image upright, in sRGB and mode RGB. May return the image itself."""
-    turn = _turn_upright(image)
+    return _viewed(image, _turn_upright(image))
+
+
+def _viewed(image: Image.Image, turn: Image.Transpose | None) -> Image.Image:
     picture = to_srgb(image)
     if turn is not None:
         picture = picture.transpose(turn)
@@ -66,13 +83,19 @@ def as_viewed(image: Image.Image) -> Image.Image:
     return picture
 
 
-def _decode(file: BinaryIO) -> Image.Image:
+def _decode(file: BinaryIO, spec: PictureInput | None) -> Reduced:
     try:
         image = Image.open(file, formats=_FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
+        if spec and isinstance(image, JpegImageFile):
+            turn = _turn_upright(image)
+            size, factor = upright_size(image, turn), reduce(image, file, turn, spec)
+            image.load()
+            return located(_viewed(image, turn), size, factor, turn)
         image.load()
-        return as_viewed(image)
+        picture = as_viewed(image)
+        return Reduced(picture, picture.size)
     except Image.DecompressionBombError:
         raise FrameError(_TOO_LARGE) from None
     except UnidentifiedImageError:

@@ -10,7 +10,7 @@ from threading import Event
 from ..errors import ConfigError
 from .files import File, Kind, find_files
 from .frame import Frame
-from .pictures import load_picture
+from .pictures import StoredPicture
 from .pipe import Pipe
 from .sample import sample_files
 from .synthetic import synthetic_frames
@@ -36,11 +36,15 @@ class Playlist:
         for spec in specs:
             self._add(spec)
 
+    @property
+    def files(self) -> list[File]:
+        return [entry for entry in self._entries if isinstance(entry, File)]
+
     def count(self) -> float | None:
         """How many frames there are, which may be infinity; None if it is costly to tell."""
         if self._loop or _Special.SYNTHETIC in self._entries:
             return math.inf
-        files = [entry for entry in self._entries if isinstance(entry, File)]
+        files = self.files
         videos = [file.path for file in files if file.kind is Kind.VIDEO]
         if _Special.STDIN in self._entries or len(videos) > _MOST_VIDEOS_COUNTED:
             return None
@@ -102,4 +106,4 @@ def still_frame(file: File) -> Frame:
     """The one frame of a picture or of a file of tensors."""
     if file.kind is Kind.TENSORS:
         return Frame(file.name, partial(load_tensors, file.path))
-    return Frame(file.name, partial(load_picture, file.path))
+    return Frame(file.name, StoredPicture(file.path))
