@@ -52,6 +52,8 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
     @click.option("--overwrite", is_flag=True, help="Replace the output file.")
     @click.option("--save-tensors", type=Path, metavar="DIR", help="Each frame's outputs as .npz.")
     @click.option("--stats", type=Path, metavar="FILE", help="The run's figures as JSON.")
+    @click.option("--timings", is_flag=True, help="Add each hop's times to the results.")
+    @click.option("--trace", type=Path, metavar="FILE.json", help="A timeline for Perfetto.")
     @click.option(
         "--top-k",
         type=click.IntRange(min=1),
@@ -75,6 +77,8 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
         output: str | None,
         save_tensors: Path | None,
         stats: Path | None,
+        timings: bool,
+        trace: Path | None,
         top_k: int,
         frames: int | None,
         repeat: bool,
@@ -89,9 +93,18 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
             raise ConfigError(
                 f"--stats would replace {stats}, a file for results. Use a .json file."
             )
+        if stats and trace and realpath(stats) == realpath(trace):
+            raise ConfigError(f"--stats and --trace both name {trace}. Give each its own file.")
         with ExitStack() as resources:
             sinks = resources.enter_context(
-                open_sinks(output, save_tensors, top_k=top_k, existing=existing)
+                open_sinks(
+                    output,
+                    save_tensors,
+                    top_k=top_k,
+                    existing=existing,
+                    timings=timings,
+                    trace=trace,
+                )
             )
             done = sinks.first_frame if existing == "resume" else 0
             # One frame early, to see that the sources are still those of the earlier run.
@@ -118,6 +131,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
                 first_frame=sinks.first_frame,
             )
             say(introduction(pipeline))
+            sinks.begin(pipeline.compiled.deployment)
             total = feed.total and feed.total - bool(done)
             status = _stream(pipeline, feed, remaining, total, sinks, stats, output in (None, "-"))
             return status or int(bool(done and sinks.earlier_errors))

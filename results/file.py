@@ -1,7 +1,7 @@
 """An output file, which is left as it is until there is a result to put in it."""
 
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Protocol
 
@@ -21,15 +21,15 @@ class Format(Protocol):
     def scan(self, lines: Iterable[Line], *, resuming: bool) -> Earlier: ...
 
 
-_FORMATS: dict[str, Callable[[int], Format]] = {".jsonl": JsonlFormat, ".csv": CsvFormat}
+_FORMATS = (".jsonl", ".csv")
 
 
 class ResultFile:
-    def __init__(self, path: Path, top_k: int, existing: Existing) -> None:
+    def __init__(self, path: Path, top_k: int, existing: Existing, *, timings: bool) -> None:
         _check_name(path)
         require_writable(path if path.exists() else path.parent)
         self._path = path
-        self._format = _FORMATS[path.suffix.lower()](top_k)
+        self._format = _format_of(path, top_k, timings)
         self._file: io.FileIO | None = None
         self.earlier = self._read_earlier(existing)
 
@@ -76,6 +76,17 @@ class ResultFile:
             file.truncate(size)
             file.seek(size - 1)
             return "" if file.read(1) == b"\n" else "\n"
+
+
+def _format_of(path: Path, top_k: int, timings: bool) -> Format:
+    if path.suffix.lower() == ".jsonl":
+        return JsonlFormat(top_k, timings=timings)
+    if timings:
+        raise ConfigError(
+            f"--timings does not fit in '{path}', whose rows are classes and not hops. "
+            f"Use --output {path.with_suffix('.jsonl')}, or --trace FILE.json beside the CSV."
+        )
+    return CsvFormat(top_k)
 
 
 def _check_name(path: Path) -> None:

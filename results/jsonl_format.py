@@ -12,11 +12,12 @@ from .result import Result
 class JsonlFormat:
     header = ""
 
-    def __init__(self, top_k: int) -> None:
+    def __init__(self, top_k: int, *, timings: bool = False) -> None:
+        self._timings = timings
         self._top_k = top_k
 
     def encode(self, result: Result) -> str:
-        return as_json(result, self._top_k) + "\n"
+        return as_json(result, self._top_k, timings=self._timings) + "\n"
 
     def scan(self, lines: Iterable[Line], *, resuming: bool) -> Earlier:
         earlier = Earlier()

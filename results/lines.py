@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..escapes import printable
+from ..values import Hop
 from .result import Result
 from .scoring import is_numeric
 
@@ -32,11 +33,34 @@ def as_record(result: Result, top_k: int) -> dict[str, Any]:
     return record
 
 
-def as_json(result: Result, top_k: int, *, ascii_only: bool = False) -> str:
-    return printable(json.dumps(as_record(result, top_k), ensure_ascii=ascii_only))
+def as_json(result: Result, top_k: int, *, ascii_only: bool = False, timings: bool = False) -> str:
+    record = as_record(result, top_k)
+    if timings and _is_timed(result):
+        record["hops"] = [hop_record(hop) for hop in result.hops]
+        record["return_ms"] = round(result.return_ms, 2)
+    return printable(json.dumps(record, ensure_ascii=ascii_only))
 
 
-def as_text(result: Result, top_k: int) -> str:
+def hop_record(hop: Hop) -> dict[str, Any]:
+    return {
+        "role": hop.role,
+        "node": hop.address,
+        **{f"{step}_ms": round(ms, 2) for step, ms in steps(hop).items()},
+        "batch": hop.batch,
+        "bytes_out": hop.bytes_out,
+    }
+
+
+def steps(hop: Hop) -> dict[str, float]:
+    return {
+        "transfer": hop.transfer_ms,
+        "queue": hop.queue_ms,
+        "codec": hop.codec_ms,
+        "compute": hop.compute_ms,
+    }
+
+
+def as_text(result: Result, top_k: int, *, timings: bool = False) -> str:
     if result.error is not None:
         outcome = f"error: {' '.join(result.error.split())}"
     elif result.has_classes:
@@ -45,7 +69,30 @@ def as_text(result: Result, top_k: int) -> str:
         outcome = ", ".join(f"{name} {shape}" for name, shape in result.shapes.items())
     if names := _not_finite(result):
         outcome += f"  (NaN or infinity in {', '.join(names)})"
-    return printable(f"{result.frame:>4}  {result.source}  {outcome}")
+    lines = [f"{result.frame:>4}  {result.source}  {outcome}"]
+    if timings and _is_timed(result):
+        lines += [f"      {line}" for line in _timing_lines(result)]
+    return "\n".join(map(printable, lines))
+
+
+def _is_timed(result: Result) -> bool:
+    return result.error is None and bool(result.hops)
+
+
+def _timing_lines(result: Result) -> list[str]:
+    rows = [
+        (
+            f"{hop.role} at {hop.address}",
+            "  ".join(f"{step} {ms:6.1f}" for step, ms in steps(hop).items())
+            + (f" ms, in a batch of {hop.batch}" if hop.batch > 1 else " ms"),
+        )
+        for hop in result.hops
+    ]
+    rows.append(
+        ("way back", f"transfer {result.return_ms:6.1f}  in all {result.latency_ms:.1f} ms")
+    )
+    width = max(len(place) for place, _ in rows)
+    return [f"{place:<{width}}  {times}" for place, times in rows]
 
 
 def _json_number(value: float) -> float | str:

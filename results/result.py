@@ -32,6 +32,11 @@ class Result:
         return self.error is None and self.scoring.applies_to(self.outputs)
 
     @property
+    def return_ms(self) -> float:
+        """The way back: from the end of the last hop to the result."""
+        return max(self.latency_ms - max((hop.finished_ms for hop in self.hops), default=0), 0)
+
+    @property
     def shapes(self) -> dict[str, list[int]]:
         return {name: list(output.shape) for name, output in self.outputs.items()}
 

@@ -7,11 +7,13 @@ from typing import Protocol, Self
 
 from ..cluster.paths import locate
 from ..errors import ConfigError
+from ..values import Deployment
 from .earlier import Earlier
 from .file import ResultFile
 from .lines import as_json, as_text
 from .result import Result
 from .tensors import TensorFolder
+from .trace import TraceFile
 from .writing import Existing, explaining_failure
 
 
@@ -30,6 +32,12 @@ class Sinks:
         self.last_source = earlier.last_source
         self.earlier_errors = earlier.errors
 
+    def begin(self, deployment: Deployment) -> None:
+        """Before the first frame is sent."""
+        for sink in self._sinks:
+            if isinstance(sink, TraceFile):
+                sink.begin(deployment)
+
     def write(self, result: Result) -> None:
         for sink in self._sinks:
             sink.write(result)
@@ -43,7 +51,13 @@ class Sinks:
 
 
 def open_sinks(
-    output: str | None, save_tensors: Path | None, *, top_k: int, existing: Existing = "refuse"
+    output: str | None,
+    save_tensors: Path | None,
+    *,
+    top_k: int,
+    existing: Existing = "refuse",
+    timings: bool = False,
+    trace: Path | None = None,
 ) -> Sinks:
     """Check the destinations and read what they hold. Nothing changes before the first write."""
     if top_k < 1:
@@ -51,16 +65,18 @@ def open_sinks(
     try:
         lines: Sink
         if output is None or output == "-":
-            lines = _StandardOutput(top_k, json=output == "-")
+            lines = _StandardOutput(top_k, json=output == "-", timings=timings)
         else:
-            lines = ResultFile(locate(output, Path()), top_k, existing)
+            lines = ResultFile(locate(output, Path()), top_k, existing, timings=timings)
         tensors = TensorFolder(locate(save_tensors, Path()), existing) if save_tensors else None
+        timeline = TraceFile(locate(trace, Path()), existing) if trace else None
     except OSError as error:
         raise ConfigError(
             f"'{error.filename}' cannot hold results: {error.strerror}. Name another place."
         ) from None
     # Tensors go first, so that a frame with a line has everything, and --resume may pass over it.
-    return Sinks([tensors, lines] if tensors else [lines], _earlier(lines, tensors, existing))
+    sinks: list[Sink | None] = [tensors, lines, timeline]
+    return Sinks([sink for sink in sinks if sink], _earlier(lines, tensors, existing))
 
 
 def _earlier(lines: Sink, tensors: TensorFolder | None, existing: Existing) -> Earlier:
@@ -79,7 +95,8 @@ def _earlier(lines: Sink, tensors: TensorFolder | None, existing: Existing) -> E
 
 
 class _StandardOutput:
-    def __init__(self, top_k: int, *, json: bool) -> None:
+    def __init__(self, top_k: int, *, json: bool, timings: bool) -> None:
+        self._timings = timings
         self._top_k = top_k
         self._json = json
 
@@ -87,9 +104,10 @@ class _StandardOutput:
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
         if self._json:
             # ASCII is UTF-8 too, whatever the stream's own encoding is.
-            line = as_json(result, self._top_k, ascii_only=encoding.lower() != "utf-8")
+            ascii_only = encoding.lower() != "utf-8"
+            line = as_json(result, self._top_k, ascii_only=ascii_only, timings=self._timings)
         else:
-            line = as_text(result, self._top_k)
+            line = as_text(result, self._top_k, timings=self._timings)
         with explaining_failure("standard output"):
             print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 

@@ -40,3 +40,19 @@ def explaining_failure(target: Path | str) -> Iterator[None]:
             f"Results cannot be written to {target}: {reason}, and run again"
             f"{' with --resume' if isinstance(target, Path) else ''}."
         ) from None
+
+
+def check_new_file(option: str, path: Path, suffix: str, *, overwrite: bool) -> None:
+    """For a file that is written afresh, and never continued."""
+    if path.suffix.lower() != suffix or (path.exists() and not path.is_file()):
+        raise ConfigError(f"{option} needs a file whose name ends in {suffix}, not '{path}'.")
+    if not path.parent.is_dir():
+        raise ConfigError(
+            f"{option} '{path}' is in the folder '{path.parent}', which does not exist. "
+            "Create it first."
+        )
+    if os.path.lexists(path) and not overwrite:
+        raise ConfigError(
+            f"'{path}' exists. Name another file with {option}, or pass --overwrite to replace it."
+        )
+    require_writable(path if path.exists() else path.parent)
