@@ -1,33 +1,40 @@
 """`layerline verify`."""
 
-from collections.abc import Callable, Iterable
+import sys
+import time
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
-from functools import cache
+from pathlib import Path
+from typing import get_args
 
 import click
 
 from ..cluster.config import Config
+from ..cluster.paths import locate
 from ..deploy.opening import open_pipeline
 from ..engine import EngineError
-from ..errors import ConfigError, FrameError
-from ..escapes import printable
-from ..initializer.inputs import Inputs, prepare
-from ..initializer.pipeline import Pipeline
+from ..errors import ConfigError, FrameError, MissingExtraError, did_you_mean
 from ..initializer.preparing import compile_config
 from ..initializer.roster import DEFAULT_WAIT_S
 from ..models.compiling import Compiled
-from ..models.in_process import Slices, Uncut, made_up_inputs, normalise
-from ..results.agreement import Agreement
-from ..sources.feed import open_feed
+from ..models.in_process import made_up_inputs
+from ..results.class_names import ClassNames, wordnet_ids
+from ..results.trade_off import UNCUT, Outcome, TradeOffFiles
+from ..results.truth import Truth, TruthSource
+from ..sources.feed import Feed, open_feed
 from ..sources.frame import Frame
 from ..sources.items import as_frame
-from ..values import Tensors
-from .options import frames_option, wait_option, with_config
-from .tables import amount, counted, table
-from .terminal import say
+from ..values import Codec
+from .main import INTERRUPTED
+from .options import frames_option, labels_option, wait_option, with_config
+from .tables import counted
+from .terminal import say, show_progress
+from .verify_report import details, differences, trade_off
+from .verify_running import Comparison
+from .verify_trials import combinations, with_accuracy
 
 _FEW_FRAMES = 8
+_LOG_EVERY_S = 30.0
 
 
 @click.command()
@@ -50,60 +57,107 @@ _FEW_FRAMES = 8
     metavar="X",
     help="Absolute tolerance.",
 )
+@click.option("--truth", metavar="DIR|FILE", help="True classes: class folders, or a CSV file.")
+@click.option("--cuts", multiple=True, metavar="A,B", help="Layers to try cutting at, one by one.")
+@click.option("--compress", multiple=True, metavar="none,q8,q4", help="Codecs to try.")
+@click.option(
+    "--output",
+    type=Path,
+    metavar="FILE.csv",
+    help="The table of these, with the plot beside it.  [default: verify.csv, or a free name]",
+)
+@click.option("--overwrite", is_flag=True, help="Replace the table and the plot.")
+@labels_option
 @frames_option
 @wait_option
 def verify(
     config: Config,
-    sources: tuple[str, ...],
+    sources: Sequence[str],
     live: bool,
     rtol: float,
     atol: float,
+    truth: str | None,
+    cuts: Sequence[str],
+    compress: Sequence[str],
+    output: Path | None,
+    overwrite: bool,
     frames: int | None,
     wait: float | None,
 ) -> int:
     """Check that the cut model gives the uncut model's outputs. Exits with 1 if it does not.
 
-    With no SOURCE, a few inputs are made up.
+    A lossy codec is held to no tolerance: its agreement is reported. With no SOURCE, the pictures
+    of --truth are used, or a few inputs are made up.
     """
+    codecs, varies = _codecs(compress), bool(cuts or compress)
+    if live and varies:
+        raise ConfigError("--cuts and --compress are tried in this process. Leave out --live.")
+    files = TradeOffFiles(output, overwrite=overwrite) if varies or truth or output else None
+    if files and not files.plot:
+        say(f"There will be a table, but no plot. {MissingExtraError('The plot', 'plot')}")
     compiled = compile_config(config)
-    whole, agreement, failures = (
-        Uncut(compiled.model, compiled.deployment),
-        Agreement(rtol, atol),
-        0,
-    )
+    known = _truth_source(truth, config, compiled) if truth is not None else None
+    sources = sources or (known.pictures() if known else ())
     with ExitStack() as resources:
-        run: Callable[[Frame, Inputs], Tensors]
-        if live:
-            wait = DEFAULT_WAIT_S if wait is None else wait
-            run = _on_nodes(
-                open_pipeline(resources, config, compiled, start_nodes=False, wait=wait)
+        feed = _feed(sources, frames, compiled)
+        true = known.of(feed.stills if isinstance(feed, Feed) else []) if known else None
+        wait = DEFAULT_WAIT_S if wait is None else wait
+        nodes = (
+            open_pipeline(resources, config, compiled, start_nodes=False, wait=wait)
+            if live
+            else None
+        )
+        comparison = Comparison(compiled, true, nodes)
+        layers = _layers(cuts, compiled)
+        for combination in combinations(config, compiled, layers, codecs):
+            comparison.add_trial(*combination, rtol, atol)
+        if not sources and any(trial.agreement.lossy for trial in comparison.trials):
+            say("These inputs are made up. To judge a lossy codec, name real ones as SOURCE.")
+        finished = _compare(comparison, feed, compiled, made_up=not sources)
+    if not varies:
+        click.echo(details(comparison.trials[0], compiled.model.store) + "\n" * bool(files))
+    if files and comparison.frames:
+        _tabulate(comparison, true, files, compiled)
+    return _status(comparison, list_differences=varies) if finished else INTERRUPTED
+
+
+def _listed(option: str, texts: Sequence[str]) -> list[str]:
+    names = [name.strip() for text in texts for name in text.split(",") if name.strip()]
+    if texts and not names:
+        raise ConfigError(f"{option} is empty. Give one name, or several with commas between.")
+    return list(dict.fromkeys(names))
+
+
+def _codecs(texts: Sequence[str]) -> list[Codec]:
+    known: dict[str, Codec] = {codec: codec for codec in get_args(Codec)}
+    names = _listed("--compress", [text.lower() for text in texts])
+    for name in names:
+        if name not in known:
+            raise ConfigError(
+                f"--compress has no codec '{name}'.{did_you_mean(name, known)} "
+                f"The codecs are {', '.join(known)}."
             )
-        else:
-            run = _in_process(compiled)
-        for frame in _frames(sources, frames, compiled):
-            expected = None
-            try:
-                loaded = replace(frame, load=cache(frame.load))
-                inputs = prepare(loaded, compiled)
-                expected = whole.run(_as_the_model_takes(inputs, compiled))
-                agreement.add(frame.source, run(loaded, inputs), expected)
-            except (FrameError, EngineError) as error:
-                if not sources and expected is None:
-                    remedy = (
-                        "Try another `size` under `input`: many models need a multiple of 32."
-                        if compiled.deployment.picture
-                        else "Name a SOURCE, such as an .npz file of real inputs."
-                    )
-                    raise ConfigError(
-                        f"the uncut model fails on made-up inputs: {error}\n{remedy}"
-                    ) from None
-                failures += 1
-                say(f"{frame.source}: {error}")
-    click.echo(f"{_parts(compiled)}\n\n{_verdict(agreement, failures)}")
-    return int(bool(agreement.different or failures or not agreement.frames))
+    return [known[name] for name in names]
 
 
-def _frames(sources: tuple[str, ...], limit: int | None, compiled: Compiled) -> Iterable[Frame]:
+def _layers(texts: Sequence[str], compiled: Compiled) -> list[str]:
+    """A layer's own name may hold a comma."""
+    find = compiled.model.layers.find
+    lists = ([text] if find(text) else _listed("--cuts", [text]) for text in texts)
+    return list(dict.fromkeys(name for names in lists for name in names))
+
+
+def _truth_source(written: str, config: Config, compiled: Compiled) -> TruthSource:
+    if not written:
+        raise ConfigError("--truth is empty. Name a folder of class folders, or a CSV file.")
+    graph = compiled.model.graph
+    sizes = [size for size in (graph.shape(graph.outputs[0]) or ())[1:] if size != 1]
+    count = sizes[0] if len(sizes) == len(graph.outputs) == 1 else None
+    ids = wordnet_ids(config.labels, compiled.labels)
+    return TruthSource(locate(written, Path()), ClassNames(compiled.labels, ids, count))
+
+
+def _feed(sources: Sequence[str], limit: int | None, compiled: Compiled) -> Iterable[Frame]:
     if not sources and compiled.deployment.picture is None:
         return map(as_frame, made_up_inputs(compiled.deployment, limit or _FEW_FRAMES))
     sources = sources or ("synthetic",)
@@ -113,56 +167,60 @@ def _frames(sources: tuple[str, ...], limit: int | None, compiled: Compiled) -> 
     return feed
 
 
-def _in_process(compiled: Compiled) -> Callable[[Frame, Inputs], Tensors]:
-    slices = Slices(compiled.deployment, compiled.model.store)
-    return lambda _, inputs: slices.run(inputs.tensors, inputs.are_pixels)
+def _compare(
+    comparison: Comparison, feed: Iterable[Frame], compiled: Compiled, *, made_up: bool
+) -> bool:
+    """False if Ctrl-C came first. What was compared until then is still worth its report."""
+    total = f" of {feed.total:,}" if isinstance(feed, Feed) and feed.total else ""
+    show, interval = (show_progress, 0.0) if sys.stderr.isatty() else (say, _LOG_EVERY_S)
+    shown = time.monotonic()
+    try:
+        for number, frame in enumerate(feed, 1):
+            try:
+                comparison.add(frame)
+            except (FrameError, EngineError) as error:
+                if made_up:
+                    raise _made_up_inputs_fail(error, compiled) from None
+                comparison.unusable += 1
+                say(f"{frame.source}: {error}")
+            if time.monotonic() - shown >= interval:
+                show(f"{number:,}{total} frames")
+                shown = time.monotonic()
+    except KeyboardInterrupt:
+        return False
+    finally:
+        show_progress("")
+    return True
 
 
-def _on_nodes(pipeline: Pipeline) -> Callable[[Frame, Inputs], Tensors]:
-    def run(frame: Frame, _: Inputs) -> Tensors:
-        result = pipeline.submit(frame).result()
-        if result.error is not None:
-            raise FrameError(result.error)
-        return result.outputs
-
-    return run
-
-
-def _as_the_model_takes(inputs: Inputs, compiled: Compiled) -> Tensors:
-    picture = compiled.deployment.picture
-    if not (inputs.are_pixels and picture):
-        return inputs.tensors
-    [kind] = compiled.deployment.inputs
-    return {kind.name: normalise(inputs.tensors[kind.name], picture, kind)}
+def _made_up_inputs_fail(error: Exception, compiled: Compiled) -> ConfigError:
+    remedy = (
+        "Try another `size` under `input`: many models need a multiple of 32."
+        if compiled.deployment.picture
+        else "Name a SOURCE, such as an .npz file of real inputs."
+    )
+    return ConfigError(f"the uncut model fails on made-up inputs: {error}\n{remedy}")
 
 
-def _parts(compiled: Compiled) -> str:
-    deployment, store = compiled.deployment, compiled.model.store
-    rows = [
-        (
-            part.name,
-            amount(sum(store.path(file).stat().st_size for file in part.files), "B"),
-            ", ".join(dict.fromkeys(edge.tensor for edge in deployment.edges_from(index))),
-        )
-        for index, part in enumerate(deployment.parts)
-    ]
-    return table(("Part", ">Slice", "Sends"), rows)
+def _tabulate(
+    comparison: Comparison, truth: Truth | None, files: TradeOffFiles, compiled: Compiled
+) -> None:
+    outcomes = [trial.outcome for trial in comparison.trials]
+    frames, scored = counted(comparison.frames, "frame"), comparison.uncut.pictures
+    if scored:
+        outcomes.insert(0, with_accuracy(Outcome(UNCUT, "", comparison.frames), comparison.uncut))
+    accuracy = f"; accuracy is of the {scored:,} with a known class" if truth else ""
+    click.echo(f"{trade_off(outcomes)}\n\n{frames}{accuracy}. Bytes are for one, between nodes.")
+    if truth and truth.gaps:
+        say("\n  ".join(["Counted as neither right nor wrong:", *truth.gaps]))
+    say(f"Wrote {' and '.join(map(str, files.write(outcomes, compiled.model.name)))}")
 
 
-def _verdict(agreement: Agreement, failures: int) -> str:
-    frames = counted(agreement.frames, "frame")
-    tolerance = f"rtol {agreement.rtol:g}, atol {agreement.atol:g}"
-    if agreement.different:
-        lines = [
-            f"DIFFERENT from the uncut model on {agreement.different:,} of {frames} ({tolerance}).",
-            f"First: {printable(agreement.first_difference)}",
-        ]
-    else:
-        lines = [f"Equal to the uncut model on {frames} ({tolerance})."] if agreement.frames else []
-    if agreement.frames:
-        lines.append(f"Largest difference: {agreement.largest:.3g}")
-    if agreement.classified:
-        lines.append(f"Same top class: {agreement.same_class:,} of {agreement.classified:,}")
-    if failures:
-        lines.append(f"{counted(failures, 'frame')} could not be compared.")
-    return "\n".join(lines)
+def _status(comparison: Comparison, *, list_differences: bool) -> int:
+    trials = comparison.trials
+    for line in differences(trials) if list_differences else ():
+        click.echo(line)
+    if failures := comparison.unusable + max(trial.failures for trial in trials):
+        click.echo(f"{counted(failures, 'frame')} could not be compared.")
+    different = any(trial.agreement.different for trial in trials)
+    return int(bool(different or failures or not comparison.frames))

@@ -2,51 +2,72 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import TypeAlias
 
 import numpy as np
 
 from ..engine import Engine, EngineError
 from ..store import Store
-from ..values import INITIALIZER, Array, Deployment, PictureInput, Tensors, TensorType
+from ..values import INITIALIZER, Array, Deployment, PictureInput, Slice, Tensors, TensorType
 from .model import Model
 from .weights import save_slice
 
 _MADE_UP_SIZE = 64
 
+Engines: TypeAlias = dict[Slice, Engine]
+Made: TypeAlias = "dict[int, Tensors]"
+"""What each part computed for one frame."""
+
 
 class Slices:
     """A deployment's slices. Each sees only the tensors that its edges bring."""
 
-    def __init__(self, deployment: Deployment, store: Store) -> None:
+    def __init__(self, deployment: Deployment, store: Store, shared: Engines | None = None) -> None:
+        """Deployments that share their engines load the slices that they have in common once."""
         self._deployment = deployment
+        self._engines = {} if shared is None else shared
+        large = {part.slice for part in deployment.parts}
         slices = [piece for part in deployment.parts for piece in part.slices]
-        self._engines = {
-            piece: Engine(store.path(piece.graph))
-            for piece in {*slices, deployment.assembler}
-            if piece
-        }
+        for piece in (*slices, deployment.assembler):
+            if piece and piece not in self._engines:
+                threads = 0 if piece in large else 1
+                self._engines[piece] = Engine(store.path(piece.graph), threads=threads)
 
     def run(self, tensors: Tensors, is_picture: bool = False) -> Tensors:
-        deployment = self._deployment
-        made: dict[int, Tensors] = {INITIALIZER: tensors}
+        return self.outputs(self.run_parts(tensors, is_picture, {}))
 
-        def arriving(part: int) -> dict[str, Array]:
-            return {e.tensor: made[e.source][e.tensor] for e in deployment.edges_into(part)}
+    def run_parts(self, tensors: Tensors, is_picture: bool, exact: Made) -> Made:
+        """`exact` keeps what is computed before any loss, for this frame with other codecs."""
+        made: Made = {INITIALIZER: tensors}
+        after_loss: set[int] = set()
+        for index, part in enumerate(self._deployment.parts):
+            edges = self._deployment.edges_into(index)
+            if any(edge.stands_for or edge.source in after_loss for edge in edges):
+                after_loss.add(index)
+                outputs = self._run_part(index, made, is_picture)
+            else:
+                outputs = exact[index] = exact.get(index) or self._run_part(index, made, is_picture)
+            coded = self._engines[part.quantiser].run(outputs) if part.quantiser else {}
+            made[index] = {**outputs, **coded}
+        return made
 
-        for index, part in enumerate(deployment.parts):
-            inputs = arriving(index)
-            if is_picture and part.normaliser:
-                [(name, pixels)] = tensors.items()
-                inputs[name] = self._engines[part.normaliser].run({"pixels": pixels})["input"]
-            if part.restorer:
-                inputs |= self._engines[part.restorer].run(inputs)
-            made[index] = outputs = self._engines[part.slice].run(inputs)
-            if part.quantiser:
-                outputs |= self._engines[part.quantiser].run(outputs)
-        outputs = arriving(INITIALIZER)
+    def outputs(self, made: Made) -> Tensors:
+        deployment, outputs = self._deployment, self._arriving(INITIALIZER, made)
         if deployment.assembler:
             outputs = self._engines[deployment.assembler].run(outputs)
         return {name: outputs[tensor] for name, tensor in deployment.outputs.items()}
+
+    def _run_part(self, index: int, made: Made, is_picture: bool) -> Tensors:
+        part, inputs = self._deployment.parts[index], self._arriving(index, made)
+        if is_picture and part.normaliser:
+            [(name, pixels)] = made[INITIALIZER].items()
+            inputs[name] = self._engines[part.normaliser].run({"pixels": pixels})["input"]
+        if part.restorer:
+            inputs |= self._engines[part.restorer].run(inputs)
+        return self._engines[part.slice].run(inputs)
+
+    def _arriving(self, part: int, made: Made) -> dict[str, Array]:
+        return {e.tensor: made[e.source][e.tensor] for e in self._deployment.edges_into(part)}
 
 
 class Uncut:

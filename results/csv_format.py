@@ -39,7 +39,7 @@ class CsvFormat:
         ]
         error = "" if result.error is None else " ".join(result.error.split()) or "failed"
         rows = ranks or [("", "", "", "", error)]
-        return "".join(_encode_row(result.source, result.frame, *row) + "\n" for row in rows)
+        return "".join(encode_row(result.source, result.frame, *row) + "\n" for row in rows)
 
     def scan(self, lines: Iterable[Line], *, resuming: bool) -> Earlier:
         lines = iter(lines)
@@ -70,7 +70,7 @@ class CsvFormat:
 
 def _is_cut_off(last: _Row, torn: str, usual_ranks: int, resuming: bool) -> bool:
     """Whether the frame of the last whole row had more rows to come."""
-    start = _encode_row(last.source, last.frame, "")
+    start = encode_row(last.source, last.frame, "")
     if last.rank == 0 or not could_start_with(torn, start):
         return False
     if torn.startswith(start):
@@ -80,7 +80,7 @@ def _is_cut_off(last: _Row, torn: str, usual_ranks: int, resuming: bool) -> bool
     return last.rank < usual_ranks and (resuming or bool(torn))
 
 
-def _encode_row(*cells: object) -> str:
+def encode_row(*cells: object) -> str:
     text = io.StringIO()
     csv.writer(text, lineterminator="").writerow(
         _guard(cell) if isinstance(cell, str) else cell for cell in cells

@@ -20,7 +20,7 @@ _INVISIBLE = re.compile(r"[\x00\u200b\u2060\ufeff]|\x1b\[[0-9;]*m")
 
 def read_labels(path: Path) -> Mapping[int, str]:
     """Each class's name, by its index in the model's output."""
-    text = "\n".join(map(_tidy, read_text(path, "labels file").split("\n")))
+    text = "\n".join(map(tidy, read_text(path, "labels file").split("\n")))
     is_json = path.suffix.lower() == ".json" or _JSON_START.match(text)
     labels: dict[int, str] = {}
     for index, name in _from_json(text, path) if is_json else _from_lines(text):
@@ -71,7 +71,7 @@ def _from_json(text: str, path: Path) -> Iterable[tuple[int, str]]:
     if all(_is_class_number(key) and not isinstance(value, int) for key, value in pairs):
         return [(int(key), _name(value, path)) for key, value in pairs]
     if all(_is_class_number(value) for _, value in pairs):
-        return [(int(value), _tidy(key)) for key, value in pairs]
+        return [(int(value), tidy(key)) for key, value in pairs]
     raise _unknown_form(path)
 
 
@@ -80,14 +80,14 @@ def _name(value: Any, path: Path) -> str:
         value = value[1]
     if not isinstance(value, str | int):
         raise _unknown_form(path)
-    return _tidy(str(value))
+    return tidy(str(value))
 
 
 def _is_class_number(value: Any) -> bool:
     return isinstance(value, str | int) and bool(_CLASS_NUMBER.fullmatch(str(value).strip()))
 
 
-def _tidy(text: str) -> str:
+def tidy(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
 
 

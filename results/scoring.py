@@ -30,6 +30,10 @@ class Scoring:
         is_row = output.ndim == 1 or (output.shape[:1] == (1,) and output.size in output.shape)
         return is_row and output.size > 0 and is_numeric(output)
 
+    def count(self, outputs: Tensors) -> int:
+        """How many classes there are."""
+        return self._own(outputs)[0].size
+
     def top(self, outputs: Tensors, k: int) -> list[Prediction]:
         [output] = self._own(outputs)
         row = output.astype(np.float64).ravel()

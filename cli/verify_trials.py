@@ -1,0 +1,128 @@
+"""The ways of cutting a model that `verify` tries, and what it counts for each."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from ..cluster.config import Config, Origin, Replicas, Role
+from ..errors import ConfigError, ModelError
+from ..models.compiling import Compiled, compile_model
+from ..models.in_process import Made
+from ..models.roles import find_layer
+from ..proto.framing import encode, packed
+from ..results.agreement import Accuracy, Agreement
+from ..results.trade_off import Outcome
+from ..values import INITIALIZER, Codec, Deployment, Edge, Hop
+
+Link = tuple[int, int, str]
+"""The two ends of an edge, and the model's tensor on it."""
+
+
+def link_of(edge: Edge) -> Link:
+    return edge.source, edge.target, edge.stands_for or edge.tensor
+
+
+@dataclass
+class Traffic:
+    """Bytes of tensors, summed over the frames."""
+
+    deployment: Deployment
+    frames: int = 0
+    raw: Counter[Link] = field(default_factory=Counter)
+    sent: Counter[Link] = field(default_factory=Counter)
+    by_part: Counter[int] = field(default_factory=Counter)
+    """All that running nodes tell."""
+
+    def add(self, made: Made) -> None:
+        edges = self.deployment.edges
+        for link in dict.fromkeys(map(link_of, edges)):
+            self.raw[link] += len(encode(made[link[0]][link[2]]).data)
+        for edge in edges:
+            travelling = packed(encode(made[edge.source][edge.tensor]), edge.packed_bits)
+            self.sent[link_of(edge)] += len(travelling.data)
+        self.frames += 1
+
+    def add_hops(self, hops: Sequence[Hop]) -> None:
+        self.by_part.update({hop.part: hop.bytes_out for hop in hops})
+        self.frames += 1
+
+    def between_nodes(self, sizes: Counter[Link]) -> int | None:
+        """For one frame."""
+        total = sum(size for link, size in sizes.items() if INITIALIZER not in link[:2])
+        return round(total / self.frames) if sizes and self.frames else None
+
+    @property
+    def sent_between_nodes(self) -> int | None:
+        if not self.by_part:
+            return self.between_nodes(self.sent)
+        senders = {edge.source for edge in self.deployment.edges if edge.target != INITIALIZER}
+        return round(sum(self.by_part[part] for part in senders) / self.frames)
+
+
+@dataclass
+class Trial:
+    cut: str
+    compress: str
+    traffic: Traffic
+    agreement: Agreement
+    accuracy: Accuracy
+    failures: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"{self.cut} with {self.compress}"
+
+    @property
+    def outcome(self) -> Outcome:
+        agreement, traffic = self.agreement, self.traffic
+        outcome = Outcome(
+            self.cut,
+            self.compress,
+            agreement.frames,
+            traffic.between_nodes(traffic.raw),
+            traffic.sent_between_nodes,
+            agreement.same_class / agreement.classified if agreement.classified else None,
+            agreement.mean_error,
+        )
+        return with_accuracy(outcome, self.accuracy)
+
+
+def with_accuracy(outcome: Outcome, accuracy: Accuracy) -> Outcome:
+    if not (count := accuracy.pictures):
+        return outcome
+    return outcome._replace(scored=count, top1=accuracy.top_1 / count, top5=accuracy.top_5 / count)
+
+
+def combinations(
+    config: Config, own: Compiled, cuts: Sequence[str], codecs: Sequence[Codec]
+) -> Iterator[tuple[str, str, Deployment]]:
+    """Each cut with each codec. Where either is not given, the config's stand in."""
+    ending = [role for role in config.roles if role.until]
+    own_codecs = list(dict.fromkeys(role.compress for role in ending)) or ["none"]
+    if cuts:
+        for cut in cuts:
+            find_layer(own.model, cut, "--cuts names")
+        for cut in cuts:
+            for codec in codecs or own_codecs:
+                yield cut, codec, _cut_in_two(config, own, cut, codec)
+        return
+    own_cuts = " + ".join("&".join(role.until) for role in ending) or "nowhere"
+    if not codecs:
+        yield own_cuts, " + ".join(own_codecs), own.deployment
+    elif len(config.roles) == 1:
+        raise ConfigError(
+            f"--compress needs a cut, and {config.origin.name} has one role. Add --cuts LAYER: "
+            f"`layerline inspect {config.model}` lists the layers."
+        )
+    for codec in codecs:
+        roles = tuple(replace(r, compress=codec) if r.until else r for r in config.roles)
+        yield own_cuts, codec, compile_model(own.model, replace(config, roles=roles)).deployment
+
+
+def _cut_in_two(config: Config, own: Compiled, cut: str, codec: Codec) -> Deployment:
+    one = (Replicas(count=1),)
+    roles = (Role("front", one, (cut,), compress=codec), Role("back", one))
+    try:
+        return compile_model(own.model, replace(config, roles=roles, origin=Origin())).deployment
+    except ModelError as error:
+        raise ModelError(f"--cuts cannot part the model at '{cut}': {error}") from None

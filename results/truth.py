@@ -1,0 +1,141 @@
+"""--truth: the true class of each picture, from class folders or from a table."""
+
+import os
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path, PureWindowsPath
+
+from ..errors import ConfigError
+from ..sources.files import File
+from .class_names import ClassNames, UnknownClassError
+from .labels import tidy
+from .truth_table import Row, read_rows
+
+_EXAMPLES = 3
+
+
+@dataclass
+class Truth:
+    classes: dict[str, int] = field(default_factory=dict)
+    """By the frame's source. A picture that is not here counts as neither right nor wrong."""
+    _gaps: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+
+    def leave_out(self, reason: str, example: str) -> None:
+        self._gaps[reason][example] += 1
+
+    @property
+    def gaps(self) -> list[str]:
+        """What was left out, a line for each reason."""
+        lines = []
+        for reason, examples in self._gaps.items():
+            shown = ", ".join(f"'{example}'" for example in list(examples)[:_EXAMPLES])
+            more = f" and {len(examples) - _EXAMPLES:,} more" if len(examples) > _EXAMPLES else ""
+            lines.append(f"{reason} ({examples.total():,}): {shown}{more}")
+        return lines
+
+
+class TruthSource:
+    def __init__(self, path: Path, names: ClassNames) -> None:
+        self._path = path
+        self._names = names
+        self._rows = None if os.path.isdir(path) else read_rows(path, cache(self._is_known))  # noqa: PTH112
+
+    def pictures(self) -> list[str]:
+        """The sources to use if the user names none."""
+        if self._rows is None:
+            return [os.path.join(self._path, "")]  # noqa: PTH118  `sample/` is the folder.
+        if found := [path for row in self._rows if (path := self._beside(row))]:
+            return list(dict.fromkeys(found))
+        raise ConfigError(
+            f"The pictures that {self._path} lists are not beside it. Name their folder as SOURCE."
+        )
+
+    def of(self, files: Sequence[File]) -> Truth:
+        """Raises ConfigError if not one of the files has a known class."""
+        truth = Truth()
+        named: dict[str, set[str]] = defaultdict(set)
+        pairs = self._by_folder(files) if self._rows is None else self._by_row(files, truth)
+        for file, name in pairs:
+            named[file.name].add(name)
+        self._names.learn_ids(name for names in named.values() for name in names)
+        unlisted = "in no class folder of" if self._rows is None else "with no class in"
+        for file in files:
+            if names := named[file.name] - {""}:
+                self._settle(file, names, truth)
+            else:
+                truth.leave_out(f"Pictures {unlisted} {self._path}", file.name)
+        if not truth.classes:
+            gaps = truth.gaps or ["It takes pictures in files, and not videos or cameras."]
+            raise ConfigError("\n".join(["--truth gives no picture a class of the model.", *gaps]))
+        return truth
+
+    def _settle(self, file: File, names: set[str], truth: Truth) -> None:
+        indexes = set()
+        for name in sorted(names):
+            try:
+                indexes.add(self._names.index_of(name))
+            except UnknownClassError as error:
+                truth.leave_out(f"Pictures whose class {error}", name)
+                return
+        if len(indexes) > 1:
+            truth.leave_out("Pictures that are given more than one class", file.name)
+        else:
+            truth.classes[file.name] = indexes.pop()
+
+    def _is_known(self, name: str) -> bool:
+        try:
+            self._names.index_of(tidy(name))
+        except UnknownClassError:
+            return False
+        return True
+
+    def _by_folder(self, files: Sequence[File]) -> Iterator[tuple[File, str]]:
+        """Links are followed only up to the folder: a class folder may hold links to pictures."""
+        root, real = os.path.realpath(self._path), cache(os.path.realpath)
+        for file in files:
+            for folder in _absolute(file.path).parents:
+                if real(folder.parent) == root:
+                    yield file, tidy(folder.name)
+                    break
+
+    def _by_row(self, files: Sequence[File], truth: Truth) -> Iterator[tuple[File, str]]:
+        by_path: dict[str, list[File]] = defaultdict(list)
+        by_tail: dict[tuple[str, ...], list[File]] = defaultdict(list)
+        for file in dict.fromkeys(files):
+            by_path[os.path.realpath(file.path)].append(file)
+            path = _absolute(file.path)
+            for tail in {*_tails(path.parts), *_tails(path.with_suffix("").parts)}:
+                by_tail[tail].append(file)
+        for row in self._rows or ():
+            if beside := self._beside(row):
+                found = by_path.get(os.path.realpath(beside), [])
+            else:
+                written = PureWindowsPath(row.file)  # Which takes both kinds of slash.
+                tails = _tails([part for part in written.parts if part != ".."])
+                # A path from another machine keeps at least its last folder.
+                tails = tails[:-1] if written.anchor else tails[:1]
+                found = next((by_tail[tail] for tail in tails if tail in by_tail), [])
+                if len(found) > 1:
+                    truth.leave_out("Rows that fit several pictures; add the folder", row.file)
+                    continue
+            if not found:
+                truth.leave_out("Rows whose picture is not among the sources", row.file)
+            yield from ((file, row.name) for file in found)
+
+    def _beside(self, row: Row) -> str | None:
+        """The row's file, if its path leads there from the table's folder."""
+        paths = (self._path.parent / name for name in (row.file, row.file.replace("\\", "/")))
+        return next((str(path) for path in paths if os.path.isfile(path)), None)  # noqa: PTH113
+
+
+def _absolute(path: str) -> Path:
+    return Path(os.path.abspath(path))  # noqa: PTH100  `resolve` would follow links.
+
+
+def _tails(parts: Sequence[str]) -> list[tuple[str, ...]]:
+    """Longest first, in one spelling: systems differ in case, and in how they store accents."""
+    folded = tuple(unicodedata.normalize("NFC", part).casefold() for part in parts)
+    return [folded[start:] for start in range(len(folded))]
