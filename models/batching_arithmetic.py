@@ -81,7 +81,7 @@ def _compute(
         case "Concat":
             return np.concatenate(inputs)
         case "Gather":
-            return first[np.array(argument(1), int)].reshape(inputs[1].shape)
+            return np.reshape(first[np.array(argument(1), int)], inputs[1].shape)
         case "Slice":
             [start], [end] = argument(1, "starts"), argument(2, "ends")
             return first[start:end] if argument(4) in ([], [1]) else None

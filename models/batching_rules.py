@@ -155,7 +155,7 @@ def _expand(step: Step) -> None:
     target, shape = step.target(1), step.shape()
     if not step.is_stacked(0):
         need(len(shape) < len(target) or (len(shape) == len(target) and shape[0] == 1))
-    elif len(target) >= len(shape):
+    elif len(target) >= len(shape) or target[0].per_frame:
         need(len(target) == len(shape), "moves frames off axis 0")
         need(target[0].per_frame or target[0].fixed == 1)
         if target[0].per_frame:
