@@ -213,7 +213,8 @@ def _tabulate(
     click.echo(f"{trade_off(outcomes)}\n\n{frames}{accuracy}. Bytes are for one, between nodes.")
     if truth and truth.gaps:
         say("\n  ".join(["Counted as neither right nor wrong:", *truth.gaps]))
-    say(f"Wrote {' and '.join(map(str, files.write(outcomes, compiled.model.name)))}")
+    model = Path(compiled.model.name).name
+    say(f"Wrote {' and '.join(map(str, files.write(outcomes, model)))}")
 
 
 def _status(comparison: Comparison, *, list_differences: bool) -> int:

@@ -9,7 +9,8 @@ from pathlib import Path
 from ..cluster.text import read_text
 
 _WORDNET_ID = re.compile(r"(?<![a-z0-9])n[0-9]{8}(?![0-9])", re.IGNORECASE)
-_INDEX = re.compile(r"\+?([0-9]{1,9})(?:[.,]0{1,2})?")  # A spreadsheet may add decimals.
+# Spreadsheets add decimals, and `numpy.savetxt` an exponent.
+_INDEX = re.compile(r"\+?(?:[0-9]{1,9}(?:[.,]0{1,2})?|[0-9](?:\.[0-9]+)?[eE]\+?0?[0-8])")
 _NUMBER_FIRST = re.compile(r"^[0-9]+[ ._-]+")
 
 
@@ -45,8 +46,12 @@ class ClassNames:
         wordnet = _WORDNET_ID.match(name)
         if wordnet and wordnet[0].lower() in self._ids:
             return self._ids[wordnet[0].lower()]
-        if (number := _INDEX.fullmatch(name)) and name not in self._exact:
-            return self._by_number(int(number[1]))
+        if (
+            number := _INDEX.fullmatch(unicodedata.normalize("NFKC", name))
+        ) and name not in self._exact:
+            if not (value := float(number[0].replace(",", "."))).is_integer():
+                raise UnknownClassError("is not a whole number")
+            return self._by_number(int(value))
         bare = name[wordnet.end() :].strip(" _-") if wordnet else _NUMBER_FIRST.sub("", name)
         for form in (name, bare, bare.partition(",")[0]):
             found = self._exact.get(form.replace("_", " ")) or self._folded.get(_fold(form))

@@ -15,7 +15,7 @@ _CLASS_NUMBER = re.compile(r"[0-9]{1,9}")
 _NUMBERED = re.compile(r"([0-9]{1,9})(?:( ?: | ?:(?!\d))| )(.+)")
 _SYNSET = re.compile(r"n[0-9]{8} ([^,]+).*")
 # What comes along with text that is copied from a web page, or captured from a terminal.
-_INVISIBLE = re.compile(r"[\x00\u200b\u2060\ufeff]|\x1b\[[0-9;]*m")
+INVISIBLE = re.compile(r"[\x00\u200b\u2060\ufeff]|\x1b\[[0-9;]*m")
 
 
 def read_labels(path: Path) -> Mapping[int, str]:
@@ -88,7 +88,7 @@ def _is_class_number(value: Any) -> bool:
 
 
 def tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", text)).split())
+    return " ".join(unicodedata.normalize("NFC", INVISIBLE.sub("", text)).split())
 
 
 def _unknown_form(path: Path) -> ConfigError:

@@ -137,5 +137,5 @@ def _absolute(path: str) -> Path:
 
 def _tails(parts: Sequence[str]) -> list[tuple[str, ...]]:
     """Longest first, in one spelling: systems differ in case, and in how they store accents."""
-    folded = tuple(unicodedata.normalize("NFC", part).casefold() for part in parts)
+    folded = tuple(unicodedata.normalize("NFKC", part).casefold() for part in parts)
     return [folded[start:] for start in range(len(folded))]

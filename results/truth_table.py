@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ..cluster.text import read_text
 from ..errors import ConfigError
-from .labels import tidy
+from .labels import INVISIBLE, tidy
 
 _MOST_BYTES = 256 * 2**20
 _TOP_ROWS = 50
@@ -53,7 +53,9 @@ def read_rows(path: Path, is_known: Callable[[str], bool]) -> list[Row]:
         rows = rows[next(n for n, row in enumerate(rows) if _is_file(row[file])) :]
     others = [column for column in columns if column != file and any(r[column] for r in rows)]
     classes = [column for column in _under(header, _CLASS_HEADING) if column in others]
-    if not classes and len(others) != 1:
+    if not others:
+        raise ConfigError(f"{path} gives no classes. Put one after each picture: `cat.jpg,tabby`.")
+    if not classes and len(others) > 1:
         raise ConfigError(
             f"{path} has {len(others)} columns beside the pictures, and none is headed `class`. "
             "Give it a first line such as `file,class`."
@@ -74,7 +76,7 @@ def _split(text: str, delimiter: str) -> list[list[str]]:
 
 def _cell(text: str) -> str:
     """Without what spreadsheets add to keep text as text."""
-    text = re.sub("[\u200b\u2060\ufeff]", "", text).strip()
+    text = INVISIBLE.sub("", text).strip()
     if quoted := re.fullmatch(r"""="(.*)"|'(.*)'|'(.*)|\u201c(.*)\u201d""", text):
         return quoted[quoted.lastindex or 0]
     return text

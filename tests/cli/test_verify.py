@@ -115,6 +115,28 @@ def test_no_file_is_replaced_unasked_and_a_table_needs_no_matplotlib(run, tmp_pa
     assert list(table_in(mine)) == [("fc1", "q4")]
 
 
+def test_a_table_of_truth_brings_its_own_pictures(run, val, tmp_path, no_matplotlib):
+    rows = [f"{path.relative_to(val)};{path.parent.name}" for path in val.glob("*/[0-6].png")]
+    (val / "truth.csv").write_text("\n".join([*rows, "gone.png;1"]))
+    assert "'gone.png'" in run("--truth", "val/truth.csv")
+    row = table_in(tmp_path / "verify.csv")["flatten", "none"]
+    assert (row["scored"], float(row["top1"])) == ("7", pytest.approx(6 / 7, abs=1e-4))
+
+
+def test_an_interrupt_keeps_the_frames_so_far(run, val, tmp_path, monkeypatch, no_matplotlib):
+    decodes, decode = [], StoredPicture.decode
+
+    def interrupted(*arguments):
+        decodes.append(arguments)
+        if len(decodes) > 3:
+            raise KeyboardInterrupt
+        return decode(*arguments)
+
+    monkeypatch.setattr(StoredPicture, "decode", interrupted)
+    run("--truth", "val", status=130)
+    assert table_in(tmp_path / "verify.csv")["flatten", "none"]["scored"] == "3"
+
+
 def test_text_stays_text_in_a_spreadsheet(tmp_path, no_matplotlib):
     files = trade_off.TradeOffFiles(tmp_path / "t.csv", overwrite=False)
     files.write([trade_off.Outcome(cut, "q8", 1) for cut in ("=A1", "1.10", "é")], "model")

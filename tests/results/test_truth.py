@@ -52,6 +52,7 @@ def test_a_folder_names_its_class_by_index_label_or_id(truth_of, folder):
         "sep=;\nDatei;Klasse\na.jpg;0,0\nmy b.jpg;2,0\n",
         "My photos, March\n\nLabel\tFile name\tNotes\ntabby\tA.JPG\t\n\t\t\ncafé\tmy b.jpg\tdim\n",
         "a.jpg 0\nmy b.jpg 2\n",
+        "a.jpg,0.000e+00\nmy\u00a0b.jpg,2.000e+00\n",
         ",image_id,label\n0,a,0.0\n1,my b,2.0\n",
         'file,class\n"C:\\data\\val\\a.jpg","tabby, tabby cat"\n/mnt/val/my b.jpg , \'2\n',
     ],
@@ -96,7 +97,12 @@ def test_ids_follow_their_classes_in_a_labels_file(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("table", "words"), [("", "names no pictures"), ("a.jpg,0,1\n", "none is headed `class`")]
+    ("table", "words"),
+    [
+        ("", "names no pictures"),
+        ("file,class\na.jpg,\n", "gives no classes"),
+        ("a.jpg,0,1\n", "none is headed `class`"),
+    ],
 )
 def test_a_table_that_cannot_be_understood_is_refused(truth_of, table, words):
     with pytest.raises(ConfigError, match=words):
