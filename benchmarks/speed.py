@@ -22,6 +22,7 @@ CASES = {
     "batch": scaling.batch,
     "codecs": costs.codecs,
     "hop": costs.hop,
+    "jpeg": costs.jpeg,
     "replicas": costs.replicas,
 }
 

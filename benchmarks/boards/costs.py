@@ -14,6 +14,8 @@ import layerline
 from layerline.engine import Engine
 from layerline.proto.framing import encode, packed
 from layerline.proto.keygen import write_new_key
+from layerline.sources.fit import fit_picture
+from layerline.sources.items import as_frame
 from layerline.values import INITIALIZER
 from reporting import Row
 from support.graphs import Whole, classifier, distinct_input, save
@@ -93,6 +95,24 @@ def _compressed(work: Workload, roles: Mapping[str, Any]) -> tuple[float, float]
         sent += sum(len(packed(encode(tensors[e.tensor]), e.packed_bits).data) for e in inner)
         same += tensors[output].argmax() == expected.argmax()
     return raw / sent, same / len(work.expected)
+
+
+def jpeg(setting: Setting) -> Outcome:
+    out, path = Outcome(), setting.folder / "large.jpg"
+    picture = setting.resnet.compiled({"whole": {"nodes": 1}}).deployment.picture
+    seconds, gaps = np.zeros(2), []
+    for photo in setting.photos[:: max(len(setting.photos) // 10, 1)]:
+        as_frame(photo).load().resize((4000, 3000)).save(path, quality=90)
+        pixels = []
+        for way, fit in enumerate((None, picture)):
+            started = time.process_time()
+            pixels.append(fit_picture(as_frame(path).load_for(fit), picture).astype(int))
+            seconds[way] += time.process_time() - started
+        gaps.append(np.abs(pixels[0] - pixels[1]).mean())
+    what = "Photos enlarged to 12 megapixels, decoded at reduced size: less CPU time by"
+    out.rows.append(Row(what, f"{seconds[0] / seconds[1]:.1f}×"))  # noqa: RUF001
+    out.rows.append(Row("… the mean difference of a pixel", f"{np.mean(gaps):.2f} of 255"))
+    return out
 
 
 def replicas(setting: Setting) -> Outcome:
