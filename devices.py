@@ -58,7 +58,7 @@ def require(device: str) -> None:
 
 
 def turn(device: str) -> AbstractContextManager[object]:
-    """To be held while a session is made or run: WebGPU's sessions share one command queue."""
+    """To be held while a session is made or run: two at once crash the WebGPU plugin."""
     return nullcontext() if device == "cpu" or _has_cuda() else _WEBGPU_TURN
 
 

@@ -48,6 +48,7 @@ class Engine:
         A `lean` engine computes straight from the weight files, which is slower but needs no
         second copy of them. `device` is `cpu` or `gpu:N`.
         """
+        self._turn = devices.turn(device)
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY  # Errors come as exceptions too.
         options.add_session_config_entry("session.load_model_format", "ONNX")
@@ -59,7 +60,6 @@ class Engine:
             options.add_session_config_entry("session.disable_prepacking", "1")
             options.enable_mem_pattern = False
         copiers = _WEIGHT_COPIERS if lean else None
-        self._turn = devices.turn(device)
         try:
             with self._turn:
                 self._session = devices.open_session(
@@ -74,6 +74,10 @@ class Engine:
         self.outputs: tuple[str, ...] = tuple(value.name for value in outputs)
         self.output_types: dict[str, str] = {value.name: value.type for value in outputs}
         self._beyond_numpy = any(_NARROW_TYPE.fullmatch(v.type) for v in (*inputs, *outputs))
+
+    def __del__(self) -> None:
+        with self._turn:  # Freeing a GPU's buffers must wait its turn too.
+            self.__dict__.pop("_session", None)
 
     def run(self, tensors: Tensors, brake: Brake | None = None) -> dict[str, Array]:
         """Tensors that the graph does not read are ignored."""
