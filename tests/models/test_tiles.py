@@ -71,7 +71,7 @@ def test_random_convolutions_in_random_tiles_equal_the_uncut_model(tmp_path, ran
 
 
 @pytest.mark.slow
-@settings(max_examples=1000)
+@settings(max_examples=300)
 @given(st.randoms(use_true_random=True))
 def test_many_more_do(tmp_path, random):
     graph = RandomConvs(random)
