@@ -29,12 +29,10 @@ class CannotBatch(ModelError):
         self.node = node
 
 
-def for_batches(
-    whole: ModelProto, piece: ModelProto, size: tuple[int, int] | None = None
-) -> ModelProto:
+def for_batches(whole: ModelProto, piece: ModelProto) -> ModelProto:
     """A piece of `whole`, made to take frames that are joined along axis 0 of every input.
 
-    Nothing is assumed from the pictures' `size`, since a frame of tensors may have any other.
+    Nothing is assumed of sizes that the model leaves open, since a frame may have any.
     """
     graph = Graph.of(piece)
     sizes = _with_input_shapes(graph, Graph.of(whole))

@@ -75,7 +75,7 @@ def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Dig
         piece, batch, why_no_batch = pieces.graphs[index], role.batch, ""
         working = working_bytes(Graph.of(piece), sized)
         try:
-            piece = for_batches(pieces.whole, piece, size) if batch.size > 1 else piece
+            piece = for_batches(pieces.whole, piece) if batch.size > 1 else piece
         except CannotBatch as error:
             layer = model.layers.of_node.get(graph.producer.get(error.node, -1))
             batch, why_no_batch = Batch(), f"at '{layer.name if layer else error.node}', {error}"

@@ -50,7 +50,8 @@ def _join(data: memoryview, bits: int) -> Array:
     words = words | words >> 8 - bits
     if bits == 2:
         words |= words >> 12
-    return words.astype(np.uint8)
+    joined: Array = words.astype(np.uint8)
+    return joined
 
 
 def _part(data: memoryview, bits: int) -> Array:

@@ -54,7 +54,7 @@ def check_parts(model, roles=WHOLE, frames=None, **settings):
         inputs = [{name: frame[name] for name in plain.inputs} for frame in frames]
         expected = [plain.run(frame) for frame in inputs]
         try:
-            batched = for_batches(pieces.whole, pieces.graphs[part], size)
+            batched = for_batches(pieces.whole, pieces.graphs[part])
         except CannotBatch as error:
             refusals.append(str(error))
         else:
@@ -164,7 +164,7 @@ def check_careless(seeds):
                 continue
             model = chain.sketch.model(chain.last, opset=chain.opset)
             try:
-                batched = engine_of(for_batches(model, model, None))
+                batched = engine_of(for_batches(model, model))
             except CannotBatch:
                 verdicts["refused"] += 1
                 break
@@ -240,7 +240,7 @@ def test_what_exporters_write_is_accepted(build, rows):
     model, values = sketched(build, [rows, 3, 4]), Sketch()
     frames = [{"x": values.normal(1 if rows == 1 else 2, 3, 4)} for _ in range(3)]
     expected = list(map(engine_of(model).run, frames))
-    assert_batches(engine_of(for_batches(model, model, None)), frames, expected)
+    assert_batches(engine_of(for_batches(model, model)), frames, expected)
 
 
 @pytest.mark.parametrize(
@@ -270,7 +270,7 @@ def test_a_refusal_names_the_node_and_the_reason(op, inputs, attributes, reason)
 
     model = sketched(build)
     with pytest.raises(CannotBatch, match=f"^{op} {reason}$") as caught:
-        for_batches(model, model, None)
+        for_batches(model, model)
     assert caught.value.node == "culprit_out"
 
 
@@ -280,14 +280,14 @@ def test_a_count_of_frames_cannot_become_the_size_of_another_axis():
 
     model = sketched(build, ["batch", 1])
     with pytest.raises(CannotBatch, match="Expand moves frames off axis 0"):
-        for_batches(model, model, None)
+        for_batches(model, model)
 
 
 @pytest.mark.parametrize(("shape", "kind"), [([], "a scalar"), (None, "of unknown rank")])
 def test_an_input_with_no_axis_0_is_refused(shape, kind):
     model = sketched(lambda add, x: add("Neg", x, name="reader"), shape)
     with pytest.raises(CannotBatch, match=f"the input 'x' is {kind}") as caught:
-        for_batches(model, model, None)
+        for_batches(model, model)
     assert caught.value.node == "reader_out"
 
 
@@ -296,9 +296,9 @@ def test_a_shape_that_crosses_the_cut_is_refused_on_both_sides():
     graph = Graph.of(onnx.shape_inference.infer_shapes(whole))
     crossing = ["neg0_out", "shape_out"]
     with pytest.raises(CannotBatch, match="a shape or a constant leaves"):
-        for_batches(whole, graph.extract([0, 1], ["x"], crossing), None)
+        for_batches(whole, graph.extract([0, 1], ["x"], crossing))
     with pytest.raises(CannotBatch, match="Reshape takes 'shape_out' as a parameter"):
-        for_batches(whole, graph.extract([2], crossing, graph.outputs), None)
+        for_batches(whole, graph.extract([2], crossing, graph.outputs))
 
 
 def test_the_layers_after_one_that_mixes_frames_still_batch(tmp_path):
@@ -316,7 +316,7 @@ def test_no_weight_file_is_read(small_model):
     assert files
     for file in files:
         file.value = "absent"
-    assert for_batches(whole, whole, None).graph.initializer == whole.graph.initializer
+    assert for_batches(whole, whole).graph.initializer == whole.graph.initializer
 
 
 @pytest.mark.slow
