@@ -97,12 +97,13 @@ def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Dig
         for edge in pieces.edges:
             if edge.source == INITIALIZER:
                 parts[edge.target] = replace(parts[edge.target], normaliser=entry)
+    whole = Graph.of(pieces.whole)
     return Deployment(
         id=key,
         parts=tuple(parts),
         edges=tuple(codecs.edges),
         inputs=tuple(
-            graph.tensor_type(name)
+            whole.tensor_type(name)  # Tiles fix a size that the model leaves open.
             for name in graph.inputs
             if graph.consumers[name] or name in graph.outputs
         ),
