@@ -1,0 +1,121 @@
+"""A wheel of the Layerline that is running, for hosts that must run the very same code."""
+
+import hashlib
+import re
+import tomllib
+import zipfile
+from base64 import urlsafe_b64encode
+from importlib.metadata import Distribution, PackageNotFoundError, distribution
+from pathlib import Path
+
+from ..errors import ConfigError, LayerlineError
+from ..release import VERSION
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+_FIELDS = ("Summary", "License-Expression", "Requires-Python", "Provides-Extra", "Requires-Dist")
+_WHEEL = "Wheel-Version: 1.0\nGenerator: layerline\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+
+
+def own_wheel(folder: Path) -> Path:
+    """Write the wheel into the folder. It needs no network and no build tools.
+
+    The same code gives the same bytes. The version ends in a hash of the content, as in
+    `0.1.0+3f9a01c2d4e5`, so that pip and the file's name tell two states of one release apart.
+    """
+    try:
+        installed = distribution("layerline")
+    except PackageNotFoundError:
+        raise LayerlineError(
+            f"Layerline is not installed, so its requirements are unknown. Run: "
+            f"pip install --editable {_PACKAGE}"
+        ) from None
+    code = {f"layerline/{name}": (_PACKAGE / name).read_bytes() for name in own_files()}
+    about = _about(installed)
+    version = f"{VERSION}+{hashlib.sha256(_record(code | about)).hexdigest()[:12]}"
+    about["METADATA"] = (
+        f"Metadata-Version: 2.4\nName: layerline\nVersion: {version}\n".encode() + about["METADATA"]
+    )
+    info = f"layerline-{version}.dist-info"
+    files = code | {f"{info}/{name}": content for name, content in about.items()}
+    files[f"{info}/RECORD"] = _record(files) + f"{info}/RECORD,,\n".encode()
+    path = folder / f"layerline-{version}-py3-none-any.whl"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        _write(path, files)
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}.") from None
+    return path
+
+
+def own_files() -> list[str]:
+    """The package's files, by their paths inside it. Whatever else lies there is left out."""
+    if (_PACKAGE / "pyproject.toml").is_file():
+        return _files_of_checkout()
+    listed = (file.parts for file in distribution("layerline").files or ())
+    names = ["/".join(p[1:]) for p in listed if p[0] == "layerline" and "__pycache__" not in p]
+    if not names:
+        raise LayerlineError(
+            f"the install at {_PACKAGE} has no list of its files. Install Layerline with pip."
+        )
+    return sorted(names)
+
+
+def _files_of_checkout() -> list[str]:
+    settings = tomllib.loads((_PACKAGE / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
+    found = set()
+    for package in settings["packages"]:
+        folder = _PACKAGE.joinpath(*package.split(".")[1:])
+        found.update(file for file in folder.glob("*.py") if file.stem.isidentifier())
+        for pattern in settings["package-data"].get(package, ()):
+            found.update(folder.glob(pattern))
+    found = {file for file in found if file.is_file() and not file.name.startswith(".")}
+    # The top folder is also where people work. A script of theirs is one that we do not import.
+    strays = {file for file in found if file.parent == _PACKAGE and file.suffix == ".py"}
+    strays -= {_PACKAGE / "__init__.py", _PACKAGE / "__main__.py"}
+    unread = [file for file in found - strays if file.suffix == ".py"]
+    while unread:
+        file = unread.pop()
+        dots = len(file.relative_to(_PACKAGE).parts)
+        names = re.findall(rf"from \.{{{dots}}}(?: import )?(\w+)", file.read_text("utf-8"))
+        imported = strays.intersection(_PACKAGE / f"{name}.py" for name in names)
+        strays -= imported
+        unread += imported
+    return sorted(file.relative_to(_PACKAGE).as_posix() for file in found - strays)
+
+
+def _about(installed: Distribution) -> dict[str, bytes]:
+    """The files of .dist-info, but for the name, the version and the list of files."""
+    fields = [(name, value) for name in _FIELDS for value in installed.metadata.get_all(name) or ()]
+    scripts = sorted(f"{script.name} = {script.value}\n" for script in installed.entry_points)
+    licence = installed.read_text("licenses/LICENSE")
+    if licence is None and (_PACKAGE / "LICENSE").is_file():
+        licence = (_PACKAGE / "LICENSE").read_text("utf-8")
+    texts = {
+        "METADATA": "".join(f"{name}: {value}\n" for name, value in fields),
+        "WHEEL": _WHEEL,
+        "entry_points.txt": "".join(["[console_scripts]\n", *scripts]),
+        "licenses/LICENSE": licence,
+    }
+    return {name: text.encode() for name, text in texts.items() if text}
+
+
+def _record(files: dict[str, bytes]) -> bytes:
+    lines = []
+    for name, content in files.items():
+        digest = urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+        lines.append(f"{name},sha256={digest},{len(content)}\n")
+    return "".join(lines).encode()
+
+
+def _write(path: Path, files: dict[str, bytes]) -> None:
+    """Not compressed, since what zlib makes of the same bytes depends on its version."""
+    partial = path.with_suffix(".partial")
+    try:
+        with zipfile.ZipFile(partial, "w") as archive:
+            for name, content in files.items():
+                entry = zipfile.ZipInfo(name)  # Dated 1980.
+                entry.create_system, entry.external_attr = 3, 0o100644 << 16
+                archive.writestr(entry, content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
