@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 import click
-from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_health.v1 import health_pb2
 
 from ..errors import ClusterError, ConfigError
 from ..proto.channels import CONNECT_TIMEOUT_S, SERVICE, calling
@@ -53,8 +53,12 @@ async def _until_serving(address: Address, key: Key | None, wait: float) -> None
 
 async def _check(address: Address, key: Key | None) -> None:
     async with calling(address, key) as stub:
-        answer = await health_pb2_grpc.HealthStub(stub.channel).Check(
-            health_pb2.HealthCheckRequest(service=SERVICE), timeout=CONNECT_TIMEOUT_S
+        check = stub.channel.unary_unary(
+            "/grpc.health.v1.Health/Check",
+            health_pb2.HealthCheckRequest.SerializeToString,
+            health_pb2.HealthCheckResponse.FromString,
         )
+        request = health_pb2.HealthCheckRequest(service=SERVICE)
+        answer = await check(request, timeout=CONNECT_TIMEOUT_S)
     if answer.status != health_pb2.HealthCheckResponse.SERVING:
         raise LinkError(Fault.LEFT, "it is stopping")

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,7 +17,8 @@ from ..proto.outbox import Outbox
 from ..proto.tasks import first_of
 from ..proto.version import OURS, incompatibility
 from ..store import StoreError
-from . import host
+from . import board, host
+from .reaching import Scout
 from .resources import Resources
 from .session import Session
 
@@ -50,6 +52,7 @@ class Service:
         self._resources = resources
         self._callers: dict[str, _Caller] = {}
         self._sessions: dict[tuple[str, str], Session] = {}
+        self._instance = secrets.token_hex(8)
 
     def handler(self) -> grpc.GenericRpcHandler:
         empty = wire.Empty
@@ -63,6 +66,14 @@ class Service:
             ),
             "Describe": grpc.unary_unary_rpc_method_handler(
                 self._describe, empty.FromString, wire.Description.SerializeToString
+            ),
+            "Examine": grpc.unary_unary_rpc_method_handler(
+                _examine, empty.FromString, wire.Vitals.SerializeToString
+            ),
+            "Reach": grpc.unary_unary_rpc_method_handler(
+                Scout(self._resources.key).reach,
+                wire.Target.FromString,
+                wire.Reached.SerializeToString,
             ),
         }
         return grpc.method_handlers_generic_handler(SERVICE, calls)
@@ -179,7 +190,12 @@ class Service:
             rss=host.rss(),
             peak_rss=host.peak_rss(),
             cores=host.cores(),
+            instance=self._instance,
         )
+
+
+async def _examine(_: wire.Empty, context: Context) -> wire.Vitals:
+    return await asyncio.to_thread(board.vitals)
 
 
 async def _read(

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
@@ -15,6 +16,8 @@ from .keys import MEMBER_NAME, Key
 
 SERVICE = "layerline.Node"
 CONNECT_TIMEOUT_S = 5.0
+REACH_TIMEOUT_S = 15.0
+"""The longest that a node works on a Reach, the look-up of the name included."""
 
 # Tensors and files travel in pieces, so only a very long assignment could come near this.
 _LARGEST_MESSAGE = 16 * 1024 * 1024
@@ -67,6 +70,20 @@ class Stub:
         self.describe: Callable[..., Any] = channel.unary_unary(
             f"/{SERVICE}/Describe", wire.Empty.SerializeToString, wire.Description.FromString
         )
+        self.examine: Callable[..., Any] = channel.unary_unary(
+            f"/{SERVICE}/Examine", wire.Empty.SerializeToString, wire.Vitals.FromString
+        )
+        self.reach: Callable[..., Any] = channel.unary_unary(
+            f"/{SERVICE}/Reach", wire.Target.SerializeToString, wire.Reached.FromString
+        )
+
+    async def timed_describe(self) -> tuple[wire.Description, float]:
+        """With the round trip in ms."""
+        # The first call pays for connecting.
+        await self.describe(wire.Empty(), timeout=CONNECT_TIMEOUT_S)
+        started = time.perf_counter()
+        description = await self.describe(wire.Empty(), timeout=CONNECT_TIMEOUT_S)
+        return description, (time.perf_counter() - started) * 1000
 
 
 @asynccontextmanager

@@ -3,7 +3,7 @@
 from ..release import VERSION
 from . import wire_pb2 as wire
 
-OURS = wire.Version(major=1, minor=0, release=VERSION)
+OURS = wire.Version(major=1, minor=1, release=VERSION)
 
 
 def incompatibility(node: wire.Version, caller: wire.Version) -> str | None:

@@ -232,7 +232,7 @@ class FilePiece(_message.Message):
     def __init__(self, digest: _Optional[str] = ..., data: _Optional[bytes] = ..., link: _Optional[str] = ...) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("version", "parts", "pipelines", "frames", "rss", "peak_rss", "cores")
+    __slots__ = ("version", "parts", "pipelines", "frames", "rss", "peak_rss", "cores", "instance")
     VERSION_FIELD_NUMBER: _ClassVar[int]
     PARTS_FIELD_NUMBER: _ClassVar[int]
     PIPELINES_FIELD_NUMBER: _ClassVar[int]
@@ -240,6 +240,7 @@ class Description(_message.Message):
     RSS_FIELD_NUMBER: _ClassVar[int]
     PEAK_RSS_FIELD_NUMBER: _ClassVar[int]
     CORES_FIELD_NUMBER: _ClassVar[int]
+    INSTANCE_FIELD_NUMBER: _ClassVar[int]
     version: Version
     parts: _containers.RepeatedScalarFieldContainer[str]
     pipelines: int
@@ -247,7 +248,36 @@ class Description(_message.Message):
     rss: int
     peak_rss: int
     cores: int
-    def __init__(self, version: _Optional[_Union[Version, _Mapping]] = ..., parts: _Optional[_Iterable[str]] = ..., pipelines: _Optional[int] = ..., frames: _Optional[int] = ..., rss: _Optional[int] = ..., peak_rss: _Optional[int] = ..., cores: _Optional[int] = ...) -> None: ...
+    instance: str
+    def __init__(self, version: _Optional[_Union[Version, _Mapping]] = ..., parts: _Optional[_Iterable[str]] = ..., pipelines: _Optional[int] = ..., frames: _Optional[int] = ..., rss: _Optional[int] = ..., peak_rss: _Optional[int] = ..., cores: _Optional[int] = ..., instance: _Optional[str] = ...) -> None: ...
+
+class Vitals(_message.Message):
+    __slots__ = ("free_memory", "celsius", "under_voltage", "throttled")
+    FREE_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    CELSIUS_FIELD_NUMBER: _ClassVar[int]
+    UNDER_VOLTAGE_FIELD_NUMBER: _ClassVar[int]
+    THROTTLED_FIELD_NUMBER: _ClassVar[int]
+    free_memory: int
+    celsius: float
+    under_voltage: bool
+    throttled: bool
+    def __init__(self, free_memory: _Optional[int] = ..., celsius: _Optional[float] = ..., under_voltage: bool = ..., throttled: bool = ...) -> None: ...
+
+class Target(_message.Message):
+    __slots__ = ("address",)
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    def __init__(self, address: _Optional[str] = ...) -> None: ...
+
+class Reached(_message.Message):
+    __slots__ = ("fault", "instance", "round_trip_ms")
+    FAULT_FIELD_NUMBER: _ClassVar[int]
+    INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    ROUND_TRIP_MS_FIELD_NUMBER: _ClassVar[int]
+    fault: str
+    instance: str
+    round_trip_ms: float
+    def __init__(self, fault: _Optional[str] = ..., instance: _Optional[str] = ..., round_trip_ms: _Optional[float] = ...) -> None: ...
 
 class OnnxOutline(_message.Message):
     __slots__ = ("graph", "functions")

@@ -72,7 +72,7 @@ def test_status_shows_each_node_and_how_to_start_a_missing_one(processes, nodes)
     [absent] = free_addresses(1)
     processes.config(three_roles("resnet18", [*nodes[:4], absent]))
     status = processes.run("status", status=1)
-    assert rows(status.stdout)[-1] == [absent, "fc2", "down"]
+    assert rows(status.stdout)[5] == [absent, "fc2", "down"]
     assert "layerline node --role fc2" in status.stderr
 
 

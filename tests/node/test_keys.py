@@ -5,12 +5,14 @@ import grpc
 import pytest
 from cryptography import x509
 
+from layerline.proto import wire_pb2 as wire
 from layerline.proto.keygen import write_new_key
 from layerline.proto.keys import MEMBER_NAME, read_key
 from support.processes import Processes, three_roles
 
-CALLS = [f"/layerline.Node/{name}" for name in ("Connect", "Heartbeat", "Push", "Describe")] + [
-    f"/grpc.health.v1.Health/{name}" for name in ("Check", "Watch")
+CALLS = [
+    *(f"/layerline.Node/{call.name}" for call in wire.DESCRIPTOR.services_by_name["Node"].methods),
+    *(f"/grpc.health.v1.Health/{name}" for name in ("Check", "Watch")),
 ]
 
 
