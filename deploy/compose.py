@@ -1,0 +1,67 @@
+"""A cluster as a Docker Compose project, on one machine."""
+
+from pathlib import Path
+from typing import Any
+
+from ..cluster.config import Config
+from ..node.host import cores
+from .container_folder import as_yaml, common_files, write_folder
+from .container_image import build_folder
+from .container_layout import (
+    CACHE,
+    CONFIG_FOLDER,
+    KEY,
+    KEY_COPY,
+    PROBE_COMMAND,
+    Container,
+    Layout,
+    lay_out,
+)
+
+_COMMENT = (
+    "Written by `layerline deploy compose`. Put changes of your own in compose.override.yaml."
+)
+
+
+def write_compose(config: Config, folder: Path) -> Layout:
+    layout = lay_out(config).sharing(cores())
+    files = common_files(config, layout, build_folder(config), folder)
+    services = {container.name: _node(container) for container in layout.containers}
+    services["initializer"] = _service("initializer", "initializer") | {
+        "profiles": ["initializer"],  # So that `up` leaves it out, and `run` starts it.
+        "configs": [{"source": "cluster", "target": f"{CONFIG_FOLDER}/cluster.yaml"}],
+        "tmpfs": ["/tmp"],
+    }
+    project = {
+        "services": services,
+        "secrets": {"key": {"file": f"./{KEY_COPY}"}},
+        "configs": {"cluster": {"file": "./cluster.yaml"}},
+        "volumes": {f"{name}-cache": {} for name in services},
+    }
+    write_folder(folder, files | {"compose.yaml": as_yaml(_COMMENT, project)})
+    return layout
+
+
+def _service(name: str, target: str) -> dict[str, Any]:
+    return {
+        "build": {"context": "./image", "target": target},
+        "read_only": True,
+        "cap_drop": ["ALL"],
+        "security_opt": ["no-new-privileges:true"],
+        "secrets": [{"source": "key", "target": KEY}],
+        "volumes": [f"{name}-cache:{CACHE}"],
+    }
+
+
+def _node(container: Container) -> dict[str, Any]:
+    limit = container.memory_limit
+    return _service(container.name, "node") | {
+        "restart": "unless-stopped",
+        "healthcheck": {
+            "test": ["CMD", *PROBE_COMMAND],
+            "interval": "30s",
+            "timeout": "20s",
+            "start_period": "120s",
+        },
+        **({"mem_limit": limit} if limit else {}),
+    }

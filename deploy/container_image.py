@@ -1,0 +1,148 @@
+"""The folder from which the node's and the initializer's images are built. It holds no key."""
+
+import json
+import re
+import tempfile
+from dataclasses import dataclass
+from importlib.metadata import requires
+from pathlib import Path
+from typing import TypeAlias
+
+from ..cluster.config import Config
+from ..errors import ConfigError
+from ..models.builtin import NAMES
+from ..models.formats import Format, format_of
+from ..models.onnx_file import data_files, read_onnx
+from ..models.weights import data_file
+from ..values import DEFAULT_PORT
+from .container_layout import CACHE, CONFIG_FOLDER, NODE_COMMAND, USER
+from .wheel import own_wheel
+
+Files: TypeAlias = dict[str, bytes | Path]
+"""By their paths in a folder: each one's content, or a file to copy."""
+
+BASE_IMAGE = "docker.io/library/debian:trixie-slim"
+
+# A node reads no pictures and no model formats, which is where most of an install's size goes.
+_NODE_NEEDS = {
+    *("click", "grpcio", "grpcio-health-checking", "ml-dtypes", "numpy"),
+    *("onnxruntime", "platformdirs", "protobuf", "psutil", "pyyaml"),
+}
+_OWN_FILES = "/opt/files"
+
+_DOCKERFILE = """\
+# Two images, for amd64 and arm64: the targets `node` and `initializer`.
+FROM {base} AS python
+RUN apt-get update \\
+ && apt-get install --yes --no-install-recommends ca-certificates python3 \\
+ && rm -rf /var/lib/apt/lists/*
+
+FROM python AS pip
+RUN apt-get update \\
+ && apt-get install --yes --no-install-recommends python3-pip \\
+ && python3 -m venv --without-pip /opt/layerline
+ENV PIP_PYTHON=/opt/layerline/bin/python PIP_ONLY_BINARY=:all: PIP_NO_CACHE_DIR=1
+
+FROM python AS unprivileged
+RUN useradd --uid {user} --user-group --home-dir {cache} --no-create-home layerline \\
+ && install --directory --owner {user} --group {user} {cache}
+ENV PATH=/opt/layerline/bin:$PATH LAYERLINE_CACHE={cache}
+USER {user}:{user}
+
+FROM pip AS initializer-packages
+COPY initializer.txt /tmp/
+RUN pip install --requirement /tmp/initializer.txt
+COPY {wheel} /tmp/
+RUN pip install --no-deps /tmp/{wheel}
+
+FROM unprivileged AS initializer
+COPY --from=initializer-packages /opt/layerline /opt/layerline
+{copy_own_files}WORKDIR {config_folder}
+CMD ["layerline", "status"]
+
+FROM pip AS node-packages
+COPY node.txt /tmp/
+RUN pip install --requirement /tmp/node.txt
+COPY {wheel} /tmp/
+RUN pip install --no-deps /tmp/{wheel}
+
+FROM unprivileged AS node
+COPY --from=node-packages /opt/layerline /opt/layerline
+EXPOSE {port}
+CMD {command}
+"""
+
+
+@dataclass(frozen=True)
+class BuildFolder:
+    shared: Files
+    own: Files
+    """The user's model, weights and labels, which only the initializer's image holds."""
+    paths: dict[str, str]
+    """Where those are in that image, by their keys in the config."""
+
+
+def build_folder(config: Config) -> BuildFolder:
+    own: Files = {}
+    paths, is_keras = {}, config.model.startswith("keras:")
+    for key, path in _local_paths(config).items():
+        place = f"{key}/{path.resolve().name if path.is_dir() else path.name}"
+        paths[key] = f"{_OWN_FILES}/{place}"
+        for file in filter(Path.is_file, sorted(path.rglob("*")) if path.is_dir() else [path]):
+            own[Path("files", place, file.relative_to(path)).as_posix()] = file
+        if key == "model" and format_of(path) is Format.ONNX:
+            for name in data_files(read_onnx(path)):
+                file = data_file(path.parent, name)
+                own[f"files/model/{file.relative_to(path.parent).as_posix()}"] = file
+        elif key == "model":
+            is_keras = True
+    with tempfile.TemporaryDirectory() as scratch:
+        wheel = own_wheel(Path(scratch))
+        shared: Files = {wheel.name: wheel.read_bytes()}
+    shared["Dockerfile"] = _DOCKERFILE.format(
+        base=BASE_IMAGE,
+        user=USER,
+        cache=CACHE,
+        wheel=wheel.name,
+        copy_own_files=f"COPY files {_OWN_FILES}\n" if own else "",
+        config_folder=CONFIG_FOLDER,
+        port=DEFAULT_PORT,
+        command=json.dumps(NODE_COMMAND),
+    ).encode()
+    shared["node.txt"] = _lines([line for line in _requirements() if _name(line) in _NODE_NEEDS])
+    shared["initializer.txt"] = _lines(_requirements("demo", *(["keras"] if is_keras else [])))
+    return BuildFolder(shared, own, paths)
+
+
+def _local_paths(config: Config) -> dict[str, Path]:
+    is_named = config.model in NAMES or config.model.startswith(("keras:", "hf:"))
+    written = {
+        "model": None if is_named else config.model,
+        "weights": None if config.weights in ("imagenet", "random") else config.weights,
+        "labels": config.labels,
+    }
+    paths = {key: Path(value) for key, value in written.items() if value}
+    for key, path in paths.items():
+        if not path.exists():
+            raise ConfigError(
+                f"{config.origin.at(key)}{key} '{path}' does not exist, but must be copied into "
+                "the initializer's image. Check its name and folder."
+            )
+    return paths
+
+
+def _requirements(*extras: str) -> list[str]:
+    lines = []
+    for line in requires("layerline") or ():
+        extra = re.fullmatch(r'(.*); extra == "(.*)"', line)
+        if not extra or extra[2] in extras:
+            lines.append(extra[1] if extra else line)
+    return lines
+
+
+def _name(requirement: str) -> str:
+    return re.split(r"[^\w-]", requirement)[0].lower().replace("_", "-")
+
+
+def _lines(lines: list[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()

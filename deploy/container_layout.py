@@ -1,0 +1,121 @@
+"""A config as containers: a name for each node, and the config that calls them by those names."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from ..cluster.config import Config, HostSettings, Replicas, Role
+from ..values import DEFAULT_PORT, Address
+
+USER = 10001
+CACHE = "/var/cache/layerline"
+CONFIG_FOLDER = "/etc/layerline"
+KEY_FOLDER = "/run/layerline"
+KEY = f"{KEY_FOLDER}/cluster.key"
+KEY_COPY = "secrets/cluster.key"
+"""Among the files that are written."""
+
+_LAYERLINE = ("python", "-m", "layerline")
+NODE_COMMAND = (*_LAYERLINE, "node", "--listen", f"0.0.0.0:{DEFAULT_PORT}", "--key", KEY)
+PROBE_COMMAND = (*_LAYERLINE, "health", f"127.0.0.1:{DEFAULT_PORT}", "--key", KEY)
+
+PROBE_BYTES = 64_000_000
+"""The probe runs inside the container, beside a node that may take all of its `memory`."""
+
+_COUNTED = Address.of("127.0.0.1", 0)  # As `hosts` knows them.
+_LONGEST_STEM = 40
+
+
+@dataclass(frozen=True)
+class Container:
+    name: str
+    """A DNS label, and so a name that Compose and Kubernetes both take."""
+    settings: HostSettings
+
+    @property
+    def memory_limit(self) -> int | None:
+        return self.settings.memory and self.settings.memory + PROBE_BYTES
+
+
+@dataclass(frozen=True)
+class Layout:
+    containers: tuple[Container, ...]
+    roles: tuple[Role, ...]
+    spares: tuple[Address, ...]
+
+    def sharing(self, cores: int) -> "Layout":
+        """For one machine. Each container would take itself for the only node on its host."""
+        share = max(cores // max(len(self.containers) - len(self.spares), 1), 1)
+        containers = (
+            replace(one, settings=replace(one.settings, threads=one.settings.threads or share))
+            for one in self.containers
+        )
+        return replace(self, containers=tuple(containers))
+
+
+def lay_out(config: Config) -> Layout:
+    """Nodes are numbered within their first role, so that a change to one role renames no other."""
+    containers: list[Container] = []
+    numbers: Counter[str] = Counter()
+    renamed: dict[Address, Address] = {}
+
+    def add(role: str, address: Address) -> Address:
+        stem = _stem(role)
+        numbers[stem] += 1
+        containers.append(Container(f"{stem}-{numbers[stem]}", config.settings_for(address)))
+        return Address.of(containers[-1].name, DEFAULT_PORT)
+
+    def place(role: str, part: Replicas) -> Replicas:
+        renamed.update({old: add(role, old) for old in part.addresses if old not in renamed})
+        counted = [add(role, _COUNTED) for _ in range(part.count)]
+        return Replicas((*map(renamed.__getitem__, part.addresses), *counted), share=part.share)
+
+    roles = tuple(
+        replace(role, parts=tuple(place(role.name, part) for part in role.parts))
+        for role in config.roles
+    )
+    spares = place("spare", Replicas(config.spares)).addresses
+    return Layout(tuple(containers), roles, spares)
+
+
+def _stem(role: str) -> str:
+    stem = "-".join(re.findall("[a-z0-9]+", role.lower()))
+    return (stem if stem[:1].isalpha() else f"node-{stem}")[:_LONGEST_STEM].rstrip("-")
+
+
+def inner_config(config: Config, layout: Layout, paths: Mapping[str, str]) -> dict[str, Any]:
+    """The initializer's cluster.yaml. `paths` has the keys whose files are now in its image."""
+    settings = {
+        "model": config.model,
+        "weights": config.weights,
+        **paths,
+        "input": _given(asdict(config.input)),
+        "scores": None if config.scores == "raw" else config.scores,
+        "outputs": list(config.outputs),
+        "key": KEY,
+        "roles": {role.name: _role(role) for role in layout.roles},
+        "nodes": [spare.host for spare in layout.spares],
+        "hosts": _given({one.name: _host(one.settings) for one in layout.containers}),
+    }
+    return _given(settings)
+
+
+def _role(role: Role) -> dict[str, Any]:
+    parts = [{"nodes": [address.host for address in part.addresses]} for part in role.parts]
+    shards = [
+        nodes["nodes"] if part.share == 1 else {**nodes, "share": part.share}
+        for nodes, part in zip(parts, role.parts, strict=True)
+    ]
+    placement = {"shards": shards} if len(parts) > 1 else parts[0]
+    return _given({"until": list(role.until), **placement})
+
+
+def _host(settings: HostSettings) -> dict[str, Any]:
+    memory = settings.memory and f"{settings.memory / 1e6:f}".rstrip("0").rstrip(".") + "MB"
+    return _given(asdict(settings) | {"memory": memory})
+
+
+def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value not in (None, [], {})}

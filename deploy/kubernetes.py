@@ -1,0 +1,159 @@
+"""A cluster as Kubernetes manifests, for `kubectl apply -k`."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from ..cluster.config import Config
+from ..errors import ConfigError
+from ..store import digest_of_values
+from ..values import DEFAULT_PORT
+from .container_folder import as_yaml, common_files, digests, write_folder
+from .container_image import Files, build_folder
+from .container_layout import (
+    CACHE,
+    CONFIG_FOLDER,
+    KEY_COPY,
+    KEY_FOLDER,
+    PROBE_COMMAND,
+    USER,
+    Container,
+    lay_out,
+)
+
+NAMESPACE = "layerline"
+
+_COMMENT = "Written by `layerline deploy kubernetes`. Put changes of your own in an overlay."
+_WORD = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_REPOSITORY = re.compile(rf"(?:[a-zA-Z0-9.-]+(?::[0-9]+)?/)?{_WORD}(?:/{_WORD})*")
+_LABEL = "app.kubernetes.io"
+
+
+def write_kubernetes(config: Config, folder: Path, repository: str) -> dict[str, str]:
+    """Returns the name of each target's image."""
+    if not _REPOSITORY.fullmatch(repository):
+        raise ConfigError(
+            f"--image: '{repository}' is not the name of a repository. Write it in lower case and "
+            "without a tag, such as registry.example.com/me/layerline."
+        )
+    layout, build = lay_out(config), build_folder(config)
+    images = {
+        "node": f"{repository}:node-{_tag(build.shared)}",
+        "initializer": f"{repository}:initializer-{_tag(build.shared | build.own)}",
+    }
+    manifests = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}}]
+    for container in layout.containers:
+        manifests += [_service(container.name), _node(container, images["node"])]
+    manifests.append(_initializer(images["initializer"]))
+    # Kustomize puts a hash in the names of these two, so a change restarts the pods that use them.
+    kustomization = {
+        "apiVersion": "kustomize.config.k8s.io/v1beta1",
+        "kind": "Kustomization",
+        "namespace": NAMESPACE,
+        "resources": ["layerline.yaml"],
+        "secretGenerator": [{"name": "key", "files": [KEY_COPY]}],
+        "configMapGenerator": [{"name": "cluster", "files": ["cluster.yaml"]}],
+    }
+    files = common_files(config, layout, build, folder)
+    files["layerline.yaml"] = as_yaml(_COMMENT, *manifests)
+    files["kustomization.yaml"] = as_yaml(_COMMENT, kustomization)
+    write_folder(folder, files)
+    return images
+
+
+def _tag(files: Files) -> str:
+    """By content, as a host never pulls a tag that it already has."""
+    return digest_of_values(digests(files))[:12]
+
+
+def _selector(name: str) -> dict[str, str]:
+    return {f"{_LABEL}/name": "layerline", f"{_LABEL}/instance": name}
+
+
+def _service(name: str) -> dict[str, Any]:
+    return {
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": name, "labels": _selector(name)},
+        "spec": {"selector": _selector(name), "ports": [{"name": "node", "port": DEFAULT_PORT}]},
+    }
+
+
+def _node(container: Container, image: str) -> dict[str, Any]:
+    # The gRPC probe of Kubernetes cannot present a key. There is no readiness probe: it would cost
+    # a board as much again, and an initializer passes over a silent node by itself.
+    probe = {"exec": {"command": PROBE_COMMAND}, "timeoutSeconds": 20}
+    inner = {
+        "ports": [{"containerPort": DEFAULT_PORT}],
+        "startupProbe": probe | {"periodSeconds": 5, "failureThreshold": 36},
+        "livenessProbe": probe | {"periodSeconds": 30, "failureThreshold": 4},
+    }
+    if limit := container.memory_limit:
+        inner["resources"] = {kind: {"memory": str(limit)} for kind in ("requests", "limits")}
+    spread = {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": {f"{_LABEL}/component": "node"}},
+    }
+    pod = {"topologySpreadConstraints": [spread]}
+    return _deployment(container.name, "node", {"image": image, **inner}, pod, {})
+
+
+def _initializer(image: str) -> dict[str, Any]:
+    """It only waits for `kubectl exec`, and `sleep` would sit out any grace period."""
+    inner = {"image": image, "command": ["sleep", "infinity"]}
+    volumes = {
+        CONFIG_FOLDER: {"name": "cluster", "configMap": {"name": "cluster"}},
+        "/tmp": {"name": "tmp", "emptyDir": {}},
+    }
+    pod = {"terminationGracePeriodSeconds": 1}
+    return _deployment("initializer", "initializer", inner, pod, volumes)
+
+
+def _deployment(
+    name: str, component: str, inner: dict[str, Any], pod: dict[str, Any], more: dict[str, Any]
+) -> dict[str, Any]:
+    """`inner` and `pod` add to the container and the pod; `more` has volumes by their paths."""
+    volumes = {
+        KEY_FOLDER: {"name": "key", "secret": {"secretName": "key", "defaultMode": 0o440}},
+        CACHE: {"name": "cache", "emptyDir": {}},
+        **more,
+    }
+    container = {
+        "name": component,
+        **inner,
+        "volumeMounts": [{"name": item["name"], "mountPath": at} for at, item in volumes.items()],
+        "securityContext": {
+            "readOnlyRootFilesystem": True,
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    spec = {
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": USER,
+            "runAsGroup": USER,
+            "fsGroup": USER,  # Makes the key readable.
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        **pod,
+        "containers": [container],
+        "volumes": list(volumes.values()),
+    }
+    labels = _selector(name) | {f"{_LABEL}/component": component}
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name, "labels": labels},
+        "spec": {
+            "replicas": 1,
+            # Two pods behind one name would be two nodes at one address.
+            "strategy": {"type": "Recreate"},
+            "selector": {"matchLabels": _selector(name)},
+            "template": {"metadata": {"labels": labels}, "spec": spec},
+        },
+    }

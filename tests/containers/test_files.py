@@ -1,0 +1,199 @@
+"""The files for Compose and Kubernetes, as Layerline and those tools read them."""
+
+import json
+import os
+import shutil
+import stat
+import subprocess
+from dataclasses import fields, replace
+
+import onnx
+import pytest
+import yaml
+
+from layerline.cluster.config import Config, HostSettings, InputSettings
+from layerline.cluster.load import load_config
+from layerline.deploy.compose import write_compose
+from layerline.deploy.container_layout import KEY, PROBE_BYTES, USER, lay_out
+from layerline.deploy.kubernetes import write_kubernetes
+from layerline.errors import ConfigError
+from layerline.proto.keygen import write_new_key
+from support.processes import BIN, three_roles
+
+ODD_NAME = "${HOME}: {{ 7 }} #é"
+EXAMPLE = three_roles(
+    "resnet18",
+    [f"127.0.0.1:{7101 + number}" for number in range(5)],
+    hosts={"127.0.0.1:7103": {"memory": "350MB"}},
+)
+EXAMPLE["roles"][ODD_NAME] = EXAMPLE["roles"].pop("fc2")
+NAMES = ["conv-1", "conv-2", "fc1-1", "fc1-2", "home-7-1"]
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def test_the_initializers_config_keeps_every_setting(tmp_path):
+    for name in ("weights.h5", "my labels.txt"):
+        (tmp_path / name).write_text(name)
+    write_new_key(tmp_path / "my.key")
+    picture = {"size": [8, 9], "fit": "crop", "crop": 0.9, "resize": "nearest", "order": "bgr"}
+    roles = {
+        "null": {"until": ["1e3", "no"], "nodes": ["pi1", "pi2:7000"]},
+        ODD_NAME: {"until": "fc1", "shards": [{"nodes": 2, "share": 1.5}, "pi1"]},
+        "2": {"nodes": "pi3"},
+    }
+    hosts = {"default": {"threads": 3}, "pi2": {"memory": "1.5GiB"}, "127.0.0.1": {"threads": 1}}
+    config = load_config(
+        {
+            "model": "vgg16",
+            "weights": tmp_path / "weights.h5",
+            "labels": tmp_path / "my labels.txt",
+            "key": tmp_path / "my.key",
+            "input": picture | {"layout": "nhwc", "scale": "1/255", "mean": 0, "std": [1, 2, 3]},
+            "scores": "sigmoid",
+            "outputs": ["fc1"],
+            "roles": roles,
+            "nodes": ["pi4"],
+            "hosts": hosts,
+        }
+    )
+    # So that a key which is added to cluster.yaml cannot be left out unnoticed.
+    blank, unwritten = Config("", ()), {"insecure", "origin", "model_object", "trust_model_code"}
+    same = {f.name for f in fields(Config) if getattr(config, f.name) == getattr(blank, f.name)}
+    assert same <= unwritten
+    assert all(getattr(config.input, field.name) is not None for field in fields(InputSettings))
+
+    write_compose(config, tmp_path / "out")
+    inner = load_config(tmp_path / "out" / "cluster.yaml")
+    moved = {name: getattr(config, name) for name in ("weights", "labels", "key", "hosts")}
+    layout = lay_out(config)
+    assert replace(inner, **moved) == replace(config, roles=layout.roles, spares=layout.spares)
+    assert [[[a.host for a in part.addresses] for part in role.parts] for role in inner.roles] == [
+        [["null-1", "null-2"]],
+        [["home-7-1", "home-7-2"], ["null-1"]],
+        [["node-2-1"]],
+    ]
+    assert [part.share for part in inner.roles[1].parts] == [1.5, 1]
+    assert inner.hosts["null-2"] == HostSettings(3, 3 * 2**29)
+    assert inner.hosts["home-7-2"] == HostSettings(1)
+    assert (inner.spares, str(inner.key)) == (("spare-1:12345",), KEY)
+    copy = tmp_path / "out" / "image" / inner.labels.relative_to("/opt")
+    assert copy.read_text() == "my labels.txt"
+    assert (tmp_path / "out/secrets/cluster.key").read_bytes() == config.key.read_bytes()
+
+
+def test_roles_whose_names_look_alike_get_different_containers():
+    names = ["A b", "a-b", "a-b-1", "x" * 99, "x" * 98, "猫", "犬"]
+    roles = {name: {"until": "x", "nodes": 1} for name in names}
+    containers = lay_out(load_config({"model": "resnet18", "roles": roles})).containers
+    assert len({container.name for container in containers}) == len(names)
+    assert max(len(container.name) for container in containers) <= 63
+
+
+def test_a_models_data_files_go_with_it_and_no_other_file_does(tmp_path, small_model):
+    model = tmp_path / "m.onnx"
+    onnx.save(onnx.load(small_model), model, save_as_external_data=True, location="m.data")
+    (tmp_path / "private.txt").touch()
+    write_compose(load_config(EXAMPLE | {"model": model}), tmp_path / "out")
+    copied = tmp_path / "out/image/files/model"
+    assert sorted(file.name for file in copied.iterdir()) == ["m.data", "m.onnx"]
+    write_compose(load_config(EXAMPLE | {"model": "keras:VGG16"}), tmp_path / "out")
+    assert not list(copied.iterdir())
+    assert "tensorflow" in (tmp_path / "out/image/initializer.txt").read_text()
+    assert "tensorflow" not in (tmp_path / "out/image/node.txt").read_text()
+
+
+def test_writing_again_changes_nothing_and_never_replaces_an_edit(tmp_path):
+    write_compose(load_config(EXAMPLE), tmp_path)
+    first = contents(tmp_path)
+    write_compose(load_config(EXAMPLE), tmp_path)
+    assert contents(tmp_path) == first
+    (tmp_path / "compose.yaml").write_text("mine")
+    edited = contents(tmp_path)
+    with pytest.raises(ConfigError, match=r"compose\.yaml: edited"):
+        write_compose(load_config(EXAMPLE | {"model": "resnet50"}), tmp_path)
+    assert contents(tmp_path) == edited
+
+
+def test_a_container_can_read_the_key_but_no_other_user_here(tmp_path):
+    earlier = os.umask(0o077)
+    try:
+        write_compose(load_config(EXAMPLE), tmp_path)
+    finally:
+        os.umask(earlier)
+    key = tmp_path / "secrets/cluster.key"
+    modes = [stat.S_IMODE(p.stat().st_mode) for p in (key.parent, key, tmp_path / "cluster.yaml")]
+    assert modes == [0o700, 0o644, 0o644]
+    secret = key.read_bytes().splitlines()[-2]
+    assert [file for file, content in contents(tmp_path).items() if secret in content] == [key]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["compose", "--output", "."], "cluster.yaml: edited, or not written by this command"),
+        (["compose", "--output", "cluster.yaml"], "cannot write cluster.yaml"),
+        (["compose", "--output", "out", "--model", "gone.onnx"], "'gone.onnx' does not exist"),
+        (["kubernetes", "--output", "out", "--image", "me/x:1"], "without a tag"),
+    ],
+)
+def test_a_mistake_is_named_and_nothing_is_written(processes, arguments, cause):
+    config = processes.config(EXAMPLE)
+    assert cause in processes.run("deploy", *arguments, status=2).stderr
+    assert list(processes.folder.iterdir()) == [config]
+
+
+def test_a_new_model_gives_the_initializers_image_a_new_tag(tmp_path, small_model):
+    before = write_kubernetes(load_config(EXAMPLE), tmp_path, "me/x")
+    after = write_kubernetes(load_config(EXAMPLE | {"model": small_model}), tmp_path, "me/x")
+    assert before["initializer"] != after["initializer"]
+
+
+def compose_command():
+    for command in (["docker", "compose"], ["docker-compose"]):
+        if shutil.which(command[0]):
+            version = subprocess.run([*command, "version", "--short"], capture_output=True)
+            if version.returncode == 0 and not version.stdout.startswith(b"1."):
+                return command
+    return pytest.skip("Docker Compose 2 or later is not installed")
+
+
+@pytest.mark.slow
+def test_compose_accepts_the_project(processes):
+    command = [*compose_command(), "--profile", "*", "config", "--format", "json"]
+    processes.config(EXAMPLE)
+    processes.run("deploy", "compose", "--output", "out")
+    read = subprocess.run(command, cwd=processes.folder / "out", capture_output=True, text=True)
+    assert (read.returncode, read.stderr) == (0, "")
+    services = json.loads(read.stdout)["services"]
+    assert sorted(services) == [*NAMES, "initializer"]
+    limits = {name: int(one["mem_limit"]) for name, one in services.items() if "mem_limit" in one}
+    assert limits == {"fc1-1": 350_000_000 + PROBE_BYTES}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("kubectl"), reason="kubectl is not installed")
+@pytest.mark.skipif(not (BIN / "kubernetes-validate").exists(), reason="needs the dev-all extra")
+def test_the_manifests_pass_the_schemas_and_name_each_other(processes):
+    processes.config(EXAMPLE)
+    processes.run("deploy", "kubernetes", "--output", "out", "--image", "localhost:5000/layerline")
+    built = processes.folder / "built.yaml"
+    built.write_bytes(subprocess.check_output(["kubectl", "kustomize", processes.folder / "out"]))
+    report = processes.start("kubernetes-validate", "--strict", built).finish().stdout
+    objects = {(o["kind"], o["metadata"]["name"]): o for o in yaml.safe_load_all(built.read_text())}
+    assert report.count(" passed ") == len(objects) == 14
+    for name in NAMES:
+        pod = objects["Deployment", name]["spec"]["template"]
+        selector = objects["Service", name]["spec"]["selector"]
+        assert selector.items() <= pod["metadata"]["labels"].items()
+        key = pod["spec"]["volumes"][0]["secret"]
+        assert list(objects["Secret", key["secretName"]]["data"]) == ["cluster.key"]
+        assert (key["defaultMode"], pod["spec"]["securityContext"]["fsGroup"]) == (0o440, USER)
+    [shard] = objects["Deployment", "fc1-1"]["spec"]["template"]["spec"]["containers"]
+    assert shard["resources"]["limits"] == {"memory": str(350_000_000 + PROBE_BYTES)}
+    volume = objects["Deployment", "initializer"]["spec"]["template"]["spec"]["volumes"][2]
+    text = objects["ConfigMap", volume["configMap"]["name"]]["data"]["cluster.yaml"]
+    assert [address.host for address in load_config(yaml.safe_load(text)).addresses] == NAMES
