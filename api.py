@@ -15,7 +15,6 @@ from .errors import ConfigError, FrameError
 from .initializer import loop
 from .initializer.ordering import in_order
 from .initializer.pipeline import Pipeline
-from .initializer.roster import DEFAULT_WAIT_S
 from .initializer.waiting import result_of
 from .results.result import Result
 from .sources.items import as_frame
@@ -92,16 +91,17 @@ def launch(
     key: PathLike | None = None,
     insecure: bool = False,
     window: int | None = None,
-    wait: float = DEFAULT_WAIT_S,
+    wait: float | None = None,
     trust_model_code: bool = False,
+    ray: str | None = None,
 ) -> Cluster:
     """Start the config's nodes that belong on this host, and connect to all of its nodes.
 
     The keywords are the command line's options of the same names. `model` may also be a
-    `keras.Model` or an `onnx.ModelProto`.
+    `keras.Model` or an `onnx.ModelProto`. With `ray`, the nodes start on that Ray cluster.
     """
     loaded = _load(config, model, weights, key, insecure, trust_model_code)
-    return _open(loaded, window, wait, start_nodes=True)
+    return _open(loaded, window, wait, start_nodes=True, ray=ray)
 
 
 def connect(
@@ -112,7 +112,7 @@ def connect(
     key: PathLike | None = None,
     insecure: bool = False,
     window: int | None = None,
-    wait: float = DEFAULT_WAIT_S,
+    wait: float | None = None,
     trust_model_code: bool = False,
 ) -> Cluster:
     """Like `launch`, for nodes that are started some other way."""
@@ -140,11 +140,18 @@ def _load(
     return replace(config, trust_model_code=trust_model_code)
 
 
-def _open(config: Config, window: int | None, wait: float, *, start_nodes: bool) -> Cluster:
+def _open(
+    config: Config,
+    window: int | None,
+    wait: float | None,
+    *,
+    start_nodes: bool,
+    ray: str | None = None,
+) -> Cluster:
     if window is not None and window < 1:
         raise ConfigError(f"window must be 1 or more, but it is {window}.")
     with ExitStack() as resources:
         pipeline = open_pipeline(
-            resources, config, start_nodes=start_nodes, window=window, wait=wait
+            resources, config, start_nodes=start_nodes, ray=ray, window=window, wait=wait
         )
         return Cluster(pipeline, resources.pop_all())

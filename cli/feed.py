@@ -20,7 +20,6 @@ from ..errors import ClusterError, ConfigError, LayerlineError
 from ..initializer import loop
 from ..initializer.ordering import in_order
 from ..initializer.pipeline import Pipeline
-from ..initializer.roster import DEFAULT_WAIT_S
 from ..initializer.stats import Stats
 from ..results.sinks import Sinks, open_sinks
 from ..results.writing import Existing
@@ -36,6 +35,10 @@ _SOURCES = """
 A SOURCE is a picture, a folder, a glob, a video file, camera:0, picamera:0, an rtsp:// or http://
 stream, - (video on standard input), an .npz or .npy file of model inputs, `synthetic` or `sample`.
 """
+
+_ray_option = click.option(
+    "--ray", metavar="ADDRESS", help="Start the nodes on the Ray cluster whose head is here."
+)
 
 
 def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
@@ -80,6 +83,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
         repeat: bool,
         window: int | None,
         wait: float | None,
+        ray: str | None = None,
         **modes: bool,
     ) -> int:
         existing = _what_to_do_with_earlier_results(**modes)
@@ -107,12 +111,13 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
             if remaining is None:
                 say(f"{output or save_tensors} is complete: the sources have no more frames.")
                 return int(bool(sinks.earlier_errors))
-            if wait is None:
-                wait = math.inf if feed.live else DEFAULT_WAIT_S
+            if wait is None and feed.live:
+                wait = math.inf
             pipeline = open_pipeline(
                 resources,
                 config,
                 start_nodes=start_nodes,
+                ray=ray,
                 window=window,
                 wait=wait,
                 first_frame=sinks.first_frame,
@@ -122,7 +127,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
             status = _stream(pipeline, feed, remaining, total, sinks, stats, output in (None, "-"))
             return status or int(bool(done and sinks.earlier_errors))
 
-    return command
+    return _ray_option(command) if start_nodes else command
 
 
 run = _command("run", "Start this host's nodes, feed them frames, and stop them.", start_nodes=True)

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -31,19 +31,25 @@ def local_nodes(config: Config) -> Iterator[Config]:
     try:
         for address in (*listed, *counted):
             nodes.append(_LocalNode(address, config))
-        started = iter([node.wait_until_listening() for node in nodes][len(listed) :])
-
-        def filled(part: Replicas) -> Replicas:
-            addresses = part.addresses or tuple(next(started) for _ in range(part.count))
-            return replace(part, addresses=addresses, count=0)
-
-        roles = [replace(role, parts=tuple(map(filled, role.parts))) for role in config.roles]
-        yield replace(config, roles=tuple(roles))
+        started = [node.wait_until_listening() for node in nodes]
+        yield with_addresses(config, started[len(listed) :])
     finally:
         for node in nodes:
             node.ask_to_stop()
         for node in nodes:
             node.wait_until_stopped()
+
+
+def with_addresses(config: Config, counted: Iterable[Address]) -> Config:
+    """The config with these addresses, in order, in place of its counts."""
+    remaining = iter(counted)
+
+    def filled(part: Replicas) -> Replicas:
+        addresses = part.addresses or tuple(next(remaining) for _ in range(part.count))
+        return replace(part, addresses=addresses, count=0)
+
+    roles = [replace(role, parts=tuple(map(filled, role.parts))) for role in config.roles]
+    return replace(config, roles=tuple(roles))
 
 
 class _LocalNode:

@@ -124,6 +124,24 @@ class Pipeline:
             faults=self._journal.faults,
         )
 
+    def relocate(self, config: Config) -> None:
+        """Go on with the same roles at these addresses. Not for a config with spares."""
+        router, roster = self._dispatcher.router, self.roster
+        self._config, router.placement = config, place(self.compiled.deployment, config)
+        assigned = assignments(self.compiled, router.placement, config)
+        for member in roster.working:
+            old, new = member.assignment, assigned.pop(member.address, None)
+            if new is None:
+                self._dispatcher.node_down(member.address, crashed=False)
+                roster.dismiss(member)
+            elif (new.parts, new.next_hops) != (old.parts, old.next_hops):
+                self._dispatcher.node_down(member.address, crashed=False)
+                member.reassign(new)
+        for address, assignment in assigned.items():
+            roster.enlist(address, assignment)
+        roster.changed.set()
+        self._act()
+
     # Frames on their way in
 
     def _accept(self, frame: Frame, result: Future[Result]) -> None:

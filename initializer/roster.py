@@ -43,22 +43,39 @@ class Roster:
         }
         self.wait = wait
         self.changed = asyncio.Event()
+        self.key = read_key(config.key)
+        self.remedy = ""
+        """For a node that is gone, where it is not the user who starts nodes."""
         self._config = config
-        self._key = read_key(config.key)
-        self._keepers: list[asyncio.Task[None]] = []
+        self._store = store
+        self._listener = listener
+        self._pipeline = uuid.uuid4().hex
+        self._keepers: dict[Address, asyncio.Task[None]] = {}
+        self._departed: set[Address] = set()
 
     @property
     def working(self) -> list[Member]:
-        """All but the spares that have no parts."""
-        return [member for member in self.members.values() if member.assignment.parts]
+        """All but the spares that have no parts, and the addresses that nodes have left."""
+        present = (m for m in self.members.values() if m.address not in self._departed)
+        return [member for member in present if member.assignment.parts]
+
+    def enlist(self, address: Address, assignment: wire.Assignment) -> None:
+        self._departed.discard(address)
+        self.members[address] = Member(address, assignment, self._store, self._listener)
+        self._keep(address)
+
+    def dismiss(self, member: Member) -> None:
+        """It stays in `members`, for its figures."""
+        self._departed.add(member.address)
+        member.reassign(member.assignment)  # Silences it at once.
+        if keeper := self._keepers.pop(member.address, None):
+            keeper.cancel()
 
     async def start(self, can_work: Callable[[], bool]) -> None:
         """Wait for every node; or after a while, until `can_work` finds a way without some."""
-        pipeline = uuid.uuid4().hex
-        self._keepers = [
-            asyncio.create_task(member.keep(self._key, pipeline))
-            for member in self.members.values()
-        ]
+        for address in self.members:
+            if address not in self._keepers and address not in self._departed:
+                self._keep(address)
 
         def is_settled(waited: float) -> bool:
             errors = [member.error for member in self.working if member.error]
@@ -96,9 +113,13 @@ class Roster:
             waited = max(time.monotonic() - missing_since, 0)
 
     async def close(self) -> None:
-        for keeper in self._keepers:
+        for keeper in self._keepers.values():
             keeper.cancel()
-        await asyncio.gather(*self._keepers, return_exceptions=True)
+        await asyncio.gather(*self._keepers.values(), return_exceptions=True)
+
+    def _keep(self, address: Address) -> None:
+        keeping = self.members[address].keep(self.key, self._pipeline)
+        self._keepers[address] = asyncio.create_task(keeping)
 
     def _is_overdue(self, waited: float, limit: float) -> bool:
         """A link that failed before its far end was ready needs the time for another try."""
@@ -150,6 +171,8 @@ class Roster:
 
     def _explanation(self) -> str:
         errors = [(member.address, error) for member, error in self._down()]
+        if self.remedy and not any(error.fault.needs_a_person for _, error in errors):
+            return f"{self._missing()}.\n{self.remedy}"
         paragraphs = explain(errors, self._config)
         if links := self._broken_links():
             paragraphs += [f"{name} is down: {cause}." for name, cause in links]

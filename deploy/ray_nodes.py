@@ -1,0 +1,222 @@
+"""Starting a config's nodes as actors on a Ray cluster, and following them when they move."""
+
+import asyncio
+import json
+import logging
+import os
+import queue
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ..cluster.config import Config
+from ..errors import ClusterError, ConfigError, MissingExtraError
+from ..initializer.pipeline import Pipeline
+from ..proto.channels import CONNECT_TIMEOUT_S
+from ..proto.keygen import write_new_key
+from ..proto.keys import Key, read_key
+from ..values import Address
+from .local import with_addresses
+
+log = logging.getLogger(__name__)
+
+RAY_WAIT_S = 180.0
+"""Ray may take over a minute to give up on a host that has lost its power."""
+
+_RAY_PORT = 6379
+_JOIN_TIMEOUT_S = 45.0
+_START_TIMEOUT_S = 180.0
+# Or Ray tries for minutes to join what is not Ray.
+_FEW_TRIES = {"RAY_NUM_REDIS_GET_RETRIES": "1", "RAY_py_gcs_connect_timeout_s": "10"}
+_REMEDY = (
+    "Ray starts a lost node again once a host has room for it: see `ray status`. "
+    "The hosts must also reach each other on any TCP port."
+)
+
+
+class RayNodes:
+    """Making one checks what it quickly can. Entering it gives the config with addresses."""
+
+    def __init__(self, config: Config, head: str, wait: float) -> None:
+        self._head = _parse(head)
+        _require_counts(config)
+        if find_spec("ray") is None:
+            raise MissingExtraError("--ray", "ray")
+        _require_listener(self._head)
+        self._config = config
+        self._wait = wait
+        self._counts = [part.count for role in config.roles for part in role.parts]
+        self._key = _fresh_key()
+        self._addresses: dict[int, Address] = {}
+        self._answers: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+        self._stopping = threading.Event()
+
+    def __enter__(self) -> Config:
+        # In a group of its own, it is spared the Ctrl-C that asks for frames to be finished.
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", f"{__package__}.ray_driver"],
+            env=_FEW_TRIES | dict(os.environ),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=None if log.isEnabledFor(logging.DEBUG) else subprocess.DEVNULL,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+        )
+        threading.Thread(target=self._read_answers, daemon=True).start()
+        try:
+            self._send_request()
+            return self._wait_for_nodes()
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def __exit__(self, *_: object) -> None:
+        self._stopping.set()
+        self._process.kill()  # Ray ends the actors of a driver that has gone.
+        self._process.wait()
+        if self._process.stdin:
+            with suppress(OSError):
+                self._process.stdin.close()
+
+    def serve(self, pipeline: Pipeline) -> None:
+        """Gives the pipeline the key, and from now on each new address. Call it on its loop."""
+        pipeline.roster.key, pipeline.roster.remedy = self._key, _REMEDY
+        loop = asyncio.get_running_loop()
+
+        def follow() -> None:
+            while "ended" not in (answer := self._answers.get()):
+                if "address" in answer:
+                    node, address = answer["node"], Address(answer["address"])
+                    log.warning("Ray started %s again, as %s", self._addresses[node], address)
+                    self._addresses[node] = address
+                    loop.call_soon_threadsafe(pipeline.relocate, self._placed())
+                else:
+                    log.warning("A node cannot be started again. %s", answer["error"])
+                    pipeline.roster.remedy = answer["error"]
+            if not self._stopping.is_set():
+                pipeline.roster.remedy = self._lost()
+                pipeline.roster.wait = 0  # No node will come back.
+
+        threading.Thread(target=follow, daemon=True).start()
+
+    def _send_request(self) -> None:
+        settings = self._config.settings_for(Address.of("127.0.0.1", 0))  # As for any counted node.
+        request = {
+            "address": self._head,
+            "counts": self._counts,
+            "threads": settings.threads or 1,
+            "memory": settings.memory,
+            "wait": self._wait,
+            "certificate": self._key.certificate.decode(),
+            "private": self._key.private.decode(),
+        }
+        if pipe := self._process.stdin:
+            with suppress(OSError):  # Its answers tell that it has ended.
+                pipe.write(json.dumps(request).encode() + b"\n")
+                pipe.flush()
+
+    def _read_answers(self) -> None:
+        if pipe := self._process.stdout:
+            with pipe:
+                for line in pipe:
+                    with suppress(ValueError):  # A library may print, too.
+                        self._answers.put(json.loads(line))
+        self._answers.put({"ended": True})
+
+    def _wait_for_nodes(self) -> Config:
+        self._take_answers(
+            lambda answer: "connected" in answer,
+            _JOIN_TIMEOUT_S,
+            f"{self._head} did not let this machine join within {_JOIN_TIMEOUT_S:g} s. Check that "
+            "it is the address of Ray's head, and that this machine is one of its hosts.",
+        )
+        self._take_answers(lambda answer: "placed" in answer)
+        self._take_answers(
+            lambda _: len(self._addresses) == sum(self._counts),
+            _START_TIMEOUT_S,
+            f"Ray did not start every node within {_START_TIMEOUT_S:g} s. See `ray status`.",
+        )
+        return self._placed()
+
+    def _take_answers(
+        self,
+        is_last: Callable[[dict[str, Any]], bool],
+        timeout: float | None = None,
+        too_late: str = "",
+    ) -> None:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while True:
+            try:
+                answer = self._answers.get(timeout=deadline and max(deadline - time.monotonic(), 0))
+            except queue.Empty:
+                raise ClusterError(too_late) from None
+            if "error" in answer or "ended" in answer:
+                raise ClusterError(answer.get("error") or self._lost())
+            if "notice" in answer:
+                log.warning("%s", answer["notice"])
+            if "address" in answer:
+                self._addresses[answer["node"]] = Address(answer["address"])
+            if is_last(answer):
+                return
+
+    def _placed(self) -> Config:
+        return with_addresses(
+            self._config, map(self._addresses.__getitem__, sorted(self._addresses))
+        )
+
+    def _lost(self) -> str:
+        return f"The connection to Ray at {self._head} ended. --debug shows Ray's own messages."
+
+
+def _parse(text: str) -> Address:
+    with suppress(ValueError):
+        address = Address.parse(text)
+        if text.strip().endswith(f":{address.port}"):
+            return address
+    raise ConfigError(
+        f"--ray takes the HOST:PORT of Ray's head, as `ray start --address` does, but it is "
+        f"'{text}'. The port is {_RAY_PORT} unless the head was given another."
+    )
+
+
+def _require_counts(config: Config) -> None:
+    for role in config.roles:
+        if role.addresses:
+            key = "shards" if len(role.parts) > 1 else "nodes"
+            raise ConfigError(
+                f"{config.origin.at('roles', role.name)}role '{role.name}' lists addresses, but "
+                "with --ray it is Ray that chooses the hosts. Give a count instead, such as "
+                f"`{key}: {len(role.parts) if key == 'shards' else len(role.addresses)}`."
+            )
+    if config.spares:
+        raise ConfigError(
+            f"{config.origin.at('nodes')}{config.spares[0]} is a spare, but with --ray it is Ray "
+            "that replaces a lost node. Remove the top-level `nodes`."
+        )
+
+
+def _require_listener(head: Address) -> None:
+    """Ray itself would go on trying for many minutes."""
+    try:
+        socket.create_connection((head.host, head.port), CONNECT_TIMEOUT_S).close()
+    except OSError as error:
+        raise ClusterError(
+            f"no Ray answers at {head}: {error.strerror or error}. Give the address that "
+            "`ray start --head` printed."
+        ) from None
+
+
+def _fresh_key() -> Key:
+    with tempfile.TemporaryDirectory() as folder:
+        write_new_key(path := Path(folder, "key"))
+        key = read_key(path)
+    assert key
+    return key
