@@ -123,6 +123,6 @@ def _how_to_start(addresses: Sequence[Address], config: Config) -> str:
     if remote := next((address for address in addresses if not address.is_loopback), None):
         lines += [
             f"If `layerline deploy ansible` set {remote.host} up, ask there why its service ended:",
-            f"  sudo systemctl status layerline-node@{remote.port}",
+            f"  sudo systemctl status layerline-node-{remote.port}",
         ]
     return "\n".join(dict.fromkeys(lines))

@@ -17,7 +17,10 @@ from ..values import Address
 from .topology import Link
 
 _FIRST_MINOR_WITH_CHECKS = 1
-_LINKS_AT_ONCE = 16  # From one node. Each is a TLS handshake, on what may be a small board.
+# Each is a TLS handshake. With hundreds at once, nodes that share a machine answer too late, and
+# sound links are taken for broken ones.
+LINKS_AT_ONCE = 24
+_LINKS_AT_ONCE_FROM_A_NODE = 8
 
 
 @dataclass(frozen=True)
@@ -58,17 +61,18 @@ async def probe_links(
         if link.source in answers and link.target in answers:
             by_source[link.source].append(link)
     outcomes: dict[Link, float | Fault] = {}
+    places = asyncio.Semaphore(LINKS_AT_ONCE)
 
     async def check(stub: Stub, link: Link, turns: asyncio.Semaphore) -> None:
         with suppress(grpc.aio.AioRpcError):
-            async with turns:
+            async with turns, places:
                 reached = await stub.reach(
                     wire.Target(address=link.target), timeout=REACH_TIMEOUT_S + CONNECT_TIMEOUT_S
                 )
             outcomes[link] = _outcome(reached, answers[link.target])
 
     async def check_from(source: Address) -> None:
-        turns = asyncio.Semaphore(_LINKS_AT_ONCE)
+        turns = asyncio.Semaphore(_LINKS_AT_ONCE_FROM_A_NODE)
         with suppress(LinkError):
             async with calling(source, key) as stub:
                 await asyncio.gather(*(check(stub, link, turns) for link in by_source[source]))

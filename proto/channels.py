@@ -19,6 +19,8 @@ CONNECT_TIMEOUT_S = 5.0
 REACH_TIMEOUT_S = 15.0
 """The longest that a node works on a Reach, the look-up of the name included."""
 
+_TIMED_CALLS = 4
+
 # Tensors and files travel in pieces, so only a very long assignment could come near this.
 _LARGEST_MESSAGE = 16 * 1024 * 1024
 
@@ -78,12 +80,13 @@ class Stub:
         )
 
     async def timed_describe(self) -> tuple[wire.Description, float]:
-        """With the round trip in ms."""
-        # The first call pays for connecting.
-        await self.describe(wire.Empty(), timeout=CONNECT_TIMEOUT_S)
-        started = time.perf_counter()
-        description = await self.describe(wire.Empty(), timeout=CONNECT_TIMEOUT_S)
-        return description, (time.perf_counter() - started) * 1000
+        """With the best round trip in ms, as calls wait on this handshake and on others."""
+        times = []
+        for _ in range(_TIMED_CALLS):
+            started = time.perf_counter()
+            description = await self.describe(wire.Empty(), timeout=CONNECT_TIMEOUT_S)
+            times.append(time.perf_counter() - started)
+        return description, min(times) * 1000
 
 
 @asynccontextmanager

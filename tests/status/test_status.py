@@ -1,13 +1,18 @@
+import asyncio
+import select
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import grpc
 import pytest
 
 from layerline.cli.status import node_table
 from layerline.cluster.load import load_config
+from layerline.initializer import probing
 from layerline.initializer.advice import explain_links
 from layerline.initializer.diagnosis import Checkup
 from layerline.initializer.probing import Answer
@@ -15,7 +20,7 @@ from layerline.initializer.topology import Link, links, possible_flow
 from layerline.node.reaching import MOST_AT_ONCE
 from layerline.proto import wire_pb2 as wire
 from layerline.proto.channels import SERVICE, Stub
-from layerline.proto.faults import Fault
+from layerline.proto.faults import Fault, LinkError
 from layerline.proto.version import OURS
 from support.processes import free_addresses, three_roles
 
@@ -162,3 +167,43 @@ def test_health_needs_the_key_and_loads_little(processes):
     assert loaded.isdisjoint({"numpy", "onnxruntime", "yaml", "rich", "cryptography", "psutil"})
     assert "another key" in processes.run("health", address, "--key", "other", status=1).stderr
     assert "not an address" in processes.run("health", "a b", status=2).stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["resnet18", "vgg16", "keras:VGG16", "hf:some/repo/m.onnx"])
+def test_a_model_that_was_never_cut_is_not_fetched_to_judge_a_link(tmp_path, model):
+    code = (
+        "import sys; from layerline.cluster.load import load_config;"
+        "from layerline.initializer.known_flow import known_flow;"
+        "print(known_flow(load_config({'model': sys.argv[1], 'roles': {'all': {'nodes': 1}}})))"
+    )
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        env = {"HOME": tmp_path, "LAYERLINE_CACHE": tmp_path, "https_proxy": url}
+        said = subprocess.check_output([sys.executable, "-Pc", code, model], env=env, text=True)
+        assert said == "None\n"
+        assert not select.select([proxy], [], [], 0)[0]
+    assert not [file for file in tmp_path.rglob("*") if file.is_file()]
+
+
+def test_a_remote_node_that_is_down_is_given_its_systemd_unit():
+    config = config_of({"whole": {"nodes": "pi1.local:7000"}})
+    checkup = Checkup(config, {config.addresses[0]: LinkError(Fault.NOT_LISTENING)}, {})
+    assert checkup.faults()[0].endswith("sudo systemctl status layerline-node-7000")
+
+
+def test_the_links_of_thirty_nodes_are_tried_a_few_at_a_time(monkeypatch):
+    under_way = [0]
+
+    async def reach(target, timeout):
+        under_way.append(under_way[-1] + 1)
+        await asyncio.sleep(0)
+        under_way.append(under_way[-1] - 1)
+        return wire.Reached(round_trip_ms=1)
+
+    monkeypatch.setattr(probing, "calling", lambda *_: nullcontext(SimpleNamespace(reach=reach)))
+    checkup = shelf()
+    needed = links(checkup.config, possible_flow(checkup.config))
+    outcomes = asyncio.run(probing.probe_links(needed, checkup.answers, None))
+    assert list(outcomes.values()) == [1] * 200
+    assert max(under_way) == probing.LINKS_AT_ONCE
