@@ -19,6 +19,7 @@ test: lint
 	$(BIN)/pytest -m "not slow"
 
 test-all: lint .venv/.all
+	bash .ci/install-test-hosts
 	$(BIN)/pytest
 
 BENCH ?= overhead

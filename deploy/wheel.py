@@ -3,13 +3,13 @@
 import hashlib
 import re
 import tomllib
-import zipfile
 from base64 import urlsafe_b64encode
 from importlib.metadata import Distribution, PackageNotFoundError, distribution
 from pathlib import Path
 
 from ..errors import ConfigError, LayerlineError
 from ..release import VERSION
+from .archives import write_zip
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _FIELDS = ("Summary", "License-Expression", "Requires-Python", "Provides-Extra", "Requires-Dist")
@@ -41,7 +41,7 @@ def own_wheel(folder: Path) -> Path:
     path = folder / f"layerline-{version}-py3-none-any.whl"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        _write(path, files)
+        write_zip(path, files)
     except OSError as error:
         raise ConfigError(f"cannot write {path}: {error.strerror}.") from None
     return path
@@ -62,7 +62,7 @@ def own_files() -> list[str]:
 
 def _files_of_checkout() -> list[str]:
     settings = tomllib.loads((_PACKAGE / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
-    found = set()
+    found: set[Path] = set()
     for package in settings["packages"]:
         folder = _PACKAGE.joinpath(*package.split(".")[1:])
         found.update(file for file in folder.glob("*.py") if file.stem.isidentifier())
@@ -105,17 +105,3 @@ def _record(files: dict[str, bytes]) -> bytes:
         digest = urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
         lines.append(f"{name},sha256={digest},{len(content)}\n")
     return "".join(lines).encode()
-
-
-def _write(path: Path, files: dict[str, bytes]) -> None:
-    """Not compressed, since what zlib makes of the same bytes depends on its version."""
-    partial = path.with_suffix(".partial")
-    try:
-        with zipfile.ZipFile(partial, "w") as archive:
-            for name, content in files.items():
-                entry = zipfile.ZipInfo(name)  # Dated 1980.
-                entry.create_system, entry.external_attr = 3, 0o100644 << 16
-                archive.writestr(entry, content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import layerline
+from layerline.deploy.wheel import own_files
 from layerline.errors import MissingExtraError
 from support import CHECKOUT
 
@@ -30,6 +31,7 @@ def test_the_wheel_holds_every_source_and_data_file_under_one_name(tmp_path):
     [wheel] = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
+    assert {f"layerline/{name}" for name in own_files()} == expected
 
 
 def test_importing_the_package_loads_no_library():

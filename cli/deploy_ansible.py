@@ -1,0 +1,161 @@
+"""`layerline deploy ansible`."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+from click.core import ParameterSource
+
+from ..cluster.config import Config
+from ..deploy.ansible_folder import has_initializer, write_folder
+from ..deploy.ansible_inventory import require_deployable, require_host
+from ..errors import ClusterError, ConfigError, MissingExtraError
+from ..proto.keys import read_key
+from ..sources.masking import mask
+from ..values import Address
+from .options import with_config
+from .terminal import say
+
+if TYPE_CHECKING:
+    from ..deploy.ansible_initializer import Initializer
+
+_OF_THE_ROLLOUT = ("config", "model", "weights", "trust_model_code", "key", "insecure")
+_ANSIBLE_INTERRUPTED = (99, -signal.SIGINT)
+
+
+@click.command()
+@click.argument("extra", nargs=-1, metavar="[-- ANSIBLE-PLAYBOOK ARGUMENTS]")
+@with_config
+@click.option("--output", type=Path, required=True, metavar="DIR", help="The folder to write.")
+@click.option("--apply", is_flag=True, help="Run the playbook too.")
+@click.option("--remove", is_flag=True, help="Take Layerline off the hosts instead.")
+@click.option(
+    "--initializer",
+    nargs=2,
+    metavar="HOST 'SOURCE [OPTION]...'",
+    help="Also run an initializer there, as a service.",
+)
+@click.option("-u", "--user", metavar="NAME", help="The login on the hosts.")
+@click.option("--private-key", metavar="FILE", help="The SSH key for that login.")
+@click.option("-K", "--ask-become-pass", is_flag=True, help="Ask for its sudo password.")
+def ansible(
+    config: Config,
+    extra: tuple[str, ...],
+    output: Path,
+    apply: bool,
+    remove: bool,
+    initializer: tuple[str, str] | None,
+    user: str | None,
+    private_key: str | None,
+    ask_become_pass: bool,
+) -> int:
+    """Install or upgrade the config's nodes over SSH, as systemd services.
+
+    Without --apply, it writes the inventory and the playbooks, and touches no host.
+    """
+    require_deployable(config)
+    if extra and not extra[0].startswith("-"):
+        raise click.UsageError(
+            f"'{mask(extra[0])}' is no option of ansible-playbook. Hosts come from the config, and "
+            "an initializer's sources and options go in one pair of quotes."
+        )
+    if apply:
+        _require_ansible()
+    service = None
+    if not remove:
+        read_key(config.key)
+        service = _read_initializer(config, *initializer) if initializer else None
+    drops_initializer = has_initializer(output) and not (service or remove)
+    write_folder(output, config, service)
+    if drops_initializer:
+        say("Without --initializer, this rollout takes the initializer's service away.")
+
+    arguments = [
+        f"--inventory={output / 'inventory.yml'}",
+        str(output.absolute() / ("remove.yml" if remove else "deploy.yml")),
+        *([f"--user={user}"] if user else []),
+        *([f"--private-key={private_key}"] if private_key else []),
+        *(["--ask-become-pass"] if ask_become_pass else []),
+        *extra,
+    ]
+    if not apply:
+        say(
+            f"Wrote {output}. No host was touched: add --apply, or run\n"
+            f"  {mask(shlex.join(['ansible-playbook', *arguments]))}"
+        )
+        return 0
+    _run_playbook(arguments)
+    return 0
+
+
+def _require_ansible() -> None:
+    if sys.platform == "win32":
+        raise ConfigError("Ansible does not run on Windows. Run this command in WSL.")
+    if not all(map(find_spec, ("ansible", "packaging", "pip"))):
+        raise MissingExtraError("--apply", "ansible")
+
+
+def _run_playbook(arguments: list[str]) -> None:
+    python = (sys.executable, "-Wignore:DSA is deprecated")  # Of an import in Ansible itself.
+    env = {
+        "ANSIBLE_CALLBACK_RESULT_FORMAT": "yaml",  # A service's log then keeps its lines.
+        "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "false",
+        **os.environ,
+    }
+    # Ctrl-C reaches Ansible too, which is left to wind down by itself.
+    earlier = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        status = subprocess.call([*python, "-Pm", "ansible", "playbook", *arguments], env=env)
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    if status in _ANSIBLE_INTERRUPTED:
+        raise KeyboardInterrupt
+    if status:
+        raise ClusterError(
+            "ansible-playbook failed, and says why above. Mend that and run the same command "
+            "again. If a host is unreachable, see that `ssh USER@HOST` asks nothing, and pass "
+            "--user; if sudo wants a password, pass --ask-become-pass."
+        )
+
+
+def _read_initializer(config: Config, host: str, line: str) -> "Initializer":
+    """The line is read by the initializer's own command, so that its mistakes show here."""
+    from ..deploy.ansible_initializer import pack_initializer, require_place_for_results
+    from .feed import initializer as command
+
+    try:
+        address = Address.parse(host)
+        context = command.make_context("initializer", shlex.split(line), help_option_names=[])
+    except ValueError as error:
+        raise ConfigError(f"--initializer: {mask(str(error))}") from None
+    except click.UsageError as error:
+        raise ConfigError(f"--initializer: {mask(error.format_message())}") from None
+    require_host(address)
+    values, options = context.params, []
+    for option in command.params:
+        name, flag = option.name or "", option.opts[-1]
+        if name == "sources" or context.get_parameter_source(name) is ParameterSource.DEFAULT:
+            continue
+        value = values[name]
+        if name in _OF_THE_ROLLOUT:
+            raise ConfigError(f"--initializer: give {flag} to `layerline deploy ansible` itself.")
+        if name in ("resume", "overwrite"):
+            raise ConfigError(
+                f"--initializer: leave out {flag}. A service that starts again adds to its results."
+            )
+        if name in ("output", "save_tensors", "stats"):
+            require_place_for_results(flag, str(value))
+        if name == "labels":
+            config = replace(config, labels=Path(value))
+        elif name != "append":
+            options.append(flag if value is True else f"{flag}={value}")
+    if values["output"] not in (None, "-") or values["save_tensors"]:
+        options.append("--append")
+    return pack_initializer(config, address.host, values["sources"], options)

@@ -1,0 +1,3 @@
+---
+layerline_python: /usr/bin/python3
+layerline_wait: 300

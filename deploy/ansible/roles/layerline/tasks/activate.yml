@@ -1,0 +1,97 @@
+---
+# `current` leads to the setup that the units use, and `proven` to the last one that came up
+# healthy. They differ while a switch is under way, and after one that was cut short.
+- name: See which setup is proven
+  ansible.builtin.stat:
+    path: /etc/layerline/proven
+  register: layerline_link
+
+- name: Bring the host to the new setup
+  vars:
+    layerline_proven: "{{ layerline_link.stat.lnk_target | default('') }}"
+    layerline_is_new: "{{ layerline_proven != layerline_setup }}"
+    layerline_tool: ["{{ layerline_venv }}/bin/python", -Im, layerline.deploy.on_host]
+  block:
+    - name: See who uses the nodes
+      ansible.builtin.command:
+        argv: "{{ layerline_tool + ['users'] }}"
+      register: layerline_users
+      changed_when: false
+      when: layerline_is_new
+
+    - name: Switch to the new setup
+      ansible.builtin.include_tasks: switch.yml
+      vars:
+        layerline_target: "{{ layerline_setup }}"
+        layerline_restart: "{{ layerline_is_new }}"
+
+    # A healthy node is no replica yet: it takes no frame until its slice is loaded again.
+    - name: Wait until running initializers use the nodes again
+      ansible.builtin.command:
+        argv: "{{ layerline_tool + ['rejoined', layerline_wait | string] }}"
+        stdin: >-
+          {{ {'before': layerline_users.stdout | from_json,
+              'addresses': layerline_cluster.addresses,
+              'spares': layerline_cluster.spares} | to_json }}
+      changed_when: false
+      when: layerline_is_new and layerline_initializer is none
+
+    - name: Mark the setup as proven
+      ansible.builtin.file:
+        src: "{{ layerline_setup }}"
+        dest: /etc/layerline/proven
+        state: link
+        follow: false
+
+  rescue:
+    - name: Keep the cause
+      ansible.builtin.set_fact:
+        layerline_cause: "{{ ansible_failed_result.stderr | default('') or ansible_failed_result.msg }}"
+
+    - name: Switch back to the proven setup
+      ansible.builtin.include_tasks: switch.yml
+      vars:
+        layerline_target: "{{ layerline_proven }}"
+        layerline_restart: true
+      when: layerline_is_new and layerline_proven != ''
+
+    - name: Stop the rollout
+      ansible.builtin.fail:
+        msg: |-
+          {{ layerline_cause }}
+          The rollout stops at {{ inventory_hostname }}{{ ', which runs its earlier setup again'
+            if layerline_is_new and layerline_proven != '' else '' }}.
+
+  always:
+    - name: See which setup the host is left with
+      ansible.builtin.stat:
+        path: /etc/layerline/current
+      register: layerline_left
+
+    - name: Note it on the controller
+      ansible.builtin.copy:
+        content: "{{ layerline_left.stat.lnk_target | default('') }}"
+        dest: "{{ layerline_record }}"
+        mode: "0644"
+      delegate_to: localhost
+      become: false
+
+- name: Find what earlier setups left
+  ansible.builtin.find:
+    paths: [/etc/layerline, /opt/layerline]
+    file_type: any
+    excludes:
+      - "{{ layerline_setup }}"
+      - "{{ layerline_venv | basename }}"
+      - "{{ layerline_initializer.model | basename if layerline_initializer else layerline_setup }}"
+    patterns: [setup-*, venv-*, model-*, wheels-*.zip, layerline-*.whl]
+  register: layerline_leftovers
+
+# The mark goes first, so that a folder which is half deleted is never taken for a whole one.
+- name: Delete what earlier setups left
+  ansible.builtin.shell:
+    cmd: for path in {{ layerline_paths }}; do rm -rf "$path/.finished" "$path"; done
+  vars:
+    layerline_paths: "{{ layerline_leftovers.files | map(attribute='path') | map('quote') | join(' ') }}"
+  when: layerline_leftovers.matched > 0
+  changed_when: true

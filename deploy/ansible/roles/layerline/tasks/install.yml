@@ -1,0 +1,94 @@
+---
+- name: Make the services' group
+  ansible.builtin.group:
+    name: "{{ layerline_user }}"
+    system: true
+
+- name: Make the services' user
+  ansible.builtin.user:
+    name: "{{ layerline_user }}"
+    group: "{{ layerline_user }}"
+    system: true
+    home: /nonexistent
+    create_home: false
+    shell: /usr/sbin/nologin
+
+- name: Make /opt/layerline
+  ansible.builtin.file:
+    path: /opt/layerline
+    state: directory
+    mode: "0755"
+
+- name: Build a new virtual environment
+  when: layerline_venv not in layerline_host.finished
+  vars:
+    # One with the same requirements lends its files, which spares the SD card and saves minutes.
+    layerline_donor: "{{ layerline_host.finished | select('match', layerline_base) | first | default('') }}"
+  block:
+    - name: Copy the wheels
+      ansible.builtin.copy:
+        src: "{{ layerline_files }}/{{ item }}"
+        dest: /opt/layerline/{{ item }}
+        mode: "0644"
+      diff: false
+      loop: "{{ [layerline_cluster.wheel] + ([] if layerline_donor else [layerline_wheels]) }}"
+
+    # pip first runs from its own wheel, so the host needs neither pip nor python3-venv.
+    - name: Install the wheels
+      ansible.builtin.shell:
+        cmd: |
+          set -eu
+          umask 022
+          rm -rf "$VENV"
+          "$PYTHON" -I -m venv --without-pip "$VENV"
+          install="--isolated install --quiet --no-index --no-cache-dir --disable-pip-version-check"
+          if [ -n "$DONOR" ]; then
+            cp --archive --link "$DONOR/lib" "$VENV"
+            "$VENV/bin/python" -I -m pip $install "$WHEEL"
+          else
+            "$PYTHON" -I -m zipfile --extract "$WHEELS" "$VENV/wheels"
+            pip=$(echo "$VENV"/wheels/pip-*.whl)/pip
+            "$VENV/bin/python" -I "$pip" $install "$VENV"/wheels/*.whl "$WHEEL"
+          fi
+          rm -rf "$VENV/wheels" "$WHEELS" "$WHEEL"
+          "$VENV/bin/python" -I -m layerline node --help >/dev/null
+          sync --file-system "$VENV"
+          touch "$VENV/.finished"
+        chdir: /opt/layerline
+        creates: "{{ layerline_venv }}/.finished"
+      environment:
+        PYTHON: "{{ layerline_python }}"
+        VENV: "{{ layerline_venv }}"
+        DONOR: "{{ layerline_donor }}"
+        WHEELS: "{{ layerline_wheels }}"
+        WHEEL: "{{ layerline_cluster.wheel }}"
+        PIP_CONFIG_FILE: /dev/null
+
+- name: Bring the initializer's model
+  when:
+    - layerline_initializer is not none
+    - layerline_initializer.model not in layerline_host.finished
+  block:
+    - name: Copy the model
+      ansible.builtin.copy:
+        src: "{{ layerline_files }}/{{ layerline_initializer.model | basename }}.zip"
+        dest: "{{ layerline_initializer.model }}.zip"
+        mode: "0600"
+      diff: false
+
+    - name: Unpack the model
+      ansible.builtin.shell:
+        cmd: |
+          set -eu
+          umask 027
+          rm -rf "$MODEL"
+          "$PYTHON" -I -m zipfile --extract "$MODEL.zip" "$MODEL"
+          rm "$MODEL.zip"
+          chgrp -R "$GROUP" "$MODEL"
+          sync --file-system "$MODEL"
+          touch "$MODEL/.finished"
+        creates: "{{ layerline_initializer.model }}/.finished"
+      environment:
+        PYTHON: "{{ layerline_python }}"
+        MODEL: "{{ layerline_initializer.model }}"
+        GROUP: "{{ layerline_user }}"

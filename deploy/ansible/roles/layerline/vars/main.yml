@@ -1,0 +1,23 @@
+---
+# A name that nobody gives to a login account.
+layerline_user: _layerline
+layerline_files: "{{ inventory_dir }}/files"
+# On the controller: which setup was last put on this host.
+layerline_record: "{{ inventory_dir }}/installed/{{ inventory_hostname }}"
+
+# What the survey and the search for wheels found.
+layerline_host: "{{ layerline_survey.stdout | from_json }}"
+layerline_wheels: "{{ layerline_fetched.stdout | trim }}"
+
+layerline_initializer: "{{ layerline_cluster.initializer if layerline_cluster.initializer.host | default('') == inventory_hostname else none }}"
+layerline_units: >-
+  {{ layerline_nodes | map(attribute='unit') | list
+     + (['layerline-initializer.service'] if layerline_initializer else []) }}
+
+# Folders are named after their content, so a new one is made beside the one in use.
+layerline_base: /opt/layerline/venv-{{ ((layerline_wheels ~ layerline_python) | hash('sha256'))[:8] }}
+layerline_venv: "{{ layerline_base }}-{{ (layerline_cluster.wheel | hash('sha256'))[:12] }}"
+layerline_setup: >-
+  setup-{{ ([layerline_venv, layerline_nodes, layerline_initializer, layerline_host.ipv6,
+             lookup('ansible.builtin.file', layerline_cluster.key) if layerline_cluster.key else '']
+            | to_json | hash('sha256'))[:16] }}

@@ -1,0 +1,118 @@
+"""The folder that `layerline deploy ansible` writes: inventory, playbooks, role and files."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory, mkstemp
+from typing import TYPE_CHECKING
+
+from ..cluster.config import Config
+from ..errors import ConfigError
+from ..store import digest_of_file
+from .ansible_inventory import inventory
+from .archives import write_zip
+from .wheel import own_files, own_wheel
+
+if TYPE_CHECKING:
+    from .ansible_initializer import Initializer
+
+_SHIPPED = "deploy/ansible/"
+_MANIFEST = ".layerline.json"
+
+
+def write_folder(folder: Path, config: Config, initializer: "Initializer | None") -> None:
+    """It replaces only files that it wrote earlier and that nobody has changed since."""
+    package = Path(__file__).resolve().parent.parent
+    files = {
+        name.removeprefix(_SHIPPED): (package / name).read_bytes()
+        for name in own_files()
+        if name.startswith(_SHIPPED)
+    }
+    with TemporaryDirectory() as scratch:
+        wheel = own_wheel(Path(scratch))
+        files[f"files/{wheel.name}"] = wheel.read_bytes()
+    files["files/.gitignore"] = b"*\n"  # They are large, and one may hold a camera's password.
+    if initializer:
+        files |= {f"files/{name}": content for name, content in initializer.files.items()}
+    try:
+        installed = [record.name for record in (folder / "installed").glob("[!.]*")]
+        files["inventory.yml"] = inventory(config, wheel.name, initializer, installed).encode()
+        origin = os.path.relpath(Path(config.origin.name).resolve(), folder.resolve())
+        _replace_files(folder, origin, files)
+        (folder / "installed").mkdir(exist_ok=True)
+        _keep_model(folder / "files", initializer)
+    except OSError as error:
+        raise ConfigError(
+            f"cannot write {error.filename or folder}: {error.strerror}. Mend that, or choose "
+            "another --output."
+        ) from None
+
+
+def has_initializer(folder: Path) -> bool:
+    return os.path.isfile(folder / "files" / "initializer.json")  # noqa: PTH113  It never raises.
+
+
+def _replace_files(folder: Path, origin: str, files: Mapping[str, bytes]) -> None:
+    earlier = _earlier_files(folder, origin)
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    found = {n: digest_of_file(folder / n) for n in {*earlier, *files} if (folder / n).exists()}
+    for name, digest in sorted(found.items()):
+        if digest != digests.get(name) and digest not in earlier.get(name, ()):
+            raise ConfigError(
+                f"{folder / name} is not as Layerline wrote it, and would be lost. Move it away, "
+                f"or choose another --output. Your own settings belong in {folder / 'host_vars'}."
+            )
+
+    def note(known: Mapping[str, list[str]]) -> None:
+        _write(
+            folder / _MANIFEST, json.dumps({"config": origin, "files": known}, indent=1).encode()
+        )
+
+    # Both the old and the new count as ours meanwhile, in case this is interrupted.
+    note({n: [d[n] for d in (found, digests) if n in d] for n in {*found, *digests}})
+    for name in found.keys() - files.keys():
+        (folder / name).unlink()
+    for name, content in files.items():
+        if found.get(name) != digests[name]:
+            _write(folder / name, content)
+    note({name: [digest] for name, digest in digests.items()})
+
+
+def _earlier_files(folder: Path, origin: str) -> dict[str, list[str]]:
+    path = folder / _MANIFEST
+    if not path.exists():
+        return {}
+    try:
+        manifest = json.loads(path.read_bytes())
+        config, files = manifest["config"], dict(manifest["files"])
+    except (ValueError, KeyError, TypeError):
+        raise ConfigError(f"{path} is damaged. Delete it, and run this again.") from None
+    if config != origin and (folder / config).exists():
+        raise ConfigError(
+            f"{folder} belongs to {os.path.normpath(folder / config)}, whose hosts would be "
+            "cleared. Give each config an --output of its own."
+        )
+    return {name: files[name] for name in files if not {"..", "/"} & {*Path(name).parts}}
+
+
+def _write(path: Path, content: bytes) -> None:
+    """Whole or not at all, and for the user's eyes only."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, partial = mkstemp(".partial", ".", path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+        Path(partial).replace(path)
+    finally:
+        Path(partial).unlink(missing_ok=True)
+
+
+def _keep_model(folder: Path, initializer: "Initializer | None") -> None:
+    wanted = initializer and folder / f"{initializer.model_folder.name}.zip"
+    for packed in folder.glob(f"model-{'[0-9a-f]' * 16}.zip"):
+        if packed != wanted:
+            packed.unlink()
+    if initializer and wanted and not wanted.exists():
+        write_zip(wanted, initializer.model_files)

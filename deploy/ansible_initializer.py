@@ -1,0 +1,101 @@
+"""What a host needs to run an initializer with no internet and no TensorFlow."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import yaml
+
+from ..cluster.config import Config
+from ..cluster.entry import Entry
+from ..cluster.limits import MAX_BYTES
+from ..cluster.text import read_text
+from ..cluster.tree import tree_from_yaml
+from ..errors import ConfigError
+from ..initializer.preparing import compile_config
+from ..sources.feed import open_feed
+from ..store import digest_of_values
+from .on_host import SETUP
+
+RESULTS = PurePosixPath("/var/lib/layerline")
+
+
+@dataclass(frozen=True)
+class Initializer:
+    host: str
+    has_camera: bool
+    """Whether a source is a device of the host."""
+    files: Mapping[str, bytes]
+    """For the host's setup folder."""
+    model_folder: PurePosixPath
+    model_files: Mapping[str, Path]
+
+
+def pack_initializer(
+    config: Config, host: str, sources: Sequence[str], options: Sequence[str]
+) -> Initializer:
+    """The model travels as it was imported here: an ONNX graph with a file for each weight."""
+    _require_live(sources)
+    compiled = compile_config(config)
+    model = compiled.model
+    name = re.sub(r"[^\w-]+", "-", Path(config.model).stem, flags=re.ASCII)[:60]
+    name += "-with-RANDOM-weights.onnx" if config.weights == "random" else ".onnx"
+    folder = PurePosixPath(f"/opt/layerline/model-{digest_of_values(name, model.whole)[:16]}")
+    model_files = {weight: model.store.path(weight) for weight in model.whole.weights}
+    model_files[name] = model.store.path(model.whole.graph)
+
+    path = Path(config.origin.name)
+    written = _plain(tree_from_yaml(read_text(path, "config file", MAX_BYTES), str(path)))
+    assert isinstance(written, dict)
+    settings = {
+        **written,
+        "model": str(folder / name),
+        "weights": None,
+        "labels": "labels.json" if compiled.labels else None,
+        "key": "cluster.key" if config.key else None,
+        "insecure": config.insecure,
+    }
+    settings = {key: value for key, value in settings.items() if value is not None}
+    arguments = [f"--config={SETUP / 'cluster.yaml'}", *options, "--", *sources]
+    texts = {
+        "cluster.yaml": yaml.safe_dump(settings, sort_keys=False),
+        "initializer.json": json.dumps(arguments),
+    }
+    if compiled.labels:
+        texts["labels.json"] = json.dumps(dict(compiled.labels))
+    has_camera = any(re.match(r"(pi)?camera:|/dev/video", source) for source in sources)
+    files = {name: text.encode() for name, text in texts.items()}
+    return Initializer(host, has_camera, files, folder, model_files)
+
+
+def require_place_for_results(option: str, written: str) -> None:
+    path = RESULTS / written
+    if written.startswith("~") or ".." in path.parts or not path.is_relative_to(RESULTS):
+        raise ConfigError(
+            f"{option} names {written}, but the service can write only in {RESULTS}. Give a plain "
+            "name; for another disk, mount it there."
+        )
+    if option == "--output" and written != "-" and path.suffix.lower() not in (".jsonl", ".csv"):
+        raise ConfigError(f"--output names {written}, but results go to a .jsonl or .csv file.")
+
+
+def _require_live(sources: Sequence[str]) -> None:
+    for source in sources:
+        if source != "synthetic" and not re.match(
+            r"(pi)?camera:|/dev/video\d+$|\s*[A-Za-z][\w+.-]+://", source
+        ):
+            raise ConfigError(
+                "an initializer's service takes camera:N, picamera:N, a stream's URL or "
+                "`synthetic`. Feed files from where they are, with `layerline initializer`."
+            )
+    open_feed(sources).close()  # It checks them, and connects to none.
+
+
+def _plain(entry: Entry) -> object:
+    if isinstance(entry.value, dict):
+        return {key: _plain(item) for key, item in entry.value.items()}
+    if isinstance(entry.value, list):
+        return [_plain(item) for item in entry.value]
+    return entry.value

@@ -1,0 +1,126 @@
+"""What the playbook and the initializer's unit run on a host.
+
+A host that is switched back runs its older copy of `started`, so that call must keep its form.
+"""
+
+import asyncio
+import json
+import os
+import re
+import runpy
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from ..errors import ClusterError, LayerlineError
+from ..proto.keys import Key, read_key
+from ..values import Address
+
+SETUP = Path("/etc/layerline/current")
+
+_POLL_S = 0.5
+_INTRODUCTION = re.compile(r" on \d+ nodes?: ")
+_CAMERA_S = 5
+"""An initializer opens its cameras last. One that it may not use ends it within this time."""
+
+
+def run_initializer() -> None:
+    """In this process, so that `ps` shows no password from a camera's URL."""
+    sys.argv[1:] = ["initializer", *json.loads((SETUP / "initializer.json").read_bytes())]
+    runpy.run_module("layerline", run_name="__main__")
+
+
+def wait_until_started(units: Sequence[str], ports: Mapping[str, int], seconds: float) -> None:
+    """Fail as soon as one of the units has to be restarted."""
+    deadline = time.monotonic() + seconds
+    for unit in units:
+        first = _state(unit)
+        while not (_listens(unit, ports[unit]) if unit in ports else _has_its_nodes(first)):
+            _require_same_run(unit, first)
+            if time.monotonic() > deadline:
+                raise _failure(unit, f"is not ready after {seconds:g} s")
+            time.sleep(_POLL_S)
+        if unit not in ports:
+            time.sleep(_CAMERA_S)
+            _require_same_run(unit, first)
+
+
+def _listens(unit: str, port: int) -> bool:
+    """A health check alone could be answered by a node that someone started by hand."""
+    with suppress(psutil.Error):
+        sockets = psutil.Process(int(_state(unit)["MainPID"])).net_connections("tcp")
+        return any(s.status == psutil.CONN_LISTEN and s.laddr[1] == port for s in sockets)
+    return False
+
+
+def _has_its_nodes(state: Mapping[str, str]) -> bool:
+    return bool(_INTRODUCTION.search(_log(f"_SYSTEMD_INVOCATION_ID={state['InvocationID']}")))
+
+
+def _require_same_run(unit: str, first: Mapping[str, str]) -> None:
+    now = _state(unit)
+    if now["Result"] != "success" or int(now["NRestarts"]) > int(first["NRestarts"]):
+        raise _failure(unit, "fails")
+
+
+def _failure(unit: str, what: str) -> ClusterError:
+    return ClusterError(f"{unit} {what}. Its log ends:\n{_log('--lines=12', f'--unit={unit}')}")
+
+
+def _state(unit: str) -> dict[str, str]:
+    text = _output("systemctl", "show", "--property=InvocationID,MainPID,NRestarts,Result", unit)
+    return dict(line.split("=", 1) for line in text.splitlines())
+
+
+def _log(*selection: str) -> str:
+    return _output("journalctl", "--output=cat", *selection)
+
+
+def _output(*command: str) -> str:
+    return subprocess.run(command, capture_output=True, text=True, errors="replace").stdout.strip()
+
+
+def _key(setup: Mapping[str, Any]) -> Key | None:
+    return read_key(SETUP / "cluster.key" if setup["has_key"] else None)
+
+
+def _main(command: str, seconds: str = "0") -> None:
+    if command == "initializer":
+        return run_initializer()
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    setup: dict[str, Any] = {"nodes": [], "has_key": False}
+    with suppress(FileNotFoundError):  # Nothing is installed yet.
+        setup = json.loads((SETUP / "setup.json").read_bytes())
+    if command == "started":
+        ports = {node["unit"]: node["port"] for node in setup["nodes"]}
+        return wait_until_started(json.load(sys.stdin), ports, float(seconds))
+
+    from .rejoining import use_of, wait_until_rejoined
+
+    probes = {Address(node["address"]): Address(node["probe"]) for node in setup["nodes"]}
+    if command == "users":
+        return print(json.dumps(asyncio.run(use_of(probes, _key(setup)))))
+    told = json.load(sys.stdin)
+    others = {Address(address): Address(address) for address in told["addresses"]}
+    return asyncio.run(
+        wait_until_rejoined(
+            {address: told["before"][address] for address in probes if address in told["before"]},
+            others | probes,
+            told["spares"],
+            _key(setup),
+            float(seconds),
+        )
+    )
+
+
+if __name__ == "__main__":
+    try:
+        _main(*sys.argv[1:])
+    except LayerlineError as error:
+        sys.exit(str(error))
