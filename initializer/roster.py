@@ -52,6 +52,7 @@ class Roster:
         self._pipeline = uuid.uuid4().hex
         self._keepers: dict[Address, asyncio.Task[None]] = {}
         self._departed: set[Address] = set()
+        self._is_closed = False
 
     @property
     def working(self) -> list[Member]:
@@ -113,13 +114,15 @@ class Roster:
             waited = max(time.monotonic() - missing_since, 0)
 
     async def close(self) -> None:
+        self._is_closed = True
         for keeper in self._keepers.values():
             keeper.cancel()
         await asyncio.gather(*self._keepers.values(), return_exceptions=True)
 
     def _keep(self, address: Address) -> None:
-        keeping = self.members[address].keep(self.key, self._pipeline)
-        self._keepers[address] = asyncio.create_task(keeping)
+        if not self._is_closed:
+            keeping = self.members[address].keep(self.key, self._pipeline)
+            self._keepers[address] = asyncio.create_task(keeping)
 
     def _is_overdue(self, waited: float, limit: float) -> bool:
         """A link that failed before its far end was ready needs the time for another try."""
