@@ -195,7 +195,7 @@ def test_a_remote_node_that_is_down_is_given_its_systemd_unit():
 def test_the_links_of_thirty_nodes_are_tried_a_few_at_a_time(monkeypatch):
     under_way = [0]
 
-    async def reach(target, timeout):
+    async def reach(target, **_):
         under_way.append(under_way[-1] + 1)
         await asyncio.sleep(0)
         under_way.append(under_way[-1] - 1)
