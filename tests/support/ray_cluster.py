@@ -20,17 +20,21 @@ import psutil
 
 PORT = 6379
 START_TIMEOUT_S = 600
+START_TRIES = 3
+"""Ray gives a host 30 s to come up, which a crowded machine can miss."""
 
-_QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_enable_worker_prestart": "0"}
+_SETTINGS = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_agent_register_timeout_ms": "300000",
+    "RAY_worker_register_timeout_seconds": "300",
+}
 
-# A host with a fraction of a core is slow to start a process, and to answer while it computes.
+# A host with a fraction of a core is slow to answer while it computes.
 _PATIENT = {
     "RAY_health_check_initial_delay_ms": "120000",
     "RAY_health_check_timeout_ms": "60000",
     "RAY_health_check_failure_threshold": "20",
-    "RAY_raylet_start_wait_time_s": "300",
-    "RAY_agent_register_timeout_ms": "300000",
-    "RAY_worker_register_timeout_seconds": "300",
 }
 
 
@@ -48,8 +52,9 @@ class RayCluster:
     def __init__(self, head, *, patient=False):
         self.address = f"{head.ip}:{PORT}"
         self._head = head
-        self._env = _QUIET | (_PATIENT if patient else {})
+        self._env = _SETTINGS | (_PATIENT if patient else {})
         self._started = {}
+        self._starters = {}
         self._token = mock.patch.dict(os.environ, RAY_AUTH_TOKEN=secrets.token_hex())
 
     def __enter__(self):
@@ -70,9 +75,14 @@ class RayCluster:
 
     def wait_until_up(self):
         deadline = time.monotonic() + START_TIMEOUT_S
-        for ip, process in self._started.items():
+        for ip in list(self._started):
+            tries = 1
             while "Ray runtime started" not in (said := self._log(ip).read_text()):
-                assert process.poll() is None and time.monotonic() < deadline, f"{ip}:\n{said}"
+                assert time.monotonic() < deadline, f"{ip}:\n{said}"
+                if self._started[ip].poll() is not None:
+                    assert tries < START_TRIES, f"{ip}:\n{said}"
+                    tries += 1
+                    self._starters[ip]()
                 time.sleep(0.2)
 
     def processes(self, host):
@@ -84,6 +94,10 @@ class RayCluster:
     def __exit__(self, *_):
         while self._started:
             _kill(self._started.popitem()[1])
+        for orphan in psutil.process_iter(["cwd"]):  # A start that failed leaves its agents.
+            if orphan.info["cwd"] == str(self.folder):
+                with suppress(psutil.NoSuchProcess):
+                    orphan.kill()
         self._token.stop()
         shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -91,6 +105,7 @@ class RayCluster:
         return self.folder / f"{ip}.log"
 
     def _start(self, host, cpus, *options, **env):
+        self._starters[host.ip] = lambda: self._start(host, cpus, *options, **env)
         own = self.folder / host.ip.rpartition(".")[2]  # Or hosts collide on socket names.
         command = [
             *(*host.prefix, Path(sys.executable).with_name("ray"), "start", "--block", *options),
