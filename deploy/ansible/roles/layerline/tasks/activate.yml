@@ -17,7 +17,6 @@
         argv: "{{ layerline_tool + ['users'] }}"
       register: layerline_users
       changed_when: false
-      when: layerline_is_new
 
     - name: Switch to the new setup
       ansible.builtin.include_tasks: switch.yml
@@ -34,7 +33,7 @@
               'addresses': layerline_cluster.addresses,
               'spares': layerline_cluster.spares} | to_json }}
       changed_when: false
-      when: layerline_is_new and layerline_initializer is none
+      when: layerline_initializer is none and layerline_started.changed
 
     - name: Mark the setup as proven
       ansible.builtin.file:
@@ -76,22 +75,10 @@
       delegate_to: localhost
       become: false
 
-- name: Find what earlier setups left
-  ansible.builtin.find:
-    paths: [/etc/layerline, /opt/layerline]
-    file_type: any
-    excludes:
-      - "{{ layerline_setup }}"
-      - "{{ layerline_venv | basename }}"
-      - "{{ layerline_initializer.model | basename if layerline_initializer else layerline_setup }}"
-    patterns: [setup-*, venv-*, model-*, wheels-*.zip, layerline-*.whl]
-  register: layerline_leftovers
-
-# The mark goes first, so that a folder which is half deleted is never taken for a whole one.
 - name: Delete what earlier setups left
-  ansible.builtin.shell:
-    cmd: for path in {{ layerline_paths }}; do rm -rf "$path/.finished" "$path"; done
+  ansible.builtin.import_tasks: drop_files.yml
   vars:
-    layerline_paths: "{{ layerline_leftovers.files | map(attribute='path') | map('quote') | join(' ') }}"
-  when: layerline_leftovers.matched > 0
-  changed_when: true
+    layerline_kept_paths:
+      - /etc/layerline/{{ layerline_setup }}
+      - "{{ layerline_venv }}"
+      - "{{ layerline_initializer.model if layerline_initializer else '' }}"

@@ -4,32 +4,29 @@
   vars:
     layerline_kept_units: []
 
-- name: Delete the key, the software and the slices
+- name: Delete the links and the slices
   ansible.builtin.file:
     path: "{{ item }}"
     state: absent
-  loop: [/etc/layerline, /opt/layerline, /var/cache/layerline]
+  loop: [/etc/layerline/proven, /etc/layerline/current, /var/cache/layerline]
 
-- name: Look for the folder for results
-  ansible.builtin.stat:
-    path: /var/lib/layerline
-    follow: true
-  register: layerline_results_folder
+- name: Delete the key and the software
+  ansible.builtin.import_tasks: drop_files.yml
+  vars:
+    layerline_kept_paths: []
+
+- name: Delete the folders that are empty now
+  ansible.builtin.command:
+    argv: [find, "{{ item }}", -maxdepth, "0", -type, d, -empty, -print, -delete]
+    removes: "{{ item }}"
+  loop: [/etc/layerline, /opt/layerline, /var/lib/layerline]
+  register: layerline_emptied
+  changed_when: layerline_emptied.stdout == item
 
 - name: Look for the initializer's results
-  ansible.builtin.find:
-    paths: /var/lib/layerline
-    file_type: any
-    hidden: true
-    limit: 1
-  register: layerline_results
-  when: layerline_results_folder.stat.exists
-
-- name: Delete the empty folder for results
-  ansible.builtin.file:
+  ansible.builtin.stat:
     path: /var/lib/layerline
-    state: absent
-  when: layerline_results.matched | default(1) == 0
+  register: layerline_results
 
 # The user's number may be given to someone else later.
 - name: Keep the results in /var/lib/layerline, and hand them to root
@@ -39,7 +36,7 @@
     group: root
     recurse: true
     follow: false
-  when: layerline_results.matched | default(0) > 0
+  when: layerline_results.stat.exists
 
 - name: Delete the services' user
   ansible.builtin.user:
@@ -61,4 +58,4 @@
 - name: Say what is left
   ansible.builtin.debug:
     msg: The initializer's results are still in /var/lib/layerline on {{ inventory_hostname }}.
-  when: layerline_results.matched | default(0) > 0
+  when: layerline_results.stat.exists

@@ -5,6 +5,12 @@ layerline_files: "{{ inventory_dir }}/files"
 # On the controller: which setup was last put on this host.
 layerline_record: "{{ inventory_dir }}/installed/{{ inventory_hostname }}"
 
+# All else in /etc/layerline and /opt/layerline is somebody else's, and is never deleted.
+layerline_own_names:
+  - (setup|model|venv)-[0-9a-f-]{16,21}(\.zip)?$
+  - wheels-.*-glibc.*\.zip$
+  - layerline-.*\+[0-9a-f]{12}-py3-none-any\.whl$
+
 # What the survey and the search for wheels found.
 layerline_host: "{{ layerline_survey.stdout | from_json }}"
 layerline_wheels: "{{ layerline_fetched.stdout | trim }}"

@@ -1,0 +1,165 @@
+"""What `layerline deploy ansible` writes and refuses. No test here passes --apply."""
+
+import json
+import os
+import subprocess
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import yaml
+
+from layerline.cli.deploy_ansible import ansible
+from layerline.cluster.load import load_config
+from layerline.deploy.rejoining import Use, not_yet_back
+from layerline.errors import ConfigError
+from layerline.initializer.preparing import compile_config
+from layerline.proto.keygen import write_new_key
+from support.processes import BIN, three_roles
+
+ADDRESSES = ["pi1", "pi2", "pi2:7102", "[fd00::3]:7103", "pi1"]
+
+
+@pytest.fixture
+def write(processes, small_model, monkeypatch):
+    monkeypatch.chdir(processes.folder)
+    monkeypatch.setattr("layerline.cli.options.start_log", lambda *_, **__: None)
+    write_new_key(Path("cluster.key"))
+
+    def write(*options, addresses=ADDRESSES, **settings):
+        processes.config(three_roles(small_model, addresses, key="cluster.key") | settings)
+        ansible.main(["--output", "roll", *options], standalone_mode=False)
+        return yaml.load(Path("roll/inventory.yml").read_text(), yaml.BaseLoader)
+
+    return write
+
+
+def test_each_address_has_a_unit_and_the_key_stays_where_it_is(write):
+    hosts = write(nodes=["pi9"])["layerline_hosts"]["hosts"]
+    ports = {host: [node["port"] for node in its["layerline_nodes"]] for host, its in hosts.items()}
+    assert ports == {
+        "pi1": ["12345"],
+        "pi2": ["7102", "12345"],
+        "fd00::3": ["7103"],
+        "pi9": ["12345"],
+    }
+    key = Path("cluster.key").read_bytes().partition(b"PRIVATE KEY-----\n")[2][:40]
+    assert not any(key in file.read_bytes() for file in Path("roll").rglob("*") if file.is_file())
+
+
+@pytest.mark.parametrize(
+    ("nodes", "complaint"),
+    [
+        (2, "has a count of nodes"),
+        (["pi1", "localhost"], "cluster.yaml:5: localhost names no other machine"),
+        (["pi1:80"], "only root may listen"),
+        (["[fe80::1%a b]"], "without a zone"),
+    ],
+)
+def test_addresses_that_cannot_be_installed_on_are_refused(write, nodes, complaint):
+    with pytest.raises(ConfigError, match=complaint):
+        write(roles={"whole": {"nodes": nodes}})
+    assert not Path("roll").exists()
+
+
+def test_no_file_of_the_user_is_replaced(write):
+    write()
+    Path("roll/host_vars").mkdir()
+    Path("roll/host_vars/pi1.yml").write_text("ansible_port: 2222\n")
+    write(nodes=["pi9"])
+    assert Path("roll/host_vars/pi1.yml").exists()
+    Path("roll/deploy.yml").write_text("mine")
+    with pytest.raises(ConfigError, match=r"deploy\.yml is not as Layerline wrote it"):
+        write()
+    assert Path("roll/deploy.yml").read_text() == "mine"
+
+
+def test_another_config_cannot_retire_the_hosts_of_the_first(write, processes):
+    write()
+    processes.config(
+        {"model": "resnet18", "insecure": True, "roles": {"a": {"nodes": "pi7"}}}, "b.yaml"
+    )
+    with pytest.raises(ConfigError, match=r"roll belongs to cluster\.yaml"):
+        write("--config", "b.yaml")
+
+
+def test_the_initializer_takes_its_model_labels_and_options_along(write):
+    Path("names.txt").write_text("".join(f"class {{{{ {n} }}}}\n" for n in range(10)))
+    url = "rtsp://me:s3cr3t@127.0.0.1/a b"
+    line = f"'{url}' --labels names.txt --output=-x.csv -d --wait 3"
+    assert list(write("--initializer", "pi1", line)["layerline_hosts"]["hosts"])[-1] == "pi1"
+    options = ["--debug", "--output=-x.csv", "--wait=3.0", "--append", "--", url]
+    assert json.loads(Path("roll/files/initializer.json").read_text())[1:] == options
+    files = [file for file in Path("roll").rglob("*") if file.is_file()]
+    [secret] = [file for file in files if b"s3cr3t" in file.read_bytes()]
+    assert os.name == "nt" or secret.stat().st_mode & 0o777 == 0o600
+
+    [packed] = Path("roll/files").glob("model-*.zip")
+    zipfile.ZipFile(packed).extractall("model")
+    there = load_config("roll/files/cluster.yaml", model="model/small.onnx", key="cluster.key")
+    here = compile_config(load_config("cluster.yaml"))
+    assert replace(compile_config(there).deployment, id="") == replace(here.deployment, id="")
+    assert compile_config(there).labels[7] == "class {{ 7 }}"
+
+    write()
+    assert not secret.exists() and not packed.exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [
+        ("photos", "takes camera:N"),
+        ("", "Missing argument"),
+        ("camera:x", "names no camera"),
+        ("camera:0 --topk 2", "No such option"),
+        ("camera:0 --output /home/pi/out.jsonl", "can write only in /var/lib/layerline"),
+        ("camera:0 --save-tensors ~/out", "can write only in /var/lib/layerline"),
+        ("camera:0 --stats ../out.json", "can write only in /var/lib/layerline"),
+        ("camera:0 --output out.txt", r"\.jsonl"),
+        ("camera:0 --output out.jsonl --overwrite", "leave out --overwrite"),
+        ("camera:0 --model resnet50", "give --model to"),
+        ("camera:0 --labels absent.txt", "absent.txt"),
+        ("'rtsp://me:s3cr3t@127.0.0.1", "No closing quotation"),
+        ("--top-k rtsp://me:s3cr3t@127.0.0.1", r"me:\*\*\*@"),
+    ],
+)
+def test_mistakes_in_the_initializers_line_show_before_any_host_is_touched(write, line, complaint):
+    with pytest.raises(ConfigError, match=complaint) as refusal:
+        write("--initializer", "pi1", line)
+    assert "s3cr3t" not in str(refusal.value)
+
+
+IDLE, LOADING, WORKING = (Use(pipelines=n, has_parts=p) for n, p in ((0, 0), (1, 0), (1, 1)))
+
+
+@pytest.mark.parametrize(
+    ("now", "spares", "is_late"),
+    [
+        ({"a": IDLE, "b": WORKING}, [], True),
+        ({"a": LOADING, "b": WORKING}, [], True),
+        ({"a": LOADING}, [], True),
+        ({"b": WORKING}, [], True),
+        ({"a": WORKING, "b": WORKING}, [], False),
+        ({"a": LOADING, "b": WORKING}, ["a"], False),
+        ({"a": IDLE, "b": IDLE}, [], False),
+    ],
+)
+def test_a_node_is_back_when_it_works_or_its_initializer_has_ended(now, spares, is_late):
+    assert not_yet_back({"a": WORKING}, now, spares) == ["a"] * is_late
+
+
+@pytest.mark.slow
+def test_ansible_lint_passes_at_its_production_profile(write, tmp_path):
+    write("--initializer", "pi1", "camera:0")
+    lint = subprocess.run(
+        [BIN / "ansible-lint", "--offline", "--profile=production", "--nocolor", "."],
+        cwd="roll",
+        env=os.environ | {"PATH": f"{BIN}:{os.defpath}", "ANSIBLE_HOME": str(tmp_path / "home")},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert lint.returncode == 0, lint.stdout + lint.stderr
+    assert "Profile 'production' was required, and it passed" in lint.stderr
+    print(lint.stderr)

@@ -1,0 +1,335 @@
+"""ansible-playbook over sshd to three hosts that boot systemd and have no internet.
+
+The tests are the life of one cluster, in order. Each first brings it to the state that it needs,
+which costs nothing when the one before has left it so.
+"""
+
+import json
+import re
+import shutil
+import signal
+import zipfile
+from base64 import b64encode
+from io import BytesIO
+
+import psutil
+import pytest
+from PIL import Image
+
+from layerline.cluster.load import load_config
+from layerline.deploy.wheel import own_wheel
+from layerline.deploy.wheelhouse import Target, wheels_for
+from layerline.initializer.preparing import compile_config
+from layerline.proto.keygen import write_new_key
+from layerline.sources.sample import sample_files
+from support.processes import Processes
+from support.systemd_hosts import LOGIN, Shelf, needs_systemd_hosts, wait_until
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800), *needs_systemd_hosts]
+
+ROLES = {
+    "front": {"until": "flatten", "nodes": ["pi1", "pi2"]},
+    "back": {"nodes": ["pi2:7102", "pi3"]},
+}
+OUTPUT = "roll {{ out }}"
+PASSWORD = "s3cr3t {{ 6*7 }}%h$HOME"
+NODE, INITIALIZER = "layerline-node-12345.service", "layerline-initializer.service"
+
+SLOW_LOADING = (
+    "class Engine:\n",
+    """class Engine:
+    def __new__(cls, *_, **__):
+        import os, time
+        time.sleep(25 * os.path.exists("/etc/slow"))
+        return object.__new__(cls)
+""",
+)
+
+CAMERAS = '''#!/usr/bin/python3
+"""As rpicam-vid, it shows a cat. As `stream`, it serves the same to whoever has the password."""
+import base64, grp, http.server, os, sys, time
+
+def show(out, before=b""):
+    while True:
+        out.write(before + picture + b"\\r\\n" * bool(before))
+        out.flush()
+        time.sleep(0.5)
+
+class Stream(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        known = self.headers["Authorization"] == "Basic " + sys.argv[2]
+        self.send_response(200 if known else 401)
+        self.send_header("WWW-Authenticate", 'Basic realm="camera"')
+        self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
+        self.end_headers()
+        head = b"--frame\\r\\nContent-Type: image/jpeg\\r\\nContent-Length: %d\\r\\n\\r\\n"
+        known and show(self.wfile, head % len(picture))
+
+picture = open("/srv/cat.jpg", "rb").read()
+if sys.argv[1] == "stream":
+    http.server.ThreadingHTTPServer(("127.0.0.1", 8080), Stream).serve_forever()
+if grp.getgrnam("video").gr_gid not in os.getgroups():
+    sys.exit("ERROR: Could not open any dmaHeap device")
+show(sys.stdout.buffer)
+'''
+
+
+class Rollout:
+    """A user's folder, and an install of Layerline whose code a test may change."""
+
+    def __init__(self, shelf, processes):
+        self.shelf, self.processes, self.folder = shelf, processes, processes.folder
+        self.boards = shelf.boards
+        self._state = None
+        wheel = own_wheel(self.folder / "fetched")
+        zipfile.ZipFile(wheel).extractall(self.folder / "site")
+        # The laptop has no way out either, so a folder of wheels stands in for PyPI.
+        ask = "uname -m; python3 -V | cut -d' ' -f2; getconf GNU_LIBC_VERSION | cut -d' ' -f2"
+        for board in self.boards:
+            wheels = wheels_for(wheel, Target(*board.run(ask).split()))
+            zipfile.ZipFile(wheels).extractall(self.folder / "index")
+        write_new_key(self.folder / "cluster.key")
+        compile_config(load_config(self.configure()))  # Downloads the model.
+
+    def configure(self, roles=ROLES):
+        self._state = None
+        return self.processes.config({"model": "resnet18", "key": "cluster.key", "roles": roles})
+
+    def start(self, *arguments):
+        return self.processes.start(
+            "layerline",
+            *arguments,
+            prefix=self.shelf.laptop,
+            PYTHONPATH=str(self.folder / "site"),
+            PIP_NO_INDEX="1",
+            PIP_FIND_LINKS=str(self.folder / "index"),
+            ANSIBLE_HOME=str(self.folder / "ansible"),
+            ANSIBLE_SSH_CONTROL_PATH_DIR=str(self.folder / "ssh"),
+        )
+
+    def apply(self, *options, extra=(), status=0):
+        """Gives what Ansible printed."""
+        self._state = None
+        command = self.start(
+            *("deploy", "ansible", "--output", OUTPUT, "--apply", *options),
+            *("--user", LOGIN, "--private-key", self.shelf.private_key),
+            *("--", f"--ssh-common-args={self.shelf.ssh_options}", *extra),
+        )
+        command.process.wait(900)
+        printed = command.out.whole() + command.log.whole()
+        assert command.process.returncode == status, printed[-6000:]
+        self._state = "plain" if not (options or extra or status) else None
+        return printed
+
+    def be_installed(self):
+        if self._state != "plain":
+            self.configure()
+            self.apply()
+
+    def change_code(self, file, old, new):
+        path = self.folder / "site/layerline" / file
+        assert old in path.read_text()
+        path.write_text(path.read_text().replace(old, new))
+
+    def labels(self):
+        run = self.start("initializer", "sample", "--output", "-").finish()
+        assert "Going on without" not in run.stderr
+        return [json.loads(line)["top"][0]["label"] for line in run.stdout.splitlines()]
+
+    def runs(self):
+        """For each host, an id of each unit's present run."""
+        show = "systemctl show --value --property=InvocationID 'layerline-*'"
+        return [board.run(show).split() for board in self.boards]
+
+
+def units_of(board):
+    listed = board.run("systemctl list-units --all --plain --no-legend 'layerline-*'")
+    return {line.split()[0]: line.split()[2] for line in listed.splitlines()}
+
+
+def traces_on(board):
+    return board.run(
+        "find / -xdev -iname '*layerline*' -o -xdev -iname '*ansible*' -o -xdev -nouser; "
+        "grep -h layerline /etc/passwd /etc/group /etc/shadow /etc/gshadow; "
+        "grep -l '[-]m.layerline' /proc/[0-9]*/cmdline; true"
+    ).splitlines() + list(units_of(board))
+
+
+def changes_in(printed):
+    return {host: int(count) for host, count in re.findall(r"(\S+) +: ok=.*changed=(\d+)", printed)}
+
+
+@pytest.fixture(scope="module")
+def rollout(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("user")
+    with (
+        Shelf(tmp_path_factory.mktemp("shelf"), ["bookworm", "trixie", "bookworm"]) as shelf,
+        Processes(folder) as processes,
+    ):
+        yield Rollout(shelf, processes)
+    shutil.rmtree(folder)
+
+
+def test_one_unfit_host_stops_the_rollout_before_any_is_changed(rollout):
+    before = [traces_on(board) for board in rollout.boards]
+    pi1, _, pi3 = rollout.boards
+    crowd = [f"pi2:{port}" for port in range(2000, 9000)]
+    memory_mb = int(pi1.run("awk '/MemTotal/ {print $2}' /proc/meminfo")) * 1024 // 10**6
+    rollout.configure({"whole": {"nodes": ["pi1", "pi3", pi3.link.ip, *crowd[: memory_mb // 140]]}})
+    printed = " ".join(rollout.apply(status=1).split())
+    assert f"pi2 has {memory_mb} MB of memory" in printed
+    assert f"one machine with several names: pi3, {pi3.link.ip}" in printed
+    assert [traces_on(board) for board in rollout.boards] == before
+
+
+def test_photos_get_their_labels_through_freshly_installed_hosts(rollout):
+    for board in rollout.boards:
+        board.run("! python3 -m pip --version && ! python3 -m ensurepip --version")
+    rollout.be_installed()
+    cat, coffee, _ = rollout.labels()
+    assert (cat, coffee) == ("Egyptian cat", "espresso")
+    assert [len(runs) for runs in rollout.runs()] == [1, 2, 1]
+    for board in rollout.boards:
+        assert board.run("stat -c '%a %U' /etc/layerline/current/cluster.key") == "600 _layerline"
+        assert "(TLS)" in board.run(f"journalctl --unit={NODE}")
+        owner = board.run(f"stat -c %U /proc/$(systemctl show --value -p MainPID {NODE})")
+        assert owner == "_layerline"
+    rollout.start("health", "pi1").finish(1)
+
+
+def test_a_second_run_changes_nothing(rollout):
+    rollout.be_installed()
+    runs = rollout.runs()
+    for extra in (["--check"], []):
+        assert changes_in(rollout.apply(extra=extra)) == {"pi1": 0, "pi2": 0, "pi3": 0}
+    assert rollout.runs() == runs
+
+
+def test_an_upgrade_under_load_loses_no_frame_and_never_stalls(rollout):
+    rollout.be_installed()
+    runs = rollout.runs()
+    # pi1 will take longer to load its slice than Ansible takes to restart the other replica.
+    rollout.change_code("release.py", 'VERSION = "', 'VERSION = "1')
+    rollout.change_code("engine.py", *SLOW_LOADING)
+    load = rollout.start("initializer", "sample", "--loop", "--window=2", "--output=-")
+    load.out.wait_for_count(10)
+    rollout.boards[0].run("touch /etc/slow")
+    rollout.apply()
+    rollout.boards[0].run("rm /etc/slow")
+    load.out.wait_for_count(len(load.out.lines) + 10)
+    assert load.process.poll() is None
+    interrupt(load)
+
+    results = [json.loads(line) for line in load.stdout.splitlines()]
+    assert [result["frame"] for result in results] == list(range(len(results)))
+    labels = [result["top"][0]["label"] for result in results]
+    assert labels == (["Egyptian cat", "espresso", labels[2]] * len(labels))[: len(labels)]
+    assert "Waiting" not in load.stderr
+    print(f"{len(results)} frames\n{load.stderr}")
+    for board, old, new in zip(rollout.boards, runs, rollout.runs(), strict=True):
+        assert set(old).isdisjoint(new)
+        assert "version 1" in board.run("/opt/layerline/venv-*/bin/layerline --version")
+        assert len(board.run("ls -d /opt/layerline/venv-* /etc/layerline/setup-*").split()) == 2
+
+
+def interrupt(command):
+    [program] = psutil.Process(command.process.pid).children()
+    program.send_signal(signal.SIGINT)
+    command.finish(130)
+
+
+def test_a_host_that_fails_is_switched_back_and_stops_the_rollout(rollout):
+    rollout.be_installed()
+    pi1 = rollout.boards[0]
+    unit, runs = pi1.run(f"systemctl cat {NODE}"), rollout.runs()
+    fault = ("    server, earlier_tasks =", "    raise ConfigError('no go')\n    server, _ =")
+    rollout.change_code("node/server.py", *fault)
+    try:
+        printed = rollout.apply(status=1)
+    finally:
+        rollout.change_code("node/server.py", *reversed(fault))
+    assert "error: no go" in printed
+    assert "The rollout stops at pi1, which runs its earlier setup again." in printed
+    assert pi1.run(f"systemctl cat {NODE}") == unit
+    assert rollout.runs()[1:] == runs[1:]
+    assert rollout.labels()[1] == "espresso"
+
+
+def test_cameras_are_labelled_again_after_a_power_cut(rollout):
+    pi3, cat = rollout.boards[2], BytesIO()
+    Image.open(sample_files()[0].path).save(cat, "JPEG", quality=95)
+    pi3.run("cat >/srv/cat.jpg", given=cat.getvalue())
+    pi3.run("cd /usr/bin; cat >rpicam-vid; chmod 755 rpicam-vid", given=CAMERAS.encode())
+    login = b64encode(f"admin:{PASSWORD}".encode()).decode()
+    serve = f"systemd-run rpicam-vid stream {login}"
+    pi3.run(serve)
+    rollout.configure()
+    line = f"picamera:0 'http://admin:{PASSWORD}@127.0.0.1:8080/' --output 'my cat.jsonl' --top-k 1"
+    printed = rollout.apply("--initializer", "pi3", line, extra=["-vvv", "--diff"])
+
+    def results():
+        lines = pi3.run("cat '/var/lib/layerline/my cat.jsonl'; echo .").splitlines()[:-1]
+        return list(map(json.loads, lines))
+
+    def sees_both_cameras(first):
+        seen = {(result["source"], result["top"][0]["label"]) for result in results()[first:]}
+        sources = ("picamera:0", "http://admin:***@127.0.0.1:8080/")
+        return seen == {(source, "Egyptian cat") for source in sources}
+
+    wait_until(lambda: sees_both_cameras(0))
+    key = (rollout.folder / "cluster.key").read_text().partition("PRIVATE KEY-----\n")[2][:40]
+    assert "s3cr3t" not in printed + pi3.run(
+        "journalctl --output=verbose; cat /proc/[0-9]*/cmdline"
+    )
+    assert key not in printed
+    search = "grep -rlsF s3cr3t /etc /var /tmp /home /run; true"
+    assert pi3.run(search).endswith("/initializer.json")
+    assert pi3.run(f"runuser -u {LOGIN} -- sh -c '{search}'") == ""
+
+    for board in rollout.boards:
+        for unit in units_of(board):
+            assert board.run(f"systemd-analyze verify /etc/systemd/system/{unit} 2>&1") == ""
+            print(board.run(f"systemd-analyze security --threshold=20 {unit}").splitlines()[-1])
+
+    for board in rollout.boards:
+        board.cut_power()
+    pi3.power_on()  # Before the nodes that it needs, and before its network camera.
+    so_far = len(results())
+    for board in rollout.boards[:2]:
+        board.power_on()
+    pi3.run(serve)
+    wait_until(lambda: sees_both_cameras(so_far))
+    assert [result["frame"] for result in results()][:so_far] == list(range(so_far))
+    assert set(changes_in(rollout.apply("--initializer", "pi3", line)).values()) == {0}
+
+
+def test_what_leaves_the_config_leaves_the_hosts_and_a_new_key_takes_over(rollout):
+    if not any(rollout.runs()):
+        rollout.be_installed()
+    pi1, pi2, pi3 = rollout.boards
+    (rollout.folder / "cluster.key").rename(rollout.folder / "old.key")
+    write_new_key(rollout.folder / "cluster.key")
+    # pi1 leaves, pi2 loses a port, and pi3 goes by another name from now on.
+    rollout.configure({"whole": {"nodes": ["pi2", pi3.link.ip]}})
+    rollout.apply()
+    assert traces_on(pi1) == []
+    assert units_of(pi2) == units_of(pi3) == {NODE: "active"}
+    assert rollout.labels()[1] == "espresso"
+    rollout.start("health", "pi2", "--key", "old.key").finish(1)
+    noted = {record.name for record in (rollout.folder / OUTPUT / "installed").iterdir()}
+    assert noted == {"pi2", pi3.link.ip}
+
+
+def test_removal_leaves_nothing_but_what_is_the_users(rollout):
+    if not any(rollout.runs()):
+        rollout.be_installed()
+    pi1, pi2, pi3 = rollout.boards
+    pi3.run("install -d -o _layerline /var/lib/layerline; touch /var/lib/layerline/out.jsonl")
+    assert traces_on(pi2)
+    pi3.run("touch /opt/layerline/model-of-mine")
+    assert "results are still in /var/lib/layerline" in rollout.apply("--remove")
+    assert traces_on(pi1) == traces_on(pi2) == []
+    assert sorted(traces_on(pi3)) == ["/opt/layerline", "/var/lib/layerline"]
+    assert pi3.run("ls -A /opt/layerline") == "model-of-mine"
+    assert "out.jsonl" in pi3.run("ls /var/lib/layerline")
+    assert set(changes_in(rollout.apply("--remove")).values()) == {0}
