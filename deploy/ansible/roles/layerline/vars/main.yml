@@ -1,0 +1,29 @@
+---
+# A name that nobody gives to a login account.
+layerline_user: _layerline
+layerline_files: "{{ inventory_dir }}/files"
+# On the controller: which setup was last put on this host.
+layerline_record: "{{ inventory_dir }}/installed/{{ inventory_hostname }}"
+
+# All else in /etc/layerline and /opt/layerline is somebody else's, and is never deleted.
+layerline_own_names:
+  - (setup|model|venv)-[0-9a-f-]{16,21}(\.zip)?$
+  - wheels-.*-glibc.*\.zip$
+  - layerline-.*\+[0-9a-f]{12}-py3-none-any\.whl$
+
+# What the survey and the search for wheels found.
+layerline_host: "{{ layerline_survey.stdout | from_json }}"
+layerline_wheels: "{{ layerline_fetched.stdout | trim }}"
+
+layerline_initializer: "{{ layerline_cluster.initializer if layerline_cluster.initializer.host | default('') == inventory_hostname else none }}"
+layerline_units: >-
+  {{ layerline_nodes | map(attribute='unit') | list
+     + (['layerline-initializer.service'] if layerline_initializer else []) }}
+
+# Folders are named after their content, so a new one is made beside the one in use.
+layerline_base: /opt/layerline/venv-{{ ((layerline_wheels ~ layerline_python) | hash('sha256'))[:8] }}
+layerline_venv: "{{ layerline_base }}-{{ (layerline_cluster.wheel | hash('sha256'))[:12] }}"
+layerline_setup: >-
+  setup-{{ ([layerline_venv, layerline_nodes, layerline_initializer, layerline_host.ipv6,
+             lookup('ansible.builtin.file', layerline_cluster.key) if layerline_cluster.key else '']
+            | to_json | hash('sha256'))[:16] }}
