@@ -22,7 +22,7 @@ test-all: lint .venv/.all
 	bash .ci/install-test-hosts
 	$(BIN)/pytest
 
-BENCH ?= overhead
+BENCH ?= speed
 
 bench: .venv/.all
 	PYTHONPATH=tests $(BIN)/python benchmarks/$(BENCH).py
@@ -59,11 +59,11 @@ $(BIN)/pip:
 	@touch $@ .venv/.demo
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[demo,dev,keras]"
+	$(BIN)/pip install --quiet --editable ".[demo,dev,gpu,keras,plot]"
 	@touch $@ .venv/.demo .venv/.keras
 
 .venv/.all: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[ansible,demo,dev,dev-all,keras,ray]"
+	$(BIN)/pip install --quiet --editable ".[ansible,demo,dev,dev-all,gpu,keras,plot,ray]"
 	@touch $@ .venv/.demo .venv/.keras .venv/.dev
 
 .venv/protoc: | $(BIN)/pip

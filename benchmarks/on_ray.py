@@ -23,7 +23,7 @@ import onnx
 import ray
 
 from layerline.sources.fit import fit_picture
-from layerline.sources.pictures import load_picture
+from layerline.sources.pictures import StoredPicture
 from layerline.values import PictureInput
 
 DECODERS = min(os.cpu_count() or 1, 4)
@@ -97,7 +97,7 @@ def decoded(job, pool):
     picture, ahead = PictureInput(**fields), deque()
 
     def decode(index):
-        return index, fit_picture(load_picture(job["photos"][index]), picture)
+        return index, fit_picture(StoredPicture(job["photos"][index]).decode(picture), picture)
 
     for index in cycle(range(len(job["photos"]))):
         ahead.append(pool.submit(decode, index))

@@ -12,6 +12,7 @@ from ..errors import ConfigError
 from ..initializer.placing import require_addresses
 from ..store import digest_of_values
 from ..values import Address
+from .confinement import require_cpu
 
 if TYPE_CHECKING:
     from .ansible_initializer import Initializer
@@ -37,6 +38,7 @@ _Dumper.add_representer(_Text, lambda dumper, text: dumper.represent_scalar("!un
 
 def require_deployable(config: Config) -> None:
     require_addresses(config)
+    require_cpu(config)
     for address in config.addresses:
         role = next((role.name for role in config.roles if address in role.addresses), None)
         at = config.origin.at("roles", role) if role else config.origin.at("nodes")

@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ..cluster.config import Config, HostSettings, Replicas, Role
-from ..values import DEFAULT_PORT, Address
+from ..values import DEFAULT_PORT, Address, Batch
+from .confinement import require_cpu
 
 USER = 10001
 CACHE = "/var/cache/layerline"
@@ -57,6 +58,7 @@ class Layout:
 
 def lay_out(config: Config) -> Layout:
     """Nodes are numbered within their first role, so that a change to one role renames no other."""
+    require_cpu(config)
     containers: list[Container] = []
     numbers: Counter[str] = Counter()
     renamed: dict[Address, Address] = {}
@@ -109,7 +111,13 @@ def _role(role: Role) -> dict[str, Any]:
         for nodes, part in zip(parts, role.parts, strict=True)
     ]
     placement = {"shards": shards} if len(parts) > 1 else parts[0]
-    return _given({"until": list(role.until), **placement})
+    settings = {
+        "until": list(role.until),
+        **({"tiles": shards} if role.tiled else placement),
+        "compress": None if role.compress == "none" else role.compress,
+        "batch": None if role.batch == Batch() else asdict(role.batch),
+    }
+    return _given(settings)
 
 
 def _host(settings: HostSettings) -> dict[str, Any]:

@@ -8,21 +8,18 @@ import queue
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 from ..cluster.config import Config
 from ..errors import ClusterError, ConfigError, MissingExtraError
 from ..initializer.pipeline import Pipeline
 from ..proto.channels import CONNECT_TIMEOUT_S
-from ..proto.keygen import write_new_key
-from ..proto.keys import Key, read_key
+from ..proto.keygen import new_key
 from ..values import Address
 from .local import with_addresses
 
@@ -54,7 +51,7 @@ class RayNodes:
         self._config = config
         self._wait = wait
         self._counts = [part.count for role in config.roles for part in role.parts]
-        self._key = _fresh_key()
+        self._key = new_key()
         self._addresses: dict[int, Address] = {}
         self._answers: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._stopping = threading.Event()
@@ -190,11 +187,11 @@ def _parse(text: str) -> Address:
 def _require_counts(config: Config) -> None:
     for role in config.roles:
         if role.addresses:
-            key = "shards" if len(role.parts) > 1 else "nodes"
+            key = "tiles" if role.tiled else "shards" if len(role.parts) > 1 else "nodes"
             raise ConfigError(
                 f"{config.origin.at('roles', role.name)}role '{role.name}' lists addresses, but "
                 "with --ray it is Ray that chooses the hosts. Give a count instead, such as "
-                f"`{key}: {len(role.parts) if key == 'shards' else len(role.addresses)}`."
+                f"`{key}: {len(role.addresses) if key == 'nodes' else len(role.parts)}`."
             )
     if config.spares:
         raise ConfigError(
@@ -212,11 +209,3 @@ def _require_listener(head: Address) -> None:
             f"no Ray answers at {head}: {error.strerror or error}. Give the address that "
             "`ray start --head` printed."
         ) from None
-
-
-def _fresh_key() -> Key:
-    with tempfile.TemporaryDirectory() as folder:
-        write_new_key(path := Path(folder, "key"))
-        key = read_key(path)
-    assert key
-    return key

@@ -9,14 +9,15 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from ..errors import ConfigError
-from .keys import MEMBER_NAME
+from .keys import MEMBER_NAME, Key
 
 
 def write_new_key(path: Path) -> None:
     """Only the owner can read the file, and an existing one is never replaced."""
     try:
         with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(_new_key())
+            key = new_key()
+            file.write(key.certificate + key.private)
     except FileExistsError:
         raise ConfigError(
             f"{path} exists, and nodes may depend on it. Choose another name, or delete it first."
@@ -25,7 +26,7 @@ def write_new_key(path: Path) -> None:
         raise ConfigError(f"cannot write {path}: {error.strerror}. Choose another place.") from None
 
 
-def _new_key() -> bytes:
+def new_key() -> Key:
     private = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, MEMBER_NAME)])
     certificate = (
@@ -38,6 +39,7 @@ def _new_key() -> bytes:
         .sign(private, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM
-    return certificate.public_bytes(pem) + private.private_bytes(
-        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    return Key(
+        certificate.public_bytes(pem),
+        private.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()),
     )

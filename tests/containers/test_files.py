@@ -11,7 +11,7 @@ import onnx
 import pytest
 import yaml
 
-from layerline.cluster.config import Config, HostSettings, InputSettings
+from layerline.cluster.config import Config, HostSettings, InputSettings, Role
 from layerline.cluster.load import load_config
 from layerline.deploy.compose import write_compose
 from layerline.deploy.container_layout import KEY, PROBE_BYTES, USER, lay_out
@@ -40,9 +40,9 @@ def test_the_initializers_config_keeps_every_setting(tmp_path):
     write_new_key(tmp_path / "my.key")
     picture = {"size": [8, 9], "fit": "crop", "crop": 0.9, "resize": "nearest", "order": "bgr"}
     roles = {
-        "null": {"until": ["1e3", "no"], "nodes": ["pi1", "pi2:7000"]},
+        "null": {"until": ["1e3", "no"], "nodes": ["pi1", "pi2:7000"], "compress": "q4"},
         ODD_NAME: {"until": "fc1", "shards": [{"nodes": 2, "share": 1.5}, "pi1"]},
-        "2": {"nodes": "pi3"},
+        "2": {"tiles": "pi3", "batch": {"size": 4, "wait_ms": 0.5}},
     }
     hosts = {"default": {"threads": 3}, "pi2": {"memory": "1.5GiB"}, "127.0.0.1": {"threads": 1}}
     config = load_config(
@@ -63,6 +63,8 @@ def test_the_initializers_config_keeps_every_setting(tmp_path):
     blank, unwritten = Config("", ()), {"insecure", "origin", "model_object", "trust_model_code"}
     same = {f.name for f in fields(Config) if getattr(config, f.name) == getattr(blank, f.name)}
     assert same <= unwritten
+    for field in fields(Role):
+        assert any(getattr(role, field.name) != field.default for role in config.roles)
     assert all(getattr(config.input, field.name) is not None for field in fields(InputSettings))
 
     write_compose(config, tmp_path / "out")
@@ -82,6 +84,12 @@ def test_the_initializers_config_keeps_every_setting(tmp_path):
     copy = tmp_path / "out" / "image" / inner.labels.relative_to("/opt")
     assert copy.read_text() == "my labels.txt"
     assert (tmp_path / "out/secrets/cluster.key").read_bytes() == config.key.read_bytes()
+
+
+def test_a_gpu_is_refused_since_no_container_would_have_it():
+    config = {"model": "m", "roles": {"a": {"nodes": 1}}, "hosts": {"default": {"device": "gpu"}}}
+    with pytest.raises(ConfigError, match="no access to GPUs"):
+        lay_out(load_config(config))
 
 
 def test_roles_whose_names_look_alike_get_different_containers():
