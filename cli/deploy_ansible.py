@@ -150,7 +150,7 @@ def _read_initializer(config: Config, host: str, line: str) -> "Initializer":
             raise ConfigError(
                 f"--initializer: leave out {flag}. A service that starts again adds to its results."
             )
-        if name in ("output", "save_tensors", "stats"):
+        if name in ("output", "save_tensors", "stats", "trace"):
             require_place_for_results(flag, str(value))
         if name == "labels":
             config = replace(config, labels=Path(value))
