@@ -88,7 +88,7 @@ def ansible(
     if not apply:
         say(
             f"Wrote {output}. No host was touched: add --apply, or run\n"
-            f"  {mask(shlex.join(['ansible-playbook', *arguments]))}"
+            f"  {shlex.join(['ansible-playbook', *arguments])}"
         )
         return 0
     _run_playbook(arguments)

@@ -63,6 +63,12 @@ def test_addresses_that_cannot_be_installed_on_are_refused(write, nodes, complai
     assert not Path("roll").exists()
 
 
+def test_the_login_and_further_arguments_reach_ansible(write, capsys):
+    write("--remove", "-u", "pi", "--private-key", "my key", "-K", "--", "--limit", "pi1")
+    ending = "remove.yml --user=pi '--private-key=my key' --ask-become-pass --limit pi1\n"
+    assert capsys.readouterr().err.endswith(ending)
+
+
 def test_no_file_of_the_user_is_replaced(write):
     write()
     Path("roll/host_vars").mkdir()

@@ -176,7 +176,16 @@ def test_one_unfit_host_stops_the_rollout_before_any_is_changed(rollout):
     crowd = [f"pi2:{port}" for port in range(2000, 9000)]
     memory_mb = int(pi1.run("awk '/MemTotal/ {print $2}' /proc/meminfo")) * 1024 // 10**6
     rollout.configure({"whole": {"nodes": ["pi1", "pi3", pi3.link.ip, *crowd[: memory_mb // 140]]}})
-    printed = " ".join(rollout.apply(status=1).split())
+    # pi1's Python poses as that of an old 32-bit Raspberry Pi OS.
+    old = """| sed 's/"bits": 64/"bits": 32/; s/"python": "[^"]*"/"python": "3.9.2"/'"""
+    for board in rollout.boards:
+        script = f'#!/bin/sh\npython3 "$@" {old if board is pi1 else ""}\n'
+        board.run("cat >/srv/python; chmod 755 /srv/python", given=script.encode())
+    printed = " ".join(
+        rollout.apply(extra=["-e", "layerline_python=/srv/python"], status=1).split()
+    )
+    assert "pi1 runs a 32-bit system" in printed
+    assert "pi1 has Python 3.9.2, and Layerline needs 3.11" in printed
     assert f"pi2 has {memory_mb} MB of memory" in printed
     assert f"one machine with several names: pi3, {pi3.link.ip}" in printed
     assert [traces_on(board) for board in rollout.boards] == before

@@ -98,6 +98,7 @@ class Board:
         self._process = subprocess.Popen(
             [*enter, *network, *apart, "sh", "-c", _BOOT, "boot", self._folder, self._root],
             stdin=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
             start_new_session=True,
         )
         wait_until(self._runs_systemd)
@@ -110,7 +111,7 @@ class Board:
         if self._process.poll() is None:
             for init in psutil.Process(self._process.pid).children():
                 init.send_signal(signal.SIGKILL)
-        self._process.wait()
+        self._process.communicate()
         self._process = None
         wait_until(lambda: "populated 0" in (self._group / "cgroup.events").read_text())
         for group, _, _ in os.walk(self._group, topdown=False):
@@ -129,7 +130,7 @@ class Board:
         return done.stdout.decode(errors="replace").strip()
 
     def _runs_systemd(self):
-        assert self._process.poll() is None, f"{self.name} does not boot"
+        assert self._process.poll() is None, self._process.stderr.read()
         return [child.name() for child in psutil.Process(self._process.pid).children()] == [
             "systemd"
         ]
