@@ -334,6 +334,8 @@ def test_removal_leaves_nothing_but_what_is_the_users(rollout):
         rollout.be_installed()
     pi1, pi2, pi3 = rollout.boards
     pi3.run("install -d -o _layerline /var/lib/layerline; touch /var/lib/layerline/out.jsonl")
+    pi2.cut_power()
+    pi2.power_on()
     assert traces_on(pi2)
     pi3.run("touch /opt/layerline/model-of-mine")
     assert "results are still in /var/lib/layerline" in rollout.apply("--remove")

@@ -15,6 +15,13 @@
   vars:
     layerline_kept_paths: []
 
+- name: Delete the temporary folders that a power cut left
+  ansible.builtin.command:
+    argv: [find, /tmp/, /var/tmp/, -maxdepth, "1", -name, systemd-private-*-layerline-*.service-*,
+           -print, -exec, rm, -rf, "{}", +]
+  register: layerline_swept
+  changed_when: layerline_swept.stdout != ''
+
 - name: Delete the folders that are empty now
   ansible.builtin.command:
     argv: [find, "{{ item }}", -maxdepth, "0", -type, d, -empty, -print, -delete]
