@@ -105,15 +105,15 @@ def _quantise(tensor: Coded) -> list[NodeProto]:
         step = lossy.add("Div", span, lossy.constant(2 ** BITS[tensor.codec] - 1, real))
         step = lossy.add("Max", step, lossy.constant(_SMALLEST_STEP, real))
         steps = lossy.add("Mul", lossy.add("Sub", values, low), lossy.add("Reciprocal", step))
-        nearest = lossy.add("Add", steps, lossy.constant(0.5, real))
-        codes = lossy.add("Cast", nearest, to=tensor.code_type)
+        steps = lossy.cast(steps, real, TensorProto.FLOAT)
+        codes = lossy.add("QuantizeLinear", steps, lossy.constant(1, TensorProto.FLOAT))
         ranges = lossy.add("Concat", low, step, axis=0)
     no_codes, itself = exact.constant([], tensor.code_type), exact.add("Identity", values)
-    is_empty = main.add("Equal", main.add("Size", values), main.constant(0, TensorProto.INT64))
+    has_several = main.add("Greater", main.add("Size", values), main.constant(1, TensorProto.INT64))
     fits = main.add("LessOrEqual", largest, main.constant(limit, real))
     choice = helper.make_node(
         "If",
-        [main.add("And", fits, main.add("Not", is_empty))],
+        [main.add("And", fits, has_several)],
         [tensor.codes, tensor.ranges],
         then_branch=lossy.branch((codes, tensor.code_type), (ranges, real)),
         else_branch=exact.branch((no_codes, tensor.code_type), (itself, real)),

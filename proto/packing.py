@@ -18,6 +18,11 @@ class _Contexts(threading.local):
 
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(level=_LEVEL)
+        # Codes gain from their skewed counts and hardly from repeats, so few are looked for.
+        few_repeats = zstandard.ZstdCompressionParameters.from_level(
+            _LEVEL, hash_log=6, min_match=7
+        )
+        self.code_compressor = zstandard.ZstdCompressor(compression_params=few_repeats)
         self.decompressor = zstandard.ZstdDecompressor()
 
 
@@ -27,7 +32,9 @@ _contexts = _Contexts()
 def pack(data: memoryview, bits: int) -> memoryview:
     """Only the low `bits` of each byte may be in use. Joining them first more than halves the
     compressor's time."""
-    return memoryview(_contexts.compressor.compress(_join(data, bits).data if bits < 8 else data))
+    if bits < 8:
+        return memoryview(_contexts.code_compressor.compress(_join(data, bits).data))
+    return memoryview(_contexts.compressor.compress(data))
 
 
 def unpack(packed: memoryview, bits: int, size: int) -> memoryview:

@@ -5,8 +5,8 @@ import math
 import subprocess
 import sys
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import linear_regression, median
@@ -15,6 +15,8 @@ from typing import Any
 import psutil
 
 from layerline.values import Array
+
+from .bed import Bed
 
 ROUNDS = 3
 
@@ -30,44 +32,14 @@ class Figures:
     stats: Mapping[str, Any]
 
 
-class Driver:
-    def __init__(self, process: subprocess.Popen[str], expected: Array, lossy: bool) -> None:
-        self._process, self._expected, self._lossy = process, expected, lossy
-        self.stats: Mapping[str, Any] = {}
+@dataclass(frozen=True)
+class Way:
+    """A driver, on each of the hosts that these prefixes lead to."""
 
-    def wait_until_ready(self) -> None:
-        if self._process.stdout.readline() != "ready\n":
-            raise SystemExit("A driver could not start.")
-
-    def begin(self) -> None:
-        print(file=self._process.stdin, flush=True)
-
-    def lines(self) -> list[dict[str, Any]]:
-        lines = []
-        while not (line := self._process.stdout.readline()).startswith("done"):
-            lines.append(json.loads(line))
-        self.stats = json.loads(line.removeprefix("done"))
-        return lines
-
-    def fps(self, lines: Sequence[Mapping[str, Any]]) -> float:
-        return correct_a_second(lines, self._expected, self._lossy)
-
-
-@contextmanager
-def driver(
-    way: str,
-    job: Mapping[str, Any],
-    prefix: Sequence[str],
-    expected: Array,
-    folder: Path,
-    lossy: bool = False,
-) -> Iterator[Driver]:
-    command = [*prefix, sys.executable, "-P", _HERE / "driver.py", way, job_file(job, folder)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as run:
-        try:
-            yield Driver(run, expected, lossy)
-        finally:
-            run.kill()
+    driver: str
+    job: Mapping[str, Any]
+    prefixes: Sequence[Sequence[str]]
+    lossy: bool = False
 
 
 def job_file(job: Mapping[str, Any], folder: Path) -> Path:
@@ -89,29 +61,44 @@ def correct_a_second(lines: Sequence[Mapping[str, Any]], expected: Array, lossy:
     return rate * sum(map(is_correct, lines)) / len(lines)
 
 
-def one_round(drivers: Sequence[Driver]) -> Figures:
-    """They run at the same time, and their frames a second are added up."""
-    psutil.cpu_percent()
-    for each in drivers:
-        each.begin()
-    results = [each.lines() for each in drivers]
-    cores = psutil.cpu_percent() / 100 * psutil.cpu_count()
-    fps = sum(each.fps(lines) for each, lines in zip(drivers, results, strict=True))
-    latency = median(line.get("latency_ms", 1000 * len(drivers) / fps) for line in results[0])
-    return Figures(fps, latency, cores, drivers[0].stats)
+def one_round(way: Way, bed: Bed, cores: float, expected: Array) -> Figures:
+    """Nothing of another way is running meanwhile, not even its heartbeats."""
+    command = [sys.executable, "-P", _HERE / "driver.py", way.driver, job_file(way.job, bed.folder)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    bed.limit(None)
+    with ExitStack() as resources:
+        drivers = [subprocess.Popen([*prefix, *command], **pipes) for prefix in way.prefixes]
+        for driver in drivers:
+            resources.enter_context(driver)
+            resources.callback(driver.kill)
+        if any(driver.stdout.readline() != "ready\n" for driver in drivers):
+            raise SystemExit(f"The driver '{way.driver}' could not start.")
+        bed.limit(cores)
+        psutil.cpu_times_percent()
+        for driver in drivers:
+            print(file=driver.stdin, flush=True)
+        said = [driver.stdout.read().partition("done") for driver in drivers]
+        machine = psutil.cpu_times_percent()
+    results = [[*map(json.loads, lines.splitlines())] for lines, _, _ in said]
+    return Figures(
+        fps=sum(correct_a_second(lines, expected, way.lossy) for lines in results),
+        latency_ms=median(line["latency_ms"] for line in results[0]),
+        cores=(1 - (machine.idle + machine.iowait + machine.steal) / 100) * psutil.cpu_count(),
+        stats=json.loads(said[0][2]),
+    )
 
 
-def medians(ways: Mapping[str, Sequence[Driver]]) -> dict[str, Figures]:
+def medians(ways: Mapping[str, Way], bed: Bed, cores: float, expected: Array) -> dict[str, Figures]:
     """The ways take turns, so that a change in the machine's speed reaches them all."""
     rounds: dict[str, list[Figures]] = {name: [] for name in ways}
-    for _ in range(ROUNDS):
-        for name, drivers in ways.items():
-            rounds[name].append(latest := one_round(drivers))
-            print(
-                f"  {name}: {latest.fps:.2f} frames/s, {latest.latency_ms:,.0f} ms, "
-                f"{latest.cores:.2f} cores in use",
-                file=sys.stderr,
-            )
+    for name, way in [*ways.items()] * ROUNDS:
+        rounds[name].append(latest := one_round(way, bed, cores, expected))
+        busy = "".join(f" {node['busy']:.0%}" for node in latest.stats.get("nodes", ()))
+        print(
+            f"  {name}: {latest.fps:.2f} frames/s, {latest.latency_ms:,.0f} ms, "
+            f"{latest.cores:.2f} cores in use{busy and ', busy:'}{busy}",
+            file=sys.stderr,
+        )
     return {
         name: Figures(
             median(each.fps for each in figures),

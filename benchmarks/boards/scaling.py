@@ -21,13 +21,13 @@ VGG_CORES = 0.15
 BOARDS = 8
 
 STAGE_ENDS = (
-    "layer1.0",
-    "layer1.2",
+    "layer1.1",
+    "layer2.0.conv1",
     "layer2.1.conv1",
-    "layer2.3.conv2",
+    "layer2.3",
     "layer3.1.conv2",
     "layer3.4.conv1",
-    "layer4.0",
+    "layer4.0.conv1",
 )
 TILED_ENDS = ("block2", "block3", "block4", "block5")
 
@@ -78,7 +78,7 @@ def resnet(setting: Setting) -> Outcome:
     with trial(setting.folder, BOARDS, work) as run:
         run.direct("one", 1, seconds=8)
         run.direct("eight", BOARDS, seconds=10)
-        timing = {"warm_up": 48, "seconds": 10}
+        timing = {"warm_up": 32, "seconds": 10}
         run.layerline("replicas", {"roles": {"whole": {"nodes": run.nodes}}}, **timing)
         run.layerline("q4", {"roles": stages(run.nodes, compress="q4")}, lossy=True, **timing)
         run.layerline("raw", {"roles": stages(run.nodes)}, warm_up=16, seconds=10)

@@ -1,10 +1,10 @@
-"""The ways of running a workload on a bed, started so that they can be measured in turns."""
+"""The ways of running a workload on a bed, to be measured in turns."""
 
 import json
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from statistics import median
@@ -14,25 +14,23 @@ from support.processes import Processes
 from support.ray_cluster import ray_cluster
 
 from .bed import Bed, emulated_boards
-from .rounds import ROUNDS, Driver, Figures, correct_a_second, driver, job_file, medians
+from .rounds import ROUNDS, Figures, Way, correct_a_second, job_file, medians
 from .workload import Workload
 
 ON_RAY = Path(__file__).parent.parent / "on_ray.py"
 
 
 class Trial:
-    def __init__(self, bed: Bed, work: Workload, resources: ExitStack) -> None:
-        self._bed, self._work, self._resources = bed, work, resources
-        self._ways: dict[str, list[Driver]] = {}
-        self.nodes = bed.start_nodes(resources.enter_context(Processes(bed.folder)))
+    def __init__(self, bed: Bed, work: Workload, nodes: list[str]) -> None:
+        self.nodes = nodes
+        self._bed, self._work = bed, work
+        self._ways: dict[str, Way] = {}
 
     def direct(self, name: str, boards: int, seconds: float) -> None:
         """ONNX Runtime on each of this many boards, with no network."""
-        work = self._work
+        work, prefixes = self._work, [board.prefix for board in self._bed.boards[:boards]]
         job = {"graph": work.graph, "inputs": work.inputs, "warm_up": 1, "seconds": seconds}
-        self._ways[name] = [
-            self._start("direct", job, board.prefix) for board in self._bed.boards[:boards]
-        ]
+        self._ways[name] = Way("direct", job, prefixes)
 
     def layerline(
         self, name: str, config: Mapping[str, Any], lossy: bool = False, **job: float
@@ -40,26 +38,16 @@ class Trial:
         work, bed = self._work, self._bed
         config = {**work.model, "key": bed.key, **config}
         described = {"config": config, "photos": work.photos, "inputs": work.inputs, **job}
-        self._ways[name] = [self._start("layerline", described, bed.initializer.prefix, lossy)]
+        self._ways[name] = Way("layerline", described, [bed.initializer.prefix], lossy)
 
     def measure(self, cores: float) -> dict[str, Figures]:
-        for drivers in self._ways.values():
-            for each in drivers:
-                each.wait_until_ready()
-        self._bed.limit(cores)
-        return medians(self._ways)
-
-    def _start(
-        self, way: str, job: Mapping[str, Any], prefix: tuple[str, ...], lossy: bool = False
-    ) -> Driver:
-        started = driver(way, job, prefix, self._work.expected, self._bed.folder, lossy)
-        return self._resources.enter_context(started)
+        return medians(self._ways, self._bed, cores, self._work.expected)
 
 
 @contextmanager
 def trial(folder: Path, boards: int, work: Workload) -> Iterator[Trial]:
-    with emulated_boards(folder, boards) as bed, ExitStack() as resources:
-        yield Trial(bed, work, resources)
+    with emulated_boards(folder, boards) as bed, Processes(folder) as processes:
+        yield Trial(bed, work, bed.start_nodes(processes))
 
 
 def on_ray(

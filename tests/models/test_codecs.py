@@ -38,7 +38,7 @@ def test_a_value_is_off_by_at_most_half_a_step_of_its_own_channel(codec, shape, 
     x = ((random.standard_normal(shape) * spreads + offset) * scale).astype(np.float32)
     codes, back = there_and_back(x, codec, axes=(2, 3))
     step = np.ptp(x, axis=(2, 3), keepdims=True) / (2 ** BITS[codec] - 1)
-    assert codes.shape == shape and codes.max() < 2 ** BITS[codec]
+    assert (codes.shape == shape or x.size == 1) and codes.max(initial=0) < 2 ** BITS[codec]
     assert (np.abs(back - x) <= 0.501 * step + 3e-7 * np.abs(x)).all()
 
 
@@ -50,6 +50,12 @@ def test_what_a_codec_cannot_carry_arrives_as_it_was(codec, odd, place):
     x.flat[place] = odd
     back = there_and_back(x, codec, axes=(2, 3))[1]
     np.testing.assert_allclose(back, x, rtol=1e-3 if codec == "fp16" else 0, strict=True)
+
+
+@pytest.mark.parametrize("codec", LOSSY)
+def test_a_scalar_is_exact(codec):
+    x = np.array(0.1, np.float32)
+    np.testing.assert_array_equal(there_and_back(x, codec)[1], x, strict=True)
 
 
 def test_fp16_makes_no_infinity_of_a_large_number():
