@@ -22,6 +22,9 @@ DEFAULT_PORT = 12345
 MOST_FRAME_BYTES = 2 * 1024**3
 """Of one frame's tensors at any place in the pipeline, and of all frames that a node holds."""
 
+MOST_FRAMES = 256
+"""That a node holds at once."""
+
 INITIALIZER = -1
 """Stands where a part's index would, at the ends of edges that leave or reach the initializer."""
 

@@ -26,7 +26,8 @@ class Job:
         self.number = number
         self.future = future
         self.route: Route = ()
-        self._frame = frame
+        self._source, self._captured = frame.source, frame.captured
+        self._undecoded = [frame]
         self._compiled = compiled
         self._deployment = compiled.deployment
         self._inputs: dict[str, Encoded] = {}  # Kept until the result is in, for replays.
@@ -38,8 +39,8 @@ class Job:
         self._hops: dict[int, wire.Hop] = {}
 
     def decode(self) -> None:
-        """Blocks."""
-        inputs = prepare(self._frame, self._compiled)
+        """Blocks. It lets go of the frame, whose picture may be far larger than the inputs."""
+        inputs = prepare(self._undecoded.pop(), self._compiled)
         self._inputs = {name: encode(array) for name, array in inputs.tensors.items()}
         self._are_pixels = inputs.are_pixels
 
@@ -91,11 +92,11 @@ class Job:
         wanted = self._deployment.outputs if error is None else {}
         return Result(
             frame=self.number,
-            source=self._frame.source,
+            source=self._source,
             outputs={name: self._outputs[tensor] for name, tensor in wanted.items()},
             latency_ms=(now - first_sent) * 1000,
             error=error,
-            time=self._frame.captured,
+            time=self._captured,
             hops=timeline.hops(self._hops.values(), self.route, first_sent, self._sent, now),
             scoring=scoring,
             sent_s=first_sent,

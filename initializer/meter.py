@@ -27,6 +27,7 @@ class Meter:
         """The first `warm_up` results, which fill the pipeline, are left out of `fps`."""
         self.frames = 0
         self.errors = 0
+        self.bytes_in = 0
         self.latest_ms = 0.0
         self.loads: dict[tuple[int, Address], Load] = defaultdict(Load)
         self._warm_up = warm_up

@@ -54,19 +54,19 @@ class Pipeline:
         deployment, store = compiled.deployment, compiled.model.store
         placement = place(deployment, config)
         self.compiled = compiled
-        pacer = Pacer(deployment, placement)
-        self.window = window or pacer.window
-        self.places = 2 * (window or pacer.most) + _DECODERS
-        """Results that a reader of files should leave room for: enough that the window stays
-        full while frames decode ahead, and while results wait for an earlier, slower one."""
-        self.meter = Meter(warm_up=self.window)
+        self.is_live = False
+        """Whether its frames come from a camera, and so grow old if they wait."""
+        self._pacer = pacer = Pacer(deployment, placement)
+        self._window_is_fixed = window is not None
+        self._places = (2 * window if window else pacer.most + pacer.overtakers) + _DECODERS
+        window = window or pacer.window
+        self.meter = Meter(warm_up=window)
         self.roster = Roster(assignments(compiled, placement, config), config, store, self, wait)
         self._config = config
         self._journal = Journal()
-        self._pacer = None if window else pacer
         self._timeline = Timeline(deployment, lambda at: self.roster.members[at].clock_ahead_s)
         self._loop = asyncio.get_running_loop()
-        self._dispatcher = Dispatcher(Router(placement, deployment.edges), self.window)
+        self._dispatcher = Dispatcher(Router(placement, deployment.edges), window)
         self._scoring = Scoring(
             compiled.scores,
             compiled.labels,
@@ -80,6 +80,19 @@ class Pipeline:
         self._decoding: deque[tuple[Job, asyncio.Future[None]]] = deque()
         self._rescue: asyncio.Task[None] | None = None
         self._running = False
+
+    @property
+    def window(self) -> int:
+        return self._dispatcher.window
+
+    @property
+    def places(self) -> int:
+        """Results that a reader should leave room for.
+
+        With files, that keeps the window full while frames decode ahead, and while results wait
+        for an earlier, slower one. No live frame is taken ahead.
+        """
+        return self.window if self.is_live else self._places
 
     async def start(self) -> None:
         """Returns once frames can flow. `close` must follow, even if this raises."""
@@ -191,6 +204,7 @@ class Pipeline:
         for head, tensor in job.begin_attempt(attempt.number, route, self._dispatcher.oldest):
             if outbox := members[route[head.target]].outbox:
                 outbox.send_tensor(head, tensor)
+                self.meter.bytes_in += len(tensor.data)
 
     def _tell_abandoned(self, address: Address) -> None:
         if outbox := self.roster.members[address].outbox:
@@ -273,13 +287,19 @@ class Pipeline:
 
     def _resolve(self, job: Job, error: str | None = None) -> None:
         result = job.result(self._scoring, self._timeline, error)
-        if self._pacer and error is None and not job.was_replayed:
-            self._pacer.record(result.hops, result.latency_ms)
-            self.window = self._pacer.window
-            self._dispatcher.set_full_window(self.window)
+        if error is None and not job.was_replayed:
+            self._pace(result)
         log.debug("Frame %d: %.1f ms by %s", job.number, result.latency_ms, " > ".join(job.route))
         self.meter.record(result, time.perf_counter())
         self._jobs.pop(job.number).future.set_result(result)
+
+    def _pace(self, result: Result) -> None:
+        dispatcher, pacer, router = self._dispatcher, self._pacer, self._dispatcher.router
+        in_flight = dispatcher.in_flight + 1
+        if pacer.record(result.hops, result.sent_s * 1000, result.latency_ms, in_flight):
+            if not self._window_is_fixed:
+                dispatcher.set_full_window(pacer.window)
+            router.limits = pacer.speeds.limits(router.placement, self.places)
 
     # When no route is left
 

@@ -8,6 +8,7 @@ from ..models.compiling import Compiled, compile_model
 from ..models.importing import import_model
 from ..proto.keys import read_key
 from ..results.labels import read_labels
+from ..values import LOSSY_CODECS, Deployment
 
 log = logging.getLogger(__name__)
 
@@ -17,10 +18,7 @@ def compile_config(config: Config) -> Compiled:
     read_key(config.key)
     labels = read_labels(config.labels) if config.labels else None
     compiled = compile_model(import_model(config), config)
-    for role, why in {part.role: part.why_no_batch for part in compiled.deployment.parts}.items():
-        if why:
-            at = config.origin.at("roles", role, "batch")
-            log.warning("%srole '%s' runs one frame at a time: %s.", at, role, why.rstrip("."))
+    _warn_of_idle_settings(compiled.deployment, config)
     if not labels:
         return compiled
     graph = compiled.model.graph
@@ -34,3 +32,19 @@ def compile_config(config: Config) -> Compiled:
             classes,
         )
     return replace(compiled, labels=labels)
+
+
+def _warn_of_idle_settings(deployment: Deployment, config: Config) -> None:
+    for role in config.roles:
+        parts = [part for part in deployment.parts if part.role == role.name]
+        if why := next((part.why_no_batch for part in parts if part.why_no_batch), ""):
+            at = config.origin.at("roles", role.name, "batch")
+            log.warning("%srole '%s' runs one frame at a time: %s.", at, role.name, why.rstrip("."))
+        if role.compress in LOSSY_CODECS and not role.until:
+            log.warning(
+                "%srole '%s' sends only results, which stay exact, so %s acts as lossless there. "
+                "`compress` belongs to the role before a cut.",
+                config.origin.at("roles", role.name, "compress"),
+                role.name,
+                role.compress,
+            )

@@ -2,11 +2,12 @@
 
 Replicas take strict turns, so the jitter of equal machines does not tip the balance. When turns
 would leave one idle while another has a queue, they are unequal: for a while, frames then go to
-whichever has the fewest unfinished.
+whichever has the fewest unfinished. A replica that is at its limit comes last.
 """
 
+import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ..values import INITIALIZER, Address, Edge, Placement, Route
 
@@ -18,6 +19,8 @@ class Router:
 
     def __init__(self, placement: Placement, edges: Iterable[Edge]) -> None:
         self.placement = placement
+        self.limits: Mapping[int, Mapping[Address, int]] = {}
+        """By part: the most unfinished frames that its slow replicas should have."""
         self._flows = {
             (e.source, e.target) for e in edges if INITIALIZER not in (e.source, e.target)
         }
@@ -81,6 +84,8 @@ class Router:
         in_turn = self._in_turn(part)
         if self._uneven_routes[part] or self._would_starve(part):
             in_turn.sort(key=lambda address: self._unfinished[part, address])
+        if limits := self.limits.get(part):
+            in_turn.sort(key=lambda at: self._unfinished[part, at] >= limits.get(at, math.inf))
         return in_turn
 
     def _in_turn(self, part: int) -> list[Address]:

@@ -3,13 +3,11 @@
 from ..cluster.config import HostSettings
 from ..proto.framing import Tensor
 from ..proto.keys import Key
-from ..values import MOST_FRAME_BYTES
+from ..values import MOST_FRAME_BYTES, MOST_FRAMES
 from .cache import SliceCache
 from .join import JoinBuffer
 from .shelf import Shelf
 from .worker import Worker
-
-MOST_FRAMES = 256
 
 
 class Resources:

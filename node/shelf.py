@@ -69,14 +69,20 @@ class Shelf:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._base = host.rss() + _RUNNING_BYTES
-        self._engines: WeakValueDictionary[tuple[Digest, Runner], Engine] = WeakValueDictionary()
+        self._engines: WeakValueDictionary[tuple[Digest, int, Runner], Engine] = (
+            WeakValueDictionary()
+        )
         self._costs: WeakKeyDictionary[Engine, int] = WeakKeyDictionary()
         self._lock = threading.RLock()  # One load at a time: loading is a node's peak of memory.
 
     def must_be_lean(self, assignment: wire.Assignment, runner: Runner, limit: int | None) -> bool:
         """Raises ClusterError if the assignment cannot fit at all. Blocks during a load."""
         with self._lock:
-            new = [p for p in assignment.parts if (p.slice.graph, runner) not in self._engines]
+            new = [
+                p
+                for p in assignment.parts
+                if (p.slice.graph, p.batch_size, runner) not in self._engines
+            ]
             needs, others = [_need(part, assignment) for part in new], sum(self._costs.values())
         lean = sum(need.lean for need in needs)
         if limit is not None and self._base + others + lean > limit:
@@ -105,7 +111,7 @@ class Shelf:
             lean, parts = self.must_be_lean(assignment, runner, limit), []
             spin = assignment.nodes_on_host <= 1
             for spec in assignment.parts:
-                engine = self._engine(spec.slice, runner, spin=spin, lean=lean)
+                engine = self._engine(spec.slice, runner, spec.batch_size, spin=spin, lean=lean)
                 need = _need(spec, assignment)
                 self._costs.setdefault(engine, need.lean if lean else need.fast)
                 small = [
@@ -119,20 +125,29 @@ class Shelf:
     def room_for_frames(self, assignment: wire.Assignment, limit: int) -> int:
         """What is left of the limit. The frame that is running is paid for already."""
         with self._lock:
-            running = max((part.working_bytes for part in assignment.parts), default=0)
+            running = max(
+                (part.working_bytes // max(part.batch_size, 1) for part in assignment.parts),
+                default=0,
+            )
             return limit - self._base - sum(self._costs.values()) + running
 
     def _engine(
-        self, piece: wire.Slice, runner: Runner, spin: bool = False, lean: bool = False
+        self,
+        piece: wire.Slice,
+        runner: Runner,
+        batch: int = 1,
+        spin: bool = False,
+        lean: bool = False,
     ) -> Engine:
-        engine = self._engines.get((piece.graph, runner))
+        """An engine keeps the memory of its largest batch, so each size has its own."""
+        engine = self._engines.get((piece.graph, batch, runner))
         if engine is None:
             path = self._store.path(piece.graph)
             check_file_names(path.read_bytes(), set(piece.weights))
             engine = Engine(
                 path, threads=runner.threads, device=runner.device, spin=spin, lean=lean
             )
-            self._engines[piece.graph, runner] = engine
+            self._engines[piece.graph, batch, runner] = engine
         return engine
 
 

@@ -1,8 +1,9 @@
 """One run of one part, for one attempt."""
 
+import logging
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from ..proto.framing import Encoded, Tensor, encode, packed
 from ..values import INITIALIZER, Array, Tensors
 from .join import JoinKey
 from .shelf import LoadedPart
+
+log = logging.getLogger(__name__)
 
 
 class Step:
@@ -130,13 +133,15 @@ class Step:
 
 def _as_one_batch(part: LoadedPart, frames: list[Tensors]) -> list[dict[str, Array]] | None:
     """None if it fails. Running the frames one by one then finds the one at fault."""
-    with suppress(Exception):
+    try:
         batch = {name: np.concatenate([frame[name] for frame in frames]) for name in frames[0]}
         shares = {n: np.split(array, len(frames)) for n, array in part.engine.run(batch).items()}
         return [
             dict(zip(shares, arrays, strict=True)) for arrays in zip(*shares.values(), strict=True)
         ]
-    return None
+    except Exception as error:
+        log.warning("A batch of %s failed, so its frames run apart: %s", part.spec.name, error)
+        return None
 
 
 def _ms_since(start: float) -> float:

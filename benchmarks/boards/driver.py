@@ -1,7 +1,7 @@
 """One way of running a model, as a process of its own: `driver.py direct|layerline JOB.json`.
 
-It loads, prints `ready`, and waits for a line on its input. Then it runs for the job's seconds, prints
-a JSON line for each result after the warm-up, and prints `done`.
+It loads, prints `ready`, and waits for a line on its input. Then it runs for the job's seconds,
+prints a JSON line for each result after the warm-up, and prints `done`.
 """
 
 import json
@@ -24,19 +24,26 @@ Job = dict[str, Any]
 class Round:
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._results = 0
+        self._results = self._counted = 0
         self._end = math.inf
         print("ready", flush=True)
         input()
 
     def indices(self, count: int) -> Iterator[int]:
-        return takewhile(lambda _: time.perf_counter() < self._end, cycle(range(count)))
+        return takewhile(
+            lambda _: time.perf_counter() < self._end or self._has_too_few, cycle(range(count))
+        )
+
+    @property
+    def _has_too_few(self) -> bool:
+        return self._counted < 3
 
     def record(self, index: int, output: Array, started: float, finished: float) -> None:
         self._results += 1
         if self._results == self._job["warm_up"]:
             self._end = time.perf_counter() + self._job["seconds"]
-        elif self._results > self._job["warm_up"] and finished < self._end:
+        elif self._results > self._job["warm_up"] and (finished < self._end or self._has_too_few):
+            self._counted += 1
             line = {"photo": index, "top": int(output.argmax()), "score": float(output.max())}
             print(json.dumps(line | {"at": finished, "latency_ms": (finished - started) * 1000}))
 

@@ -18,7 +18,10 @@ def write_table(rows: Sequence[Row], method: str) -> None:
             f"| {row.what} | {row.figure} | {row.bar}{'' if row.holds else ': **missed**'} |"
         )
     page = _DOCS / "performance.md"
-    page.write_text(_TABLE.sub(lambda _: "\n".join(lines) + "\n", page.read_text()))
+    text, found = _TABLE.subn(lambda _: "\n".join(lines) + "\n", page.read_text())
+    if not found:
+        raise SystemExit(f"{page} has lost the comments between which the table goes.")
+    page.write_text(text)
 
 
 def write_plot(gains: Mapping[str, float]) -> None:

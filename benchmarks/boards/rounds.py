@@ -61,6 +61,12 @@ def correct_a_second(lines: Sequence[Mapping[str, Any]], expected: Array, lossy:
     return rate * sum(map(is_correct, lines)) / len(lines)
 
 
+def cores_in_use() -> float:
+    """On the whole machine, since the last call."""
+    times = psutil.cpu_times_percent()
+    return (1 - (times.idle + times.iowait + times.steal) / 100) * psutil.cpu_count()
+
+
 def one_round(way: Way, bed: Bed, cores: float, expected: Array) -> Figures:
     """Nothing of another way is running meanwhile, not even its heartbeats."""
     command = [sys.executable, "-P", _HERE / "driver.py", way.driver, job_file(way.job, bed.folder)]
@@ -74,16 +80,16 @@ def one_round(way: Way, bed: Bed, cores: float, expected: Array) -> Figures:
         if any(driver.stdout.readline() != "ready\n" for driver in drivers):
             raise SystemExit(f"The driver '{way.driver}' could not start.")
         bed.limit(cores)
-        psutil.cpu_times_percent()
+        cores_in_use()
         for driver in drivers:
             print(file=driver.stdin, flush=True)
         said = [driver.stdout.read().partition("done") for driver in drivers]
-        machine = psutil.cpu_times_percent()
+        cores_used = cores_in_use()
     results = [[*map(json.loads, lines.splitlines())] for lines, _, _ in said]
     return Figures(
         fps=sum(correct_a_second(lines, expected, way.lossy) for lines in results),
         latency_ms=median(line["latency_ms"] for line in results[0]),
-        cores=(1 - (machine.idle + machine.iowait + machine.steal) / 100) * psutil.cpu_count(),
+        cores=cores_used,
         stats=json.loads(said[0][2]),
     )
 

@@ -13,6 +13,7 @@ from layerline.initializer.preparing import compile_config
 from reporting import Row
 from support.graphs import Sketch, save
 
+from .rounds import Figures
 from .trial import on_ray, trial
 from .workload import Workload, with_outputs, workload
 
@@ -29,7 +30,7 @@ STAGE_ENDS = (
     "layer3.4.conv1",
     "layer4.0.conv1",
 )
-TILED_ENDS = ("block2", "block3", "block4", "block5")
+TILED_ENDS = ("block2_pool", "block3_pool", "block4_pool", "block5_conv2", "block5_pool")
 
 _VGG_PHOTOS = 12
 
@@ -76,20 +77,20 @@ def stages(nodes: Sequence[object], **settings: str) -> dict[str, Any]:
 def resnet(setting: Setting) -> Outcome:
     work, out = setting.resnet, Outcome()
     with trial(setting.folder, BOARDS, work) as run:
-        run.direct("one", 1, seconds=8)
-        run.direct("eight", BOARDS, seconds=10)
+        run.direct("one", 1, seconds=5)
+        run.direct("many", BOARDS, seconds=10)
         timing = {"warm_up": 32, "seconds": 10}
         run.layerline("replicas", {"roles": {"whole": {"nodes": run.nodes}}}, **timing)
         run.layerline("q4", {"roles": stages(run.nodes, compress="q4")}, lossy=True, **timing)
         run.layerline("raw", {"roles": stages(run.nodes)}, warm_up=16, seconds=10)
         got = run.measure(CORES)
     layouts = {"replicas": {"whole": {"nodes": BOARDS}}, "raw": stages([1] * BOARDS)}
-    ray = on_ray(setting.folder, BOARDS, CORES, work, layouts)
-    one, replicas, staged = got["one"].fps, got["replicas"].fps, got["q4"].fps
-    out.rate("ResNet-50 on one board, ONNX Runtime directly", one)
-    out.rate("8 boards at once, each directly", got["eight"].fps)
+    ray, ray_cores = on_ray(setting.folder, BOARDS, CORES, work, layouts)
+    one, replicas, staged = _one_board(got, BOARDS), got["replicas"].fps, got["q4"].fps
+    out.rate("ResNet-50 on one board alone, ONNX Runtime directly", got["one"].fps)
+    out.rate("8 boards at once, each directly", got["many"].fps)
     out.rate("8 whole-model replicas", replicas)
-    out.at_least("… against the 8 direct boards", replicas / got["eight"].fps, 0.92)
+    out.at_least("… against the 8 direct boards", replicas / got["many"].fps, 0.92)
     out.at_least(f"… against Ray, {ray['replicas']:.3g} frames/s", replicas / ray["replicas"], 1.3)
     out.rate("8 stages, raw floats", got["raw"].fps)
     out.rate("8 stages, `q4`", staged)
@@ -97,7 +98,7 @@ def resnet(setting: Setting) -> Outcome:
     out.at_least(
         f"… against Ray with raw floats, {ray['raw']:.3g} frames/s", staged / ray["raw"], 3
     )
-    busiest = max(got[name].cores for name in ("replicas", "q4", "raw"))
+    busiest = max(ray_cores, *(figures.cores for figures in got.values()))
     out.rows.append(Row("Cores in use, at most", f"{busiest:.2f}", "under 1.8", busiest < 1.8))
     out.gains = {
         "ResNet-50, 8 replicas: Layerline": replicas / one,
@@ -118,11 +119,13 @@ def vgg(setting: Setting) -> Outcome:
             "fc2": {"nodes": run.nodes[9:]},
         }
         config = {"roles": roles, "hosts": {"default": {"memory": "350MB"}}}
-        run.direct("one", 1, seconds=14)
-        run.layerline("split", config, warm_up=21, seconds=20)
+        run.direct("one", 1, seconds=5)
+        run.direct("many", 7, seconds=5)
+        run.layerline("split", config, warm_up=14, seconds=20)
         got = run.measure(VGG_CORES)
-    gain, peak = got["split"].fps / got["one"].fps, _peak_mb(got["split"].stats)
-    out.rate(f"VGG16 on one board of {VGG_CORES} core, directly", got["one"].fps)
+    one = _one_board(got, 7)
+    gain, peak = got["split"].fps / one, _peak_mb(got["split"].stats)
+    out.rate(f"VGG16 on one board of {VGG_CORES} core, directly", one)
     out.rate("7 conv replicas, 2 `fc1` shards and `fc2`", got["split"].fps)
     out.at_least("… against one board", gain, 6.5)
     out.rows.append(Row("… the highest peak RSS", f"{peak:.0f} MB", "at most 350 MB", peak <= 350))
@@ -134,14 +137,14 @@ def tiles(setting: Setting) -> Outcome:
     out = Outcome()
     with trial(setting.folder, 4, setting.vgg) as run:
         roles: dict[str, Any] = {end: {"until": end, "tiles": run.nodes} for end in TILED_ENDS}
-        roles["flatten"] = {"until": "flatten", "nodes": run.nodes[0]}
         roles["fc1"] = {"until": "fc1", "shards": run.nodes}
         roles["rest"] = {"nodes": run.nodes[0]}
-        run.direct("one", 1, seconds=10)
+        run.direct("one", 1, seconds=5)
+        run.direct("many", 4, seconds=5)
         run.layerline("tiles", {"roles": roles}, window=1, warm_up=2, seconds=8)
         got = run.measure(CORES)
     # From one result to the next, so that decoding counts and a wrong result does not.
-    one_ms, tiled_ms = 1000 / got["one"].fps, 1000 / got["tiles"].fps
+    one_ms, tiled_ms = 1000 / _one_board(got, 4), 1000 / got["tiles"].fps
     out.rows.append(Row("VGG16, one frame on one board, directly", f"{one_ms:,.0f} ms"))
     out.rows.append(Row("On 4 boards, conv as tiles and `fc1` as shards", f"{tiled_ms:,.0f} ms"))
     out.at_least("… lower by", one_ms / tiled_ms, 2.5)
@@ -169,6 +172,11 @@ def _fc1_alone(folder: Path) -> Workload:
     compiled = compile_config(load_config({**model, "roles": {"whole": {"nodes": 1}}}))
     inputs = np.maximum(sketch.normal(40, 1, width), 0)
     return with_outputs(model, compiled, (), inputs, folder)
+
+
+def _one_board(got: Mapping[str, Figures], boards: int) -> float:
+    """The better of a board alone and one among others: an idle virtual core is slow to wake."""
+    return max(got["one"].fps, got["many"].fps / boards)
 
 
 def _peak_mb(stats: Mapping[str, Any]) -> float:

@@ -14,7 +14,7 @@ from support.processes import Processes
 from support.ray_cluster import ray_cluster
 
 from .bed import Bed, emulated_boards
-from .rounds import ROUNDS, Figures, Way, correct_a_second, job_file, medians
+from .rounds import ROUNDS, Figures, Way, cores_in_use, correct_a_second, job_file, medians
 from .workload import Workload
 
 ON_RAY = Path(__file__).parent.parent / "on_ray.py"
@@ -52,8 +52,8 @@ def trial(folder: Path, boards: int, work: Workload) -> Iterator[Trial]:
 
 def on_ray(
     folder: Path, boards: int, cores: float, work: Workload, layouts: Mapping[str, Any]
-) -> dict[str, float]:
-    """Frames a second for each layout, which is a config's roles with counts of nodes.
+) -> tuple[dict[str, float], float]:
+    """Frames a second for each layout (roles with counts of nodes), and the most cores in use.
 
     Ray's own processes take some of each board, so it runs while nothing else does.
     """
@@ -63,18 +63,25 @@ def on_ray(
     ):
         bed.limit(cores)
         rates: dict[str, list[float]] = {name: [] for name in layouts}
+        used = []
         for name, roles in layouts.items():
             job = _ray_job(work, roles) | {"address": address, "window": 2 * boards}
             job |= {"warm_up": 2 * boards, "seconds": 10 * ROUNDS}
             command = [sys.executable, "-P", ON_RAY, "pipeline", job_file(job, folder)]
-            said = subprocess.check_output([*bed.initializer.prefix, *command], text=True)
-            lines = [json.loads(line) for line in said.splitlines() if line.startswith("{")]
+            with subprocess.Popen(
+                [*bed.initializer.prefix, *command], stdout=subprocess.PIPE
+            ) as run:
+                said = [run.stdout.readline()]
+                cores_in_use()
+                said += run.stdout.readlines()
+                used.append(cores_in_use())
+            lines = [json.loads(line) for line in said if line.startswith(b"{")]
             share = len(lines) // ROUNDS
             for start in range(0, share * ROUNDS, share):
                 part = lines[start : start + share]
                 rates[name].append(correct_a_second(part, work.expected, lossy=False))
                 print(f"  Ray, {name}: {rates[name][-1]:.2f} frames/s", file=sys.stderr)
-        return {name: median(values) for name, values in rates.items()}
+        return {name: median(values) for name, values in rates.items()}, max(used)
 
 
 def _ray_job(work: Workload, roles: Mapping[str, Any]) -> dict[str, Any]:

@@ -63,4 +63,6 @@ def with_outputs(
     engine, path = Engine(graph), folder / f"{graph.name}.npy"
     np.save(path, inputs)
     outputs = [engine.run({engine.inputs[0]: each})[engine.outputs[0]] for each in inputs]
+    if len({(each.argmax(), f"{each.max():.2g}") for each in outputs}) < min(len(outputs), 3):
+        raise SystemExit("These inputs give like outputs, so a mixed-up frame would go unseen.")
     return Workload(model, graph, photos, path, np.stack(outputs))

@@ -1,57 +1,115 @@
 import heapq
+import random
+from statistics import fmean
 
 import pytest
 
 from layerline.initializer.pacing import Pacer
+from layerline.initializer.routing import Router
 from layerline.initializer.timeline import Timeline
 from layerline.proto import wire_pb2 as wire
-from layerline.values import INITIALIZER, Address, Deployment, Edge, Hop, Part, Slice
+from layerline.values import INITIALIZER, Batch, Deployment, Edge, Hop, Part, Slice
 
 
-def chain(length):
-    parts = tuple(Part(f"role{index}", Slice("graph")) for index in range(length))
+def chain(length, batch=1):
+    """Its second part has the batch."""
+    sizes = [Batch(batch if index == 1 else 1) for index in range(length)]
+    parts = tuple(Part(f"role{i}", Slice("graph"), batch=size) for i, size in enumerate(sizes))
     ends = [INITIALIZER, *range(length), INITIALIZER]
     edges = tuple(Edge("x", ends[index], ends[index + 1]) for index in range(length + 1))
     return Deployment("id", parts, edges, (), {})
 
 
-def simulate(stages, window=None):
-    """Each stage is (replicas, transfer, compute). Gives the last frames' rate and latency."""
-    placement = [[Address(f"n{p}:{r}") for r in range(s[0])] for p, s in enumerate(stages)]
-    pacer, free, flying, now, ends = Pacer(chain(len(stages)), placement), {}, [], 0.0, []
-    for frame in range(2000):
-        while len(flying) >= (window or pacer.window):
+def simulate(stages, window=None, batch=1, is_live=False, every=0):
+    """Each stage is (transfer, each replica's compute); a time may be a function of the frame.
+
+    Results are read in order, as by `in_order`. Gives the last frames' rate and mean latency, and
+    the last window.
+    """
+    placement = [[f"n{p}:{r}" for r in range(len(stage[1]))] for p, stage in enumerate(stages)]
+    deployment = chain(len(stages), batch)
+    pacer, router = Pacer(deployment, placement), Router(placement, ())
+    for replicas in placement:
+        for address in replicas:
+            router.node_up(address)
+    free, flying, now, ends, latencies = {}, [], 0.0, [], []
+
+    def places():
+        return (window or pacer.window) if is_live else 2 * (window or pacer.most) + 4
+
+    def is_held_up(frame):
+        oldest = min(other for _, other, *_ in flying)
+        is_late = flying[0][0] <= frame * every
+        return is_late or len(flying) >= (window or pacer.window) or frame - oldest >= places()
+
+    for frame in range(3000):
+        while flying and is_held_up(frame):
             now, _, sent, hops = heapq.heappop(flying)
-            pacer.record(hops, now - sent)
-            ends.append((now, now - sent))
-        time, hops = now, []
-        for part, (replicas, transfer, compute) in enumerate(stages):
-            node = placement[part][frame % replicas]
+            router.give_back([hop.address for hop in hops])
+            if pacer.record(hops, sent, now - sent, len(flying) + 1):
+                router.limits = pacer.speeds.limits(placement, places())
+            ends.append(now)
+            latencies.append(now - sent)
+        time = now = max(now, frame * every)
+        router.take(route := router.find())
+        hops = []
+        for part, (node, (transfer, computes)) in enumerate(zip(route, stages, strict=True)):
+            times = (transfer, computes[placement[part].index(node)])
+            transfer, compute = (each(frame) if callable(each) else each for each in times)
             arrived = free["link", node] = max(time, free.get(("link", node), 0)) + transfer
             started = max(arrived, free.get(node, 0))
             timed = {"transfer_ms": arrived - time, "arrived_ms": arrived - now}
             hops.append(Hop(part, node, started - arrived, compute, 0, role=str(part), **timed))
             time = free[node] = started + compute
         heapq.heappush(flying, (time, frame, now, hops))
-    return 960 / (ends[-1][0] - ends[-961][0]), ends[-1][1]
+    return 1920 / (ends[-1] - ends[-1921]), fmean(latencies[-1920:]), pacer.window
+
+
+def jittery(usual):
+    return lambda frame: usual * random.Random(frame).uniform(0.5, 1.5) * (frame > 0)
 
 
 @pytest.mark.parametrize(
     "stages",
     [
-        [(8, 12, 400)],
-        [(1, 30, 40)] * 8,
-        [(1, 1, 100)] + [(1, 1, 2)] * 7,
-        [(1, 200, 5)] + [(1, 1, 2)] * 7,
-        [(6, 12, 1500), (1, 16, 90), (1, 1, 40)],
+        [(12, [400] * 8)],
+        [(30, [40])] * 8,
+        [(jittery(30), [40])] * 8,
+        [(1, [100])] + [(1, [2])] * 7,
+        [(200, [5])] + [(1, [2])] * 7,
+        [(12, [1500] * 6), (16, [90]), (1, [40])],
     ],
-    ids=["replicas", "slow links", "one slow node", "one slow link", "vgg16"],
+    ids=["replicas", "slow links", "jitter", "one slow node", "one slow link", "vgg16"],
 )
 def test_the_default_window_fills_the_pipeline_and_queues_little(stages):
-    rate, latency = simulate(stages)
+    rate, latency, _ = simulate(stages)
     fastest, idle_latency = simulate(stages, window=100)[0], simulate(stages, window=1)[1]
-    assert rate > 0.98 * fastest
+    assert rate > 0.97 * fastest
     assert latency < 1.5 * idle_latency + 2 / fastest
+
+
+def test_a_slow_source_does_not_widen_the_window():
+    assert simulate([(1, [10])] * 8, every=500)[2] == 9
+
+
+def test_a_batch_that_is_no_bottleneck_does_not_widen_the_window():
+    assert Pacer(chain(3, batch=16), [["a"], ["b"], ["c"]]).window == 4
+    assert simulate([(1, [500]), (1, [10])], batch=16)[2] <= 3
+
+
+@pytest.mark.parametrize("is_live", [False, True])
+@pytest.mark.parametrize("slower", [2, 5, 20, 200])
+def test_a_slow_replica_never_costs_much(slower, is_live):
+    assert simulate([(0.1, [10, 10 * slower])], is_live=is_live)[0] > 0.9 / 10
+
+
+def test_unequal_replicas_add_up():
+    times = [100, 200, 200, 400, 400]
+    assert simulate([(5, times)])[0] > 0.95 * sum(1 / time for time in times)
+
+
+def test_a_replica_that_was_slow_is_used_again_once_it_has_recovered():
+    assert simulate([(0.1, [10, lambda frame: 150 if frame < 100 else 10])])[0] > 0.95 * 2 / 10
 
 
 @pytest.mark.parametrize(

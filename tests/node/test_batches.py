@@ -41,7 +41,7 @@ def test_each_frame_of_a_batch_gets_its_own_result(nodes, small_model):
             assert result.hops[0].batch == 4
 
 
-def test_a_lone_frame_runs_at_once(nodes, small_model):
+def test_a_lone_frame_needs_no_others(nodes, small_model):
     with layerline.connect(on_one(nodes[0], small_model, 8)) as cluster:
         assert cluster.infer(distinct_input(0)).hops[0].batch == 1
 

@@ -47,10 +47,11 @@ def test_a_result_does_not_depend_on_the_frames_that_share_its_batch(nodes, smal
         results = list(cluster.map(frames))
     for frame, result in zip(frames, results, strict=True):
         assert_equal_outputs(result.outputs, run_slices(alone, frame))
+        assert result.hops[0].batch == 4
     assert [np.isnan(result.outputs["softmax_out"]).any() for result in results] == [0, 0, 1, 0]
 
 
-def test_large_results_come_back_packed_exact_and_writable(nodes, tmp_path):
+def test_large_results_come_back_packed_exact_and_writable(nodes, tmp_path, caplog):
     sketch = Sketch()
     path = save(sketch.model(sketch.add("Relu", sketch.input("x", ["n"]))), tmp_path / "m.onnx")
     config = {"model": str(path), "roles": {"all": {"nodes": nodes[0], "compress": "q2"}}}
@@ -60,6 +61,7 @@ def test_large_results_come_back_packed_exact_and_writable(nodes, tmp_path):
             [output] = result.outputs.values()
             assert output.flags.writeable and np.array_equal(output, np.maximum(x, 0))
     assert result.hops[0].bytes_out < 0.7 * x.nbytes
+    assert "q2 acts as lossless there" in caplog.text
 
 
 def test_the_times_of_the_hops_follow_each_other_within_the_latency(nodes, small_model):

@@ -1,0 +1,48 @@
+"""How many frames a slow replica may hold. No I/O, no threads and no clock.
+
+Results leave in order, and only so many may wait for an earlier one. If the others finish more
+than that while a slow replica works on its frames, they all stand still, and the cluster is
+slower with it than without. Such a replica gets fewer frames at a time, or none.
+"""
+
+from collections import Counter, defaultdict, deque
+from typing import TypeAlias
+
+from ..values import Address, Placement
+
+Replica: TypeAlias = tuple[int, Address]
+"""A part's index, and a node that holds it."""
+
+_SAMPLES = 3
+"""Its time is the best of these, so that one hiccup does not count against it."""
+
+_UNEQUAL = 1.5
+_TRIES_APART = 50
+"""One that gets no frames is tried again after this many times its time for a frame."""
+
+
+class Speeds:
+    def __init__(self) -> None:
+        self._times_ms: dict[Replica, deque[float]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
+        self._frames: Counter[int] = Counter()
+        self._last_frame: dict[Replica, int] = {}
+
+    def record(self, replica: Replica, time_ms: float) -> None:
+        self._times_ms[replica].append(max(time_ms, 1e-3))
+        self._frames[replica[0]] += 1
+        self._last_frame[replica] = self._frames[replica[0]]
+
+    def limits(self, placement: Placement, places: int) -> dict[int, dict[Address, int]]:
+        """For each part with slow replicas, the most unfinished frames that each should have."""
+        limits: dict[int, dict[Address, int]] = defaultdict(dict)
+        for part, addresses in enumerate(placement):
+            samples = {address: self._times_ms[part, address] for address in addresses}
+            times = {address: min(each) for address, each in samples.items() if each}
+            rate, best = sum(1 / time for time in times.values()), min(times.values(), default=0)
+            for address, time in times.items():
+                if time > _UNEQUAL * best:
+                    meanwhile = time * rate
+                    unused = self._frames[part] - self._last_frame[part, address]
+                    is_due = len(samples[address]) < _SAMPLES or unused > _TRIES_APART * meanwhile
+                    limits[part][address] = max(int(places / meanwhile), int(is_due))
+        return dict(limits)
