@@ -179,16 +179,13 @@ def _stream(
     stats_file: Path | None,
     prints_results: bool,
 ) -> int:
-    def places() -> int:
-        # A live frame that waited for its turn would only grow old, so none is taken ahead.
-        return pipeline.window if feed.live else pipeline.places
-
+    pipeline.is_live = feed.live
     shares_terminal = progress_hidden if prints_results and sys.stdout.isatty() else nullcontext
     written = errors = 0  # A run that is cut short may have results that it never wrote.
     with _finishing_on_interrupt(pipeline, feed) as interrupted:
         try:
             with progress(pipeline, feed, total):
-                for result in in_order(frames, pipeline.submit, places):
+                for result in in_order(frames, pipeline.submit, lambda: pipeline.places):
                     with shares_terminal():
                         sinks.write(result)
                     written += 1

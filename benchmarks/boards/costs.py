@@ -29,6 +29,7 @@ from .trial import ON_RAY
 from .workload import Workload
 
 HOP_BYTES = (100_000, 800_000)
+HOP_TURNS = 30
 MIDDLE_CUTS = ("layer2", "layer3.2.conv1")
 FRAMES = 6000
 
@@ -42,7 +43,7 @@ def hop(setting: Setting) -> Outcome:
         layerline_node(None, setting.folder) as plain,
     ):
         ways = (bare, secure, plain)
-        times = {size: [[way(size) for way in ways] for _ in range(ROUNDS)] for size in HOP_BYTES}
+        times = {size: [[way(size) for way in ways] for _ in range(HOP_TURNS)] for size in HOP_BYTES}
     with Network() as network, ray_cluster(host := network.host(), []) as address:
         command = [*host.prefix, sys.executable, "-P", ON_RAY, "hop", address]
         ray = {

@@ -23,7 +23,7 @@ from layerline.proto.keys import read_key
 from layerline.values import Address
 from support.graphs import Sketch, save
 
-CALLS = 300
+CALLS = 30
 
 Timer = Callable[[int], float]
 """The median milliseconds of a hop with this many bytes."""
