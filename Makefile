@@ -16,11 +16,11 @@ demo-vgg16: .venv/.keras
 	  --model keras:VGG16 --weights "$(WEIGHTS)" sample
 
 test: lint
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest -m "not slow" --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-test-all: lint .venv/.all
+test-all: .venv/.all test
 	bash .ci/install-test-hosts
-	$(BIN)/pytest
+	$(BIN)/pytest -m slow
 
 BENCH ?= speed
 

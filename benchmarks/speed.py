@@ -1,8 +1,9 @@
 """What added boards gain, against one board and against Ray: `make bench`, as root.
 
-`CASES="hop tiles"` runs only those. A run of all of them rewrites the table and the plot in
-docs/performance.md. `PHOTOS=DIR` names a folder of JPEG files; without it, 200 are cut from the
-samples. It exits with 1 if a bar is missed.
+`CASES="hop tiles"` runs only those. `PHOTOS=DIR` names a folder of JPEG files. Without it, 200
+are cut from the three samples, which is enough for speeds but says little of agreement. A run of
+all cases with PHOTOS rewrites the table and the plot in docs/performance.md. It exits with 1
+if a bar is missed.
 """
 
 import os
@@ -43,11 +44,11 @@ def main() -> int:
             print(f"{case}:", file=sys.stderr)
             outcomes.append(CASES[case](setting))
     rows = [row for outcome in outcomes for row in outcome.rows]
-    if not chosen:
-        source = "given with `PHOTOS`" if given else "cut from the samples"
-        write_table(rows, f"{machine()}; {len(photos)} photos {source}.")
+    status = report(rows)
+    if given and not chosen:
+        write_table(rows, f"{machine()}; {len(photos)} photos.")
         write_plot({name: gain for outcome in outcomes for name, gain in outcome.gains.items()})
-    return report(rows)
+    return status
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import layerline
-from layerline.engine import Engine
+from layerline.models.in_process import Slices
 from layerline.proto.framing import encode, packed
 from layerline.proto.keygen import write_new_key
 from layerline.sources.fit import fit_picture
@@ -43,7 +43,9 @@ def hop(setting: Setting) -> Outcome:
         layerline_node(None, setting.folder) as plain,
     ):
         ways = (bare, secure, plain)
-        times = {size: [[way(size) for way in ways] for _ in range(HOP_TURNS)] for size in HOP_BYTES}
+        times = {
+            size: [[way(size) for way in ways] for _ in range(HOP_TURNS)] for size in HOP_BYTES
+        }
     with Network() as network, ray_cluster(host := network.host(), []) as address:
         command = [*host.prefix, sys.executable, "-P", ON_RAY, "hop", address]
         ray = {
@@ -83,36 +85,33 @@ def _agreement(what: str, share: float, bar: float) -> Row:
 def _compressed(work: Workload, roles: Mapping[str, Any]) -> tuple[float, float]:
     """How many times fewer bytes travel between the parts, and the share of equal top classes."""
     compiled = work.compiled(roles)
-    deployment, path = compiled.deployment, compiled.model.store.path
-    pieces = [(part.restorer, part.slice, part.quantiser) for part in deployment.parts]
-    engines = [[Engine(path(piece.graph)) for piece in part if piece] for part in pieces]
-    [output], raw, sent, same = deployment.outputs.values(), 0, 0, 0
+    deployment, raw, sent, same = compiled.deployment, 0, 0, 0
+    slices = Slices(deployment, compiled.model.store)
+    inner = [edge for edge in deployment.edges if INITIALIZER not in (edge.source, edge.target)]
+    originals = {(edge.source, edge.stands_for, edge.target) for edge in inner}
     for values, expected in zip(np.load(work.inputs), work.expected, strict=True):
-        tensors = {deployment.picture.tensor: values}
-        for engine in (engine for part in engines for engine in part):
-            tensors |= engine.run(tensors)
-        inner = [edge for edge in deployment.edges if INITIALIZER not in (edge.source, edge.target)]
-        raw += sum(tensors[name].nbytes for name, _ in {(e.stands_for, e.target) for e in inner})
-        sent += sum(len(packed(encode(tensors[e.tensor]), e.packed_bits).data) for e in inner)
-        same += tensors[output].argmax() == expected.argmax()
+        made = slices.run_parts({deployment.picture.tensor: values}, False, {})
+        raw += sum(made[source][name].nbytes for source, name, _ in originals)
+        sent += sum(
+            len(packed(encode(made[e.source][e.tensor]), e.packed_bits).data) for e in inner
+        )
+        [output] = slices.outputs(made).values()
+        same += output.argmax() == expected.argmax()
     return raw / sent, same / len(work.expected)
 
 
 def jpeg(setting: Setting) -> Outcome:
     out, path = Outcome(), setting.folder / "large.jpg"
     picture = setting.resnet.compiled({"whole": {"nodes": 1}}).deployment.picture
-    seconds, gaps = np.zeros(2), []
+    seconds = [0.0, 0.0]
     for photo in setting.photos[:: max(len(setting.photos) // 10, 1)]:
         as_frame(photo).load().resize((4000, 3000)).save(path, quality=90)
-        pixels = []
         for way, fit in enumerate((None, picture)):
             started = time.process_time()
-            pixels.append(fit_picture(as_frame(path).load_for(fit), picture).astype(int))
+            fit_picture(as_frame(path).load_for(fit), picture)
             seconds[way] += time.process_time() - started
-        gaps.append(np.abs(pixels[0] - pixels[1]).mean())
     what = "Photos enlarged to 12 megapixels, decoded at reduced size: less CPU time by"
     out.rows.append(Row(what, f"{seconds[0] / seconds[1]:.1f}×"))  # noqa: RUF001
-    out.rows.append(Row("… the mean difference of a pixel", f"{np.mean(gaps):.2f} of 255"))
     return out
 
 
