@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import TypeAlias
 
 import numpy as np
@@ -14,7 +15,7 @@ from .planning import Tile, plan, rows_read
 from .rules import Changes, Rule, rule_for
 from .sizes import Sized, measure
 from .survey import Survey, TiledRole
-from .windows import overlap
+from .windows import hull, overlap
 
 Owners: TypeAlias = list[int | None]
 """The part that runs each node, or None where it floats."""
@@ -45,6 +46,7 @@ class _Writer:
         self._weights, self._types = dict(sized.graph.weights), dict(sized.graph.types)
         self._steps: list[tuple[NodeProto, int | None]] = []
         self._written: set[str] = set()
+        self._bands = self._all_that_tiles_read()
 
     def write(self, outputs: Sequence[str]) -> tuple[Graph, Owners]:
         for index, node in enumerate(self._graph.nodes):
@@ -56,6 +58,17 @@ class _Writer:
         graph = replace(self._graph, nodes=nodes, weights=self._weights, types=self._types)
         needed = sorted(graph.ancestors(outputs))
         return replace(graph, nodes=[nodes[n] for n in needed]), [self._steps[n][1] for n in needed]
+
+    def _all_that_tiles_read(self) -> dict[tuple[str, int, int], range]:
+        """By tensor, axis and part: the rows that any of the part's layers read."""
+        bands: dict[tuple[str, int, int], range] = {}
+        for index, tiles in self._tiles.items():
+            rule, inputs = self._survey.rules[index], self._graph.nodes[index].input
+            for (position, axis), each in product(rule.axes.items(), tiles):
+                name = self._survey.as_sent(inputs[position])
+                read = rows_read(rule, each.computes[index], self._sized.shapes[name][axis])
+                bands[name, axis, each.part] = hull(read, bands.get((name, axis, each.part), read))
+        return bands
 
     def _split(self, index: int, node: NodeProto) -> None:
         tiles, axis = self._tiles[index], self._survey.axes[index]
@@ -82,6 +95,11 @@ class _Writer:
         if piece in self._written:
             return piece
         index = self._graph.producer.get(name)
+        band = hull(rows, self._bands.get((name, axis, part), rows))
+        if band != rows and index is not None and not self._computes(part, index):
+            # A block and its shortcut read nearly the same rows, which must travel only once.
+            source = self._rows(name, axis, band, part)
+            return self._crop(source, band.start, piece, axis, rows, part)
         if index in self._tiles:
             return self._rows_from_tiles(name, axis, rows, part)
         owner = None if index is None else self._owners[index]
@@ -96,6 +114,9 @@ class _Writer:
             return name
         cropper = part if owner is None else owner
         return self._crop(name, 0, self._name(name, axis, rows, cropper), axis, rows, cropper)
+
+    def _computes(self, part: int, index: int) -> bool:
+        return any(each.part == part for each in self._tiles.get(index, ()))
 
     def _rows_from_tiles(self, name: str, axis: int, rows: range, part: int) -> str:
         index, piece = self._graph.producer[name], self._name(name, axis, rows, part)

@@ -39,12 +39,16 @@ class Survey:
                 self._spread(index, self._likely_axis(index))
         self.rules = {index: self._checked_rule(index) for index in nodes}
 
-    def maker(self, name: str) -> int:
-        """The node that a tensor comes from, looking past dequantising, which floats; or -1."""
+    def as_sent(self, name: str) -> str:
+        """The tensor before any dequantising, which floats to its reader."""
         index = self._graph.producer.get(name, -1)
         if index >= 0 and self._graph.nodes[index].op_type == "DequantizeLinear":
-            return self.maker(self._graph.nodes[index].input[0])
-        return index
+            return self.as_sent(self._graph.nodes[index].input[0])
+        return name
+
+    def maker(self, name: str) -> int:
+        """The node that a tensor comes from, looking past dequantising; or -1."""
+        return self._graph.producer.get(self.as_sent(name), -1)
 
     def readers(self, name: str) -> Iterator[int]:
         """Likewise."""

@@ -100,6 +100,24 @@ def test_a_role_before_tiles_sends_each_only_its_rows(chain, where, senders):
     }
 
 
+@pytest.mark.parametrize(
+    ("where", "rows"),
+    [
+        ({"tiles": 2}, [12, 2, 2, 12]),
+        ({"nodes": 1}, [14, 14]),
+        ({"shards": 2}, [14, 14, 14, 14]),
+    ],
+)
+def test_rows_that_a_block_and_its_shortcut_both_read_travel_once(tmp_path, where, rows):
+    sketch, x = picture()
+    x = conv(sketch, x, "a")
+    y = conv(sketch, sketch.add("Add", x, conv(sketch, x)))
+    path = save(sketch.model(y), tmp_path / "m.onnx")
+    cut = checked(path, {"one": {"until": "a", **where}, "two": {"tiles": 2}}, frame())
+    edges = [e for e in cut.deployment.edges if INITIALIZER not in (e.source, e.target)]
+    assert [graph_of(cut, e.target).shape(e.tensor)[2] for e in edges] == rows
+
+
 def test_nothing_comes_between_the_layers_of_a_chain(chain):
     """A crop there would undo the runtime's fusing and its blocked layout."""
     cut = compiled(chain, {"all": {"tiles": 3}})
