@@ -19,6 +19,17 @@ Reader: TypeAlias = "Callable[[Entry], Any]"
 
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
+_HOMES = {
+    **{
+        key: f"under `hosts`, as in `hosts: {{default: {{{key}: {value}}}}}`"
+        for key, value in {"threads": 4, "memory": "700MB", "device": "gpu"}.items()
+    },
+    "compress": "to the role whose output is to be compressed",
+    "batch": "to a role",
+    "wait_ms": "inside a role's `batch`, as in `batch: {size: 16, wait_ms: 5}`",
+}
+"""Of keys that are often written in the wrong place."""
+
 
 @dataclass(frozen=True)
 class Place:
@@ -101,9 +112,9 @@ class Entry:
         fields = {} if self.value is None else self.mapping(f"`key: value` lines ({names})")
         for key, entry in fields.items():
             if key not in known:
+                hint = f" It belongs {_HOMES[key]}." if key in _HOMES else did_you_mean(key, known)
                 raise entry.error(
-                    f"unknown key '{key}' in {self.place}.{did_you_mean(key, known)}\n"
-                    f"Valid there: {names}."
+                    f"unknown key '{key}' in {self.place}.{hint}\nValid there: {names}."
                 )
         return {key: entry for key, entry in fields.items() if entry.value is not None}
 
