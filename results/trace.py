@@ -8,7 +8,7 @@ import io
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -105,10 +105,11 @@ class _Timeline:
         for hop in result.hops:
             left, arrived = at(hop.arrived_ms - hop.transfer_ms), at(hop.arrived_ms)
             finished = max(at(hop.finished_ms), arrived + 1)
-            lane = self._lane(hop.address, self._title(hop), left, finished)
+            part = self._parts[hop.part].name
+            lane = self._lane(hop.address, self._title(hop.address, result.hops), left, finished)
             if left < arrived:
                 yield lane.slice("transfer", left, arrived)
-            yield lane.slice(name, arrived, finished, **hop_record(hop))
+            yield lane.slice(f"{name}: {part}", arrived, finished, **hop_record(hop))
             queued = at(hop.arrived_ms + hop.queue_ms)
             coded = at(hop.arrived_ms + hop.queue_ms + hop.codec_ms)
             steps = (
@@ -125,8 +126,9 @@ class _Timeline:
                 yield tail.event("s", "tensor", ts=start, id=arrow)
                 yield head.event("f", "tensor", ts=stop, id=arrow, bp="e")
 
-    def _title(self, hop: Hop) -> str:
-        return f"{self._parts[hop.part].name} at {hop.address}"
+    def _title(self, address: str, hops: Sequence[Hop]) -> str:
+        parts = (self._parts[hop.part].name for hop in hops if hop.address == address)
+        return f"{', '.join(parts)} at {address}"
 
     def _lane(self, place: str, title: str, start: int, end: int) -> _Lane:
         if place not in self._tracks:

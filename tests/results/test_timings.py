@@ -1,6 +1,7 @@
 import json
 import time
 from collections import defaultdict
+from dataclasses import replace
 from itertools import combinations
 
 import pytest
@@ -86,6 +87,21 @@ def test_a_trace_is_whole_after_every_frame_and_its_slices_nest(make_result, tmp
         ("fc 2/2: compute", "initializer: way back"),
     }
     assert [e["args"]["error"] for e in events if e["name"] == "frame 7 failed"] == ["broken"]
+
+
+def test_a_trace_tells_apart_the_parts_of_one_node(make_result, tmp_path):
+    hops = (HOPS[0], replace(HOPS[1], address=HOPS[0].address), HOPS[2])
+    with open_sinks(None, None, top_k=1, trace=tmp_path / "t.json") as sinks:
+        sinks.begin(DEPLOYMENT)
+        sinks.write(make_result(0, hops=hops))
+    events = json.loads((tmp_path / "t.json").read_text())
+    nodes = {e["pid"]: e["args"]["name"] for e in events if e["name"] == "process_name"}
+    assert {e["name"]: nodes[e["pid"]] for e in events if e["name"].startswith("frame")} == {
+        "frame 0": "initializer",
+        "frame 0: conv": "conv, fc 1/2 at 127.0.0.1:7101",
+        "frame 0: fc 1/2": "conv, fc 1/2 at 127.0.0.1:7101",
+        "frame 0: fc 2/2": "fc 2/2 at 127.0.0.1:7103",
+    }
 
 
 def test_a_file_is_replaced_only_if_asked_and_only_by_a_result(tmp_path):
