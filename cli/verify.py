@@ -1,5 +1,6 @@
 """`layerline verify`."""
 
+import os
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -96,6 +97,9 @@ def verify(
     if files and not files.plot:
         say(f"There will be a table, but no plot. {MissingExtraError('The plot', 'plot')}")
     compiled = compile_config(config)
+    _check_for_spaced_lists(sources, compiled, cuts=bool(cuts), compress=bool(compress))
+    if not live and any(host.device not in (None, "cpu") for host in config.hosts.values()):
+        say("The slices run on this machine's CPU. To check them on the GPU, add --live.")
     known = _truth_source(truth, config, compiled) if truth is not None else None
     sources = sources or (known.pictures() if known else ())
     with ExitStack() as resources:
@@ -126,6 +130,24 @@ def _listed(option: str, texts: Sequence[str]) -> list[str]:
     if texts and not names:
         raise ConfigError(f"{option} is empty. Give one name, or several with commas between.")
     return list(dict.fromkeys(names))
+
+
+def _check_for_spaced_lists(
+    sources: Sequence[str], compiled: Compiled, *, cuts: bool, compress: bool
+) -> None:
+    """In `--cuts A B`, the shell makes a SOURCE of B."""
+    for source in (source for source in sources if not os.path.lexists(source)):
+        name = source.partition(",")[0]
+        if compress and name in get_args(Codec):
+            option = "--compress"
+        elif cuts and compiled.model.layers.find(name):
+            option = "--cuts"
+        else:
+            continue
+        raise ConfigError(
+            f"'{source}' was taken for a SOURCE. Part the names of {option} with commas, "
+            "and no spaces."
+        )
 
 
 def _codecs(texts: Sequence[str]) -> list[Codec]:

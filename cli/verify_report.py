@@ -61,7 +61,7 @@ def _edges(traffic: Traffic) -> str:
             _name(traffic.deployment, link[1]),
             link[2],
             amount(raw / traffic.frames, "B"),
-            amount(traffic.sent[link] / traffic.frames, "B"),
+            "stays" if traffic.stays(link) else amount(traffic.sent[link] / traffic.frames, "B"),
             _ratio(raw, traffic.sent[link]),
         )
         for link, raw in (traffic.raw.items() if traffic.frames else ())

@@ -13,7 +13,7 @@ from ..results.agreement import Accuracy, Agreement, has_classes
 from ..results.scoring import Scoring
 from ..results.truth import Truth
 from ..sources.frame import Frame
-from ..values import Deployment, Tensors
+from ..values import Tensors
 from .terminal import say
 from .verify_trials import Traffic, Trial
 
@@ -42,11 +42,12 @@ class Comparison:
         return [trial for trials in self._by_cut.values() for trial, _ in trials]
 
     def add_trial(
-        self, cut: str, compress: str, deployment: Deployment, rtol: float, atol: float
+        self, cut: str, compress: str, traffic: Traffic, rtol: float, atol: float
     ) -> None:
+        deployment = traffic.deployment
         lossy = any(edge.stands_for for edge in deployment.edges)
         agreement = Agreement(rtol, atol, self._scoring, lossy)
-        trial = Trial(cut, compress, Traffic(deployment), agreement, Accuracy(self._scoring))
+        trial = Trial(cut, compress, traffic, agreement, Accuracy(self._scoring))
         runner = self._pipeline or Slices(deployment, self._compiled.model.store, self._engines)
         self._by_cut.setdefault(cut, []).append((trial, runner))
 

@@ -12,7 +12,7 @@ from ..models.roles import find_layer
 from ..proto.framing import encode, packed
 from ..results.agreement import Accuracy, Agreement
 from ..results.trade_off import Outcome
-from ..values import INITIALIZER, Codec, Deployment, Edge, Hop
+from ..values import INITIALIZER, Address, Codec, Deployment, Edge, Hop
 
 Link = tuple[int, int, str]
 """The two ends of an edge, and the model's tensor on it."""
@@ -27,6 +27,8 @@ class Traffic:
     """Bytes of tensors, summed over the frames."""
 
     deployment: Deployment
+    homes: Sequence[Address | None]
+    """For each part, the one node that holds it, if that is known."""
     frames: int = 0
     raw: Counter[Link] = field(default_factory=Counter)
     sent: Counter[Link] = field(default_factory=Counter)
@@ -38,9 +40,17 @@ class Traffic:
         for link in dict.fromkeys(map(link_of, edges)):
             self.raw[link] += len(encode(made[link[0]][link[2]]).data)
         for edge in edges:
-            travelling = packed(encode(made[edge.source][edge.tensor]), edge.packed_bits)
-            self.sent[link_of(edge)] += len(travelling.data)
+            if not self.stays(link_of(edge)):
+                travelling = packed(encode(made[edge.source][edge.tensor]), edge.packed_bits)
+                self.sent[link_of(edge)] += len(travelling.data)
         self.frames += 1
+
+    def stays(self, link: Link) -> bool:
+        """Whether one node holds both of its ends, so that nothing is sent."""
+        source, target, _ = link
+        if INITIALIZER in (source, target):
+            return False
+        return self.homes[source] is not None and self.homes[source] == self.homes[target]
 
     def add_hops(self, hops: Sequence[Hop]) -> None:
         self.by_part.update({hop.part: hop.bytes_out for hop in hops})
@@ -48,7 +58,8 @@ class Traffic:
 
     def between_nodes(self, sizes: Counter[Link]) -> int | None:
         """For one frame."""
-        total = sum(size for link, size in sizes.items() if INITIALIZER not in link[:2])
+        crossing = (link for link in sizes if INITIALIZER not in link[:2] and not self.stays(link))
+        total = sum(sizes[link] for link in crossing)
         return round(total / self.frames) if sizes and self.frames else None
 
     @property
@@ -95,7 +106,7 @@ def with_accuracy(outcome: Outcome, accuracy: Accuracy) -> Outcome:
 
 def combinations(
     config: Config, own: Compiled, cuts: Sequence[str], codecs: Sequence[Codec]
-) -> Iterator[tuple[str, str, Deployment]]:
+) -> Iterator[tuple[str, str, Traffic]]:
     """Each cut with each codec. Where either is not given, the config's stand in."""
     ending = [role for role in config.roles if role.until]
     own_codecs = list(dict.fromkeys(role.compress for role in ending)) or ["none"]
@@ -104,11 +115,12 @@ def combinations(
             find_layer(own.model, cut, "--cuts names")
         for cut in cuts:
             for codec in codecs or own_codecs:
-                yield cut, codec, _cut_in_two(config, own, cut, codec)
+                yield cut, codec, Traffic(_cut_in_two(config, own, cut, codec), (None, None))
         return
     own_cuts = " + ".join("&".join(role.until) for role in ending) or "nowhere"
+    homes = _homes(config, own.deployment)
     if not codecs:
-        yield own_cuts, " + ".join(own_codecs), own.deployment
+        yield own_cuts, " + ".join(own_codecs), Traffic(own.deployment, homes)
     elif len(config.roles) == 1:
         raise ConfigError(
             f"--compress needs a cut, and {config.origin.name} has one role. Add --cuts LAYER: "
@@ -116,7 +128,14 @@ def combinations(
         )
     for codec in codecs:
         roles = tuple(replace(r, compress=codec) if r.until else r for r in config.roles)
-        yield own_cuts, codec, compile_model(own.model, replace(config, roles=roles)).deployment
+        deployment = compile_model(own.model, replace(config, roles=roles)).deployment
+        yield own_cuts, codec, Traffic(deployment, homes)
+
+
+def _homes(config: Config, deployment: Deployment) -> list[Address | None]:
+    roles = {role.name: role for role in config.roles}
+    replicas = (roles[part.role].parts[part.shard].addresses for part in deployment.parts)
+    return [addresses[0] if len(addresses) == 1 else None for addresses in replicas]
 
 
 def _cut_in_two(config: Config, own: Compiled, cut: str, codec: Codec) -> Deployment:

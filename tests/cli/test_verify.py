@@ -25,11 +25,11 @@ def run(tmp_path, monkeypatch, small_model):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(options, "start_log", lambda *_, **__: None)
 
-    def run(*arguments, compress="none", status=0):
+    def run(*arguments, compress="none", status=0, **settings):
         roles = roles_ending_at("flatten")
         roles["role0"]["compress"] = compress
         config = {"model": str(small_model), "input": {"scale": 0.1, "mean": 12}, "roles": roles}
-        (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(config))
+        (tmp_path / "cluster.yaml").write_text(yaml.safe_dump(config | settings))
         result = CliRunner().invoke(
             verify, arguments, standalone_mode=False, catch_exceptions=False
         )
@@ -70,6 +70,23 @@ def test_each_edge_has_its_bytes_and_a_lossy_codec_has_no_tolerance(run, val, tm
     assert "Relative error" in text
     assert "Equal" not in text
     assert not list(tmp_path.glob("verify*"))
+
+
+def test_what_stays_on_its_node_is_not_counted_as_sent(run, tmp_path, no_matplotlib):
+    roles = {
+        "conv": {"until": "flatten", "nodes": "localhost:1"},
+        "fc1": {"until": "fc1", "nodes": "localhost:1"},
+        "rest": {"nodes": "localhost:2"},
+    }
+    text = run("--output", "t.csv", roles=roles)
+    assert "conv fc1 flatten_out 784 B stays" in " ".join(text.split())
+    [row] = table_in(tmp_path / "t.csv").values()
+    assert row["raw_bytes"] == row["sent_bytes"] == "512"
+
+
+def test_it_says_that_no_gpu_was_checked(run):
+    assert "this machine's CPU" in run(hosts={"default": {"device": "gpu"}})
+    assert "this machine's CPU" not in run(hosts={"default": {"device": "cpu"}})
 
 
 def test_truth_cuts_and_codecs_give_a_table_and_a_plot(run, val, tmp_path):
@@ -154,6 +171,8 @@ def test_a_broken_picture_fails_a_lossy_run(run, val):
         (["--cuts", "fc_1"], "Did you mean 'fc1'"),
         (["--cuts", "softmax"], "cannot part the model at 'softmax'"),
         (["--cuts", ","], "is empty"),
+        (["--cuts", "flatten", "fc1"], "'fc1' was taken for a SOURCE.* --cuts"),
+        (["--compress", "q8,", "q4,", "q2"], "'q4,' was taken for a SOURCE.* --compress"),
         (["--compress", "q3"], "The codecs are none"),
         (["--compress", "q8", "--live"], "Leave out --live"),
         (["--truth", "absent.csv"], "does not exist"),
@@ -202,4 +221,4 @@ def test_a_killed_run_leaves_its_timings_and_a_whole_trace(processes, small_mode
     assert [hop["role"] for hop in line["hops"]] == ["conv", "fc1", "fc1", "fc2"]
     assert 0 < conv["compute_ms"] + last["compute_ms"] + line["return_ms"] < line["latency_ms"]
     events = json.loads((processes.folder / "trace.json").read_text())
-    assert sum(event["name"] == "frame 40" for event in events) == 5
+    assert sum(event["name"].partition(":")[0] == "frame 40" for event in events) == 5
