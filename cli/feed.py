@@ -71,7 +71,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
         "--window",
         type=click.IntRange(min=1),
         metavar="N",
-        help="Frames in flight.  [default: enough to keep every node busy]",
+        help="Frames in flight.  [default: it adjusts itself]",
     )
     @wait_option
     def command(
@@ -138,7 +138,8 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
             say(introduction(pipeline))
             sinks.begin(pipeline.compiled.deployment)
             total = feed.total and feed.total - bool(done)
-            status = _stream(pipeline, feed, remaining, total, sinks, stats, output in (None, "-"))
+            prints = output in (None, "-")
+            status = _stream(pipeline, feed, remaining, total, sinks, stats, prints, bool(window))
             return status or int(bool(done and sinks.earlier_errors))
 
     return _ray_option(command) if start_nodes else command
@@ -178,6 +179,7 @@ def _stream(
     sinks: Sinks,
     stats_file: Path | None,
     prints_results: bool,
+    window_is_fixed: bool,
 ) -> int:
     pipeline.is_live = feed.live
     shares_terminal = progress_hidden if prints_results and sys.stdout.isatty() else nullcontext
@@ -202,6 +204,8 @@ def _stream(
                 errors=errors,
                 dropped=feed.dropped,
                 skipped=feed.skipped,
+                window_is_fixed=window_is_fixed,
+                bytes_in=pipeline.meter.bytes_in,
             )
             if stats.frames:
                 say(summary(stats))

@@ -1,6 +1,6 @@
 """What a run achieved, and what held it back."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -37,6 +37,9 @@ class Stats:
     """How often a node or link went down."""
     dropped: int = 0
     skipped: int = 0
+    window_is_fixed: bool = False
+    bytes_in: int = 0
+    """What the initializer sent."""
 
     def as_record(self) -> dict[str, Any]:
         def rounded(value: float | None) -> float | None:
@@ -90,22 +93,53 @@ class Stats:
             return "Nodes or links were down for part of the run, which hides its bottleneck."
         if self.window_full < 0.5 and not self.dropped:
             return (
-                "Bottleneck: the source. Frames are read and decoded more slowly than the nodes "
-                f"take them; the busiest role, '{part.role}', computes {busy:.0%} of the time."
+                "Bottleneck: the source, or the output. Frames are decoded, or results written, "
+                f"more slowly than the nodes work; the busiest role, '{part.role}', computes "
+                f"{busy:.0%} of the time."
             )
         idle = f"No role computes over {busy:.0%} of the time"
+        if self._is_one_machine and self.window_is_fixed:
+            return f"Bottleneck: the window, or this machine's cores. {idle}. {self._wider_window}"
         if self._is_one_machine:
             return (
-                f"Bottleneck: the window, or this machine's cores. {idle}. "
-                f"Try a --window above {self.window}."
+                "Bottleneck: this machine's cores, which the nodes share with the initializer. "
+                f"{idle}."
             )
-        sender = max(self.nodes, key=lambda node: node.bytes_out)
-        rate = sender.bytes_out / self.frames * self.fps * 8 / 1e6
-        return (
-            f"Bottleneck: the network or the window. {idle}, and {sender.address} sends the most, "
-            f"{rate:.1f} Mbit/s. If that is all that its link can carry, cut where fewer bytes "
-            f"cross; otherwise try a --window above {self.window}."
-        )
+        sender, size, remedy = self._greatest_sender()
+        rate = f"{sender} sends the most, {size / self.frames * self.fps * 8 / 1e6:.1f} Mbit/s"
+        if self.window_is_fixed:
+            return (
+                f"Bottleneck: the network or the window. {idle}, and {rate}. "
+                f"{self._wider_window} If that gains nothing, {remedy}."
+            )
+        return f"Bottleneck: the network. {idle}, and {rate}. For more speed, {remedy}."
+
+    @property
+    def _wider_window(self) -> str:
+        return f"Try a --window above {self.window}, or leave it out."
+
+    def _greatest_sender(self) -> tuple[str, int, str]:
+        """Its name, its bytes, and how to relieve its link."""
+        sent: Counter[Address] = Counter()
+        for node in self.nodes:
+            sent[node.address] += node.bytes_out
+        [(address, size)] = sent.most_common(1)
+        if self.bytes_in > size:
+            return "the initializer", self.bytes_in, "give the initializer a faster link"
+        its_parts = (node for node in self.nodes if node.address == address)
+        part = max(its_parts, key=lambda node: node.bytes_out).part
+        if part.quantiser:
+            remedy = f"give '{part.role}' a `compress` of fewer bits, or cut where less crosses"
+        elif part.role == self._last_role:
+            remedy = f"try `compress: lossless` on '{part.role}', or ask for fewer outputs"
+        else:
+            remedy = f"try `compress: q8` on '{part.role}', and check it with `layerline verify`"
+        return address, size, remedy
+
+    @property
+    def _last_role(self) -> str:
+        """Parts come in the model's order, but those of a node that has left follow them."""
+        return [*dict.fromkeys(node.part.role for node in self.nodes)][-1]
 
     @property
     def _is_one_machine(self) -> bool:

@@ -22,22 +22,42 @@ def test_fps_leaves_out_the_warm_up_and_latency_is_each_frames_own():
     assert (meter.frames, meter.errors) == (101, 1)
 
 
+def node(host, role, busy=0.2, sent=4000, **part):
+    return NodeStats(Address(f"{host}:1"), Part(role, Slice(""), **part), 1, 100, busy, sent, None)
+
+
+FRONT, BACK = node("pi0", "front", sent=10**8), node("pi1", "back")
+HERE = (node("localhost", "front"), node("127.0.0.1", "back"))
+
+
 @pytest.mark.parametrize(
-    ("busy", "window_full", "words"),
+    ("nodes", "figures", "words"),
     [
         (
-            (0.3, 0.95),
-            1,
+            (FRONT, node("pi1", "back", busy=0.95)),
+            {},
             "role 'back', whose nodes compute 95% of the time. Give 'back' more nodes",
         ),
-        ((0.3, 0.2), 0.1, "the source."),
-        ((0.3, 0.2), 1, "the network or the window.* pi0:1 sends the most, 80.0 Mbit/s"),
+        ((FRONT, BACK), {"window_full": 0.1}, "the source"),
+        ((FRONT, BACK), {}, "the network.* pi0:1 sends the most, 80.0 Mbit/s.*q8` on 'front'"),
+        (
+            (node("pi0", "front", sent=10**8, quantiser=Slice("")), BACK),
+            {},
+            "the network.* give 'front' a `compress` of fewer bits",
+        ),
+        ((FRONT, node("pi1", "back", sent=10**9)), {}, "the network.*lossless` on 'back'"),
+        (
+            (FRONT, node("pi1", "a", sent=6 * 10**7), node("pi1", "b", sent=7 * 10**7), BACK),
+            {},
+            "the network.* pi1:1 sends the most, 104.0 Mbit/s.* on 'b'",
+        ),
+        ((FRONT, BACK), {"bytes_in": 10**9}, "the network.* the initializer sends the most, 800"),
+        ((FRONT, BACK), {"window_is_fixed": True}, "the network or the window.*above 3.*compress"),
+        (HERE, {}, "this machine's cores"),
+        (HERE, {"window_is_fixed": True}, "the window.*above 3"),
     ],
 )
-def test_the_bottleneck_is_named(busy, window_full, words):
-    nodes = tuple(
-        NodeStats(Address(f"pi{n}:1"), Part(role, Slice("")), 1, 100, busy[n], sent, None)
-        for n, (role, sent) in enumerate([("front", 10**8), ("back", 4000)])
-    )
-    stats = Stats(100, 0, 0, 10, 1, 1, window=3, window_full=window_full, nodes=nodes)
+def test_the_bottleneck_is_named(nodes, figures, words):
+    stats = Stats(100, 0, 0, 10, 1, 1, window=3, nodes=nodes, **{"window_full": 1} | figures)
     assert re.match(f"Bottleneck: {words}", stats.bottleneck())
+    assert ("--window" in stats.bottleneck()) == stats.window_is_fixed
