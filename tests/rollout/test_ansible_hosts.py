@@ -191,6 +191,20 @@ def test_one_unfit_host_stops_the_rollout_before_any_is_changed(rollout):
     assert [traces_on(board) for board in rollout.boards] == before
 
 
+def test_a_host_that_got_the_key_but_was_never_switched_is_cleared_when_it_leaves(rollout):
+    pi1 = rollout.boards[0]
+    rollout.configure({"whole": {"nodes": ["pi3:7109", "pi1"]}})
+    taken = "import signal, socket; s = socket.create_server(('', 7109)); signal.pause()"
+    rollout.boards[2].run(f'systemd-run --unit=squatter python3 -c "{taken}"')
+    printed = rollout.apply(status=1)
+    rollout.boards[2].run("systemctl stop squatter")
+    assert "already in use" in printed
+    assert pi1.run("ls /etc/layerline/setup-*/cluster.key")
+    rollout.configure({"whole": {"nodes": ["pi3"]}})
+    rollout.apply()
+    assert traces_on(pi1) == []
+
+
 def test_photos_get_their_labels_through_freshly_installed_hosts(rollout):
     for board in rollout.boards:
         board.run("! python3 -m pip --version && ! python3 -m ensurepip --version")

@@ -35,6 +35,13 @@
       changed_when: false
       when: layerline_initializer is none and layerline_started.changed
 
+    # The earlier setup is about to be deleted, and people try a power cut right after a rollout.
+    - name: Write the setup to the disk
+      ansible.builtin.command:
+        argv: [sync, --file-system, /etc/layerline]
+      changed_when: false
+      when: layerline_is_new
+
     - name: Mark the setup as proven
       ansible.builtin.file:
         src: "{{ layerline_setup }}"
@@ -60,20 +67,6 @@
           {{ layerline_cause }}
           The rollout stops at {{ inventory_hostname }}{{ ', which runs its earlier setup again'
             if layerline_is_new and layerline_proven != '' else '' }}.
-
-  always:
-    - name: See which setup the host is left with
-      ansible.builtin.stat:
-        path: /etc/layerline/current
-      register: layerline_left
-
-    - name: Note it on the controller
-      ansible.builtin.copy:
-        content: "{{ layerline_left.stat.lnk_target | default('') }}"
-        dest: "{{ layerline_record }}"
-        mode: "0644"
-      delegate_to: localhost
-      become: false
 
 - name: Delete what earlier setups left
   ansible.builtin.import_tasks: drop_files.yml

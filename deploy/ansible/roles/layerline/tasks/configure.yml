@@ -1,4 +1,14 @@
 ---
+# Before the key goes there: a host that leaves the config must be cleared, however far it got.
+- name: Note the setup on the controller
+  ansible.builtin.lineinfile:
+    path: "{{ layerline_record }}"
+    line: "{{ layerline_setup }}"
+    create: true
+    mode: "0644"
+  delegate_to: localhost
+  become: false
+
 # A setup is a folder with all that a host runs by. Nothing reads it until `current` leads there.
 - name: Make the setup's folder
   ansible.builtin.file:

@@ -34,10 +34,14 @@
       loop: "{{ [layerline_cluster.wheel] + ([] if layerline_donor else [layerline_wheels]) }}"
 
     # pip first runs from its own wheel, so the host needs neither pip nor python3-venv.
+    # The script outlives a Ctrl-C on the controller, so the next rollout's must wait for it.
     - name: Install the wheels
       ansible.builtin.shell:
         cmd: |
           set -eu
+          exec 9<.
+          flock 9
+          [ ! -e "$VENV/.finished" ] || exit 0
           umask 022
           rm -rf "$VENV"
           "$PYTHON" -I -m venv --without-pip "$VENV"
@@ -80,6 +84,9 @@
       ansible.builtin.shell:
         cmd: |
           set -eu
+          exec 9<.
+          flock 9
+          [ ! -e "$MODEL/.finished" ] || exit 0
           umask 027
           rm -rf "$MODEL"
           "$PYTHON" -I -m zipfile --extract "$MODEL.zip" "$MODEL"
@@ -87,6 +94,7 @@
           chgrp -R "$GROUP" "$MODEL"
           sync --file-system "$MODEL"
           touch "$MODEL/.finished"
+        chdir: /opt/layerline
         creates: "{{ layerline_initializer.model }}/.finished"
       environment:
         PYTHON: "{{ layerline_python }}"

@@ -18,7 +18,7 @@
   vars:
     layerline_is_ours: >-
       {{ not layerline_running.stat.exists
-         or layerline_running.stat.lnk_target == lookup('ansible.builtin.file', layerline_record) }}
+         or layerline_running.stat.lnk_target in lookup('ansible.builtin.file', layerline_record).split() }}
   block:
     - name: Remove Layerline
       ansible.builtin.include_tasks: remove.yml

@@ -2,7 +2,7 @@
 # A name that nobody gives to a login account.
 layerline_user: _layerline
 layerline_files: "{{ inventory_dir }}/files"
-# On the controller: which setup was last put on this host.
+# On the controller: the setups that have been put on this host, a line each.
 layerline_record: "{{ inventory_dir }}/installed/{{ inventory_hostname }}"
 
 # All else in /etc/layerline and /opt/layerline is somebody else's, and is never deleted.
