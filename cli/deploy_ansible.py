@@ -78,7 +78,7 @@ def ansible(
         say("Without --initializer, this rollout takes the initializer's service away.")
 
     arguments = [
-        f"--inventory={output / 'inventory.yml'}",
+        f"--inventory={output.absolute() / 'inventory.yml'}",
         str(output.absolute() / ("remove.yml" if remove else "deploy.yml")),
         *([f"--user={user}"] if user else []),
         *([f"--private-key={private_key}"] if private_key else []),
@@ -107,6 +107,7 @@ def _run_playbook(arguments: list[str]) -> None:
     env = {
         "ANSIBLE_CALLBACK_RESULT_FORMAT": "yaml",  # A service's log then keeps its lines.
         "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "false",
+        "ANSIBLE_INVENTORY_UNPARSED_FAILED": "true",  # Or it does nothing, and exits with 0.
         **os.environ,
     }
     # Ctrl-C reaches Ansible too, which is left to wind down by itself.
@@ -150,7 +151,12 @@ def _read_initializer(config: Config, host: str, line: str) -> "Initializer":
             raise ConfigError(
                 f"--initializer: leave out {flag}. A service that starts again adds to its results."
             )
-        if name in ("output", "save_tensors", "stats", "trace"):
+        if name == "trace":
+            raise ConfigError(
+                "--initializer: leave out --trace. A trace cannot be added to, so the service "
+                "would not start a second time. --timings puts each hop's times in the results."
+            )
+        if name in ("output", "save_tensors", "stats"):
             require_place_for_results(flag, str(value))
         if name == "labels":
             config = replace(config, labels=Path(value))

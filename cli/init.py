@@ -57,7 +57,9 @@ def init(addresses: tuple[str, ...], model: str, config: Path) -> None:
     if not key.exists():
         write_new_key(key)
     say(
-        f"Wrote {config}. Copy it and {key} to each node, and there run:\n"
+        f"Wrote {config}. To install Layerline on the hosts over SSH, as services:\n"
+        f"  layerline deploy ansible{option} --output rollout --apply\n"
+        f"Or install it yourself, copy {config} and {key} to each host, and there run:\n"
         f"  layerline node --role whole{option}\n"
         f"Then, here:\n  layerline initializer{option} PICTURE"
     )

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shlex
+import shutil
 import subprocess
 import zipfile
 from dataclasses import replace
@@ -16,8 +18,10 @@ from layerline.deploy.rejoining import Use, not_yet_back
 from layerline.errors import ConfigError
 from layerline.initializer.preparing import compile_config
 from layerline.proto.keygen import write_new_key
+from support import CHECKOUT
 from support.processes import BIN, three_roles
 
+ROLE = "deploy/ansible/roles/layerline"
 ADDRESSES = ["pi1", "pi2", "pi2:7102", "[fd00::3]:7103", "pi1"]
 
 
@@ -67,6 +71,46 @@ def test_the_login_and_further_arguments_reach_ansible(write, capsys):
     write("--remove", "-u", "pi", "--private-key", "my key", "-K", "--", "--limit", "pi1")
     ending = "remove.yml --user=pi '--private-key=my key' --ask-become-pass --limit pi1\n"
     assert capsys.readouterr().err.endswith(ending)
+
+
+@pytest.mark.slow
+def test_the_command_that_init_suggests_takes_its_config(processes):
+    said = processes.run("init", "pi1.local", "--config", "my pis.yaml").stderr
+    [line] = [line for line in said.splitlines() if "deploy ansible" in line]
+    _, *arguments, apply = shlex.split(line)
+    assert apply == "--apply"
+    processes.run(*arguments)
+    assert "pi1.local" in (processes.folder / "rollout/inventory.yml").read_text()
+
+
+def test_ansible_is_given_no_tilde_to_expand(write, capsys):
+    write()
+    write("--output=~/roll")
+    assert f"--inventory={Path.cwd() / '~/roll/inventory.yml'}" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(not shutil.which("flock"), reason="the hosts' scripts need Linux")
+@pytest.mark.parametrize("name", ["Install the wheels", "Unpack the model"])
+def test_an_install_waits_for_that_of_an_interrupted_rollout_and_keeps_its_work(tmp_path, name):
+    import fcntl
+
+    tasks = yaml.safe_load((CHECKOUT / ROLE / "tasks/install.yml").read_text())
+    inner = {task["name"]: task for outer in tasks for task in outer.get("block", ())}
+    shell = inner[name]["ansible.builtin.shell"]
+    assert shell["chdir"] == "/opt/layerline"
+    (made := tmp_path / "made").mkdir()
+    env = {"PATH": os.environ["PATH"], "VENV": made, "MODEL": made, "PYTHON": "false"}
+    fcntl.flock(earlier := os.open(tmp_path, os.O_RDONLY), fcntl.LOCK_EX)
+    command = ["sh", "-xc", shell["cmd"]]
+    with subprocess.Popen(command, cwd=tmp_path, env=env, stderr=subprocess.PIPE) as later:
+        try:
+            assert any(b"flock" in line for line in later.stderr)
+            (made / ".finished").touch()
+        finally:
+            os.close(earlier)
+        later.communicate()
+    assert later.returncode == 0
+    assert (made / ".finished").exists()
 
 
 def test_no_file_of_the_user_is_replaced(write):
@@ -124,6 +168,7 @@ def test_the_initializer_takes_its_model_labels_and_options_along(write):
         ("camera:0 --stats ../out.json", "can write only in /var/lib/layerline"),
         ("camera:0 --output out.txt", r"\.jsonl"),
         ("camera:0 --output out.jsonl --overwrite", "leave out --overwrite"),
+        ("camera:0 --trace out.json", "leave out --trace"),
         ("camera:0 --model resnet50", "give --model to"),
         ("camera:0 --labels absent.txt", "absent.txt"),
         ("'rtsp://me:s3cr3t@127.0.0.1", "No closing quotation"),
