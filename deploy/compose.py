@@ -5,7 +5,7 @@ from typing import Any
 
 from ..cluster.config import Config
 from ..node.host import cores
-from .container_folder import as_yaml, common_files, write_folder
+from .container_folder import as_yaml, common_files, digests, write_folder
 from .container_image import build_folder
 from .container_layout import (
     CACHE,
@@ -26,7 +26,9 @@ _COMMENT = (
 def write_compose(config: Config, folder: Path) -> Layout:
     layout = lay_out(config).sharing(cores())
     files = common_files(config, layout, build_folder(config), folder)
-    services = {container.name: _node(container) for container in layout.containers}
+    # Compose restarts a container when its settings change, but not when a secret's file does.
+    labels = {"layerline.key": digests({KEY_COPY: files[KEY_COPY]})[KEY_COPY][:12]}
+    services = {one.name: _node(one) | {"labels": labels} for one in layout.containers}
     services["initializer"] = _service("initializer", "initializer") | {
         "profiles": ["initializer"],  # So that `up` leaves it out, and `run` starts it.
         "configs": [{"source": "cluster", "target": f"{CONFIG_FOLDER}/cluster.yaml"}],

@@ -125,6 +125,16 @@ def test_writing_again_changes_nothing_and_never_replaces_an_edit(tmp_path):
     assert contents(tmp_path) == edited
 
 
+def test_a_new_key_changes_each_nodes_settings_so_that_compose_restarts_it(tmp_path):
+    def services(key):
+        write_new_key(tmp_path / key)
+        write_compose(load_config(EXAMPLE | {"key": tmp_path / key}), tmp_path / "out")
+        return yaml.safe_load((tmp_path / "out/compose.yaml").read_text())["services"]
+
+    old, new = services("old.key"), services("new.key")
+    assert [name for name in NAMES if old[name] == new[name]] == []
+
+
 def test_a_container_can_read_the_key_but_no_other_user_here(tmp_path):
     earlier = os.umask(0o077)
     try:
