@@ -299,7 +299,8 @@ class Pipeline:
         if pacer.record(result.hops, result.sent_s * 1000, result.latency_ms, in_flight):
             if not self._window_is_fixed:
                 dispatcher.set_full_window(pacer.window)
-            router.limits = pacer.speeds.limits(router.placement, self.places)
+            if dispatcher.full_window > 1:  # Or no frame can hold up another.
+                router.limits = pacer.speeds.limits(router.placement, self.places)
 
     # When no route is left
 

@@ -17,6 +17,7 @@ _SAMPLES = 3
 """Its time is the best of these, so that one hiccup does not count against it."""
 
 _UNEQUAL = 1.5
+_JITTER_MS = 10
 _TRIES_APART = 50
 """One that gets no frames is tried again after this many times its time for a frame."""
 
@@ -40,7 +41,7 @@ class Speeds:
             times = {address: min(each) for address, each in samples.items() if each}
             rate, best = sum(1 / time for time in times.values()), min(times.values(), default=0)
             for address, time in times.items():
-                if time > _UNEQUAL * best:
+                if time > _UNEQUAL * best + _JITTER_MS:
                     meanwhile = time * rate
                     unused = self._frames[part] - self._last_frame[part, address]
                     is_due = len(samples[address]) < _SAMPLES or unused > _TRIES_APART * meanwhile

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 
 import numpy as np
 
@@ -140,8 +141,13 @@ def _as_one_batch(part: LoadedPart, frames: list[Tensors]) -> list[dict[str, Arr
             dict(zip(shares, arrays, strict=True)) for arrays in zip(*shares.values(), strict=True)
         ]
     except Exception as error:
-        log.warning("A batch of %s failed, so its frames run apart: %s", part.spec.name, error)
+        _warn_once(f"A batch of {part.spec.name} failed, so its frames run apart: {error}")
         return None
+
+
+@lru_cache(maxsize=32)
+def _warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def _ms_since(start: float) -> float:

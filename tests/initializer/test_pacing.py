@@ -6,6 +6,7 @@ import pytest
 
 from layerline.initializer.pacing import Pacer
 from layerline.initializer.routing import Router
+from layerline.initializer.speeds import Speeds
 from layerline.initializer.timeline import Timeline
 from layerline.proto import wire_pb2 as wire
 from layerline.values import INITIALIZER, Batch, Deployment, Edge, Hop, Part, Slice
@@ -101,6 +102,14 @@ def test_a_batch_that_is_no_bottleneck_does_not_widen_the_window():
 @pytest.mark.parametrize("slower", [2, 5, 20, 200])
 def test_a_slow_replica_never_costs_much(slower, is_live):
     assert simulate([(0.1, [10, 10 * slower])], is_live=is_live)[0] > 0.9 / 10
+
+
+def test_the_jitter_of_quick_replicas_sets_no_limit():
+    speeds = Speeds()
+    for _ in range(3):
+        speeds.record((0, "a"), 0.2)
+        speeds.record((0, "b"), 4)
+    assert speeds.limits([["a", "b"]], places=4) == {}
 
 
 def test_unequal_replicas_add_up():
