@@ -42,6 +42,7 @@ _ANSIBLE_INTERRUPTED = (99, -signal.SIGINT)
     metavar="HOST 'SOURCE [OPTION]...'",
     help="Also run an initializer there, as a service.",
 )
+@click.option("--no-initializer", is_flag=True, help="Take that service away.")
 @click.option("-u", "--user", metavar="NAME", help="The login on the hosts.")
 @click.option("--private-key", metavar="FILE", help="The SSH key for that login.")
 @click.option("-K", "--ask-become-pass", is_flag=True, help="Ask for its sudo password.")
@@ -52,6 +53,7 @@ def ansible(
     apply: bool,
     remove: bool,
     initializer: tuple[str, str] | None,
+    no_initializer: bool,
     user: str | None,
     private_key: str | None,
     ask_become_pass: bool,
@@ -66,16 +68,20 @@ def ansible(
             f"'{mask(extra[0])}' is no option of ansible-playbook. Hosts come from the config, and "
             "an initializer's sources and options go in one pair of quotes."
         )
+    if initializer and no_initializer:
+        raise click.UsageError("choose one of --initializer and --no-initializer.")
     if apply:
         _require_ansible()
     service = None
     if not remove:
         read_key(config.key)
         service = _read_initializer(config, *initializer) if initializer else None
-    drops_initializer = has_initializer(output) and not (service or remove)
+    if has_initializer(output) and not (service or remove or no_initializer):
+        raise ConfigError(
+            f"the rollout in {output} has an initializer's service. Give --initializer again to "
+            "keep it, or --no-initializer to take it away."
+        )
     write_folder(output, config, service)
-    if drops_initializer:
-        say("Without --initializer, this rollout takes the initializer's service away.")
 
     arguments = [
         f"--inventory={output.absolute() / 'inventory.yml'}",

@@ -200,6 +200,16 @@ def test_a_node_is_back_when_it_works_or_its_initializer_has_ended(now, spares, 
     assert not_yet_back({"a": WORKING}, now, spares) == ["a"] * is_late
 
 
+def test_an_initializers_service_goes_only_when_that_is_asked_for(write):
+    write("--initializer", "pi1", "camera:0")
+    with pytest.raises(ConfigError, match="--no-initializer to take it away"):
+        write()
+    assert Path("roll/files/initializer.json").exists()
+    write("--no-initializer")
+    assert not Path("roll/files/initializer.json").exists()
+    write()
+
+
 @pytest.mark.slow
 def test_ansible_lint_passes_at_its_production_profile(write, tmp_path):
     write("--initializer", "pi1", "camera:0")

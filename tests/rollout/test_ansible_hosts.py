@@ -124,7 +124,8 @@ class Rollout:
     def be_installed(self):
         if self._state != "plain":
             self.configure()
-            self.apply()
+            self.apply("--no-initializer")
+            self._state = "plain"
 
     def change_code(self, file, old, new):
         path = self.folder / "site/layerline" / file
@@ -334,7 +335,7 @@ def test_what_leaves_the_config_leaves_the_hosts_and_a_new_key_takes_over(rollou
     write_new_key(rollout.folder / "cluster.key")
     # pi1 leaves, pi2 loses a port, and pi3 goes by another name from now on.
     rollout.configure({"whole": {"nodes": ["pi2", pi3.link.ip]}})
-    rollout.apply()
+    rollout.apply("--no-initializer")
     assert traces_on(pi1) == []
     assert units_of(pi2) == units_of(pi3) == {NODE: "active"}
     assert rollout.labels()[1] == "espresso"
