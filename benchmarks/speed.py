@@ -1,9 +1,9 @@
 """What added boards gain, against one board and against Ray: `make bench`, as root.
 
 `CASES="hop tiles"` runs only those. `PHOTOS=DIR` names a folder of JPEG files. Without it, 200
-are cut from the three samples, which is enough for speeds but says little of agreement. A run of
-all cases with PHOTOS rewrites the table and the plot in docs/performance.md. It exits with 1
-if a bar is missed.
+are cut from the three samples, which is enough for speeds but says little of agreement. With
+PHOTOS, each case rewrites its part of the table and the plot in docs/performance.md.
+It exits with 1 if a bar is missed.
 """
 
 import os
@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 from boards import costs, scaling
-from boards.publishing import write_plot, write_table
+from boards.publishing import publish
 from boards.workload import write_photos
 from reporting import machine, report
 
@@ -42,13 +42,10 @@ def main() -> int:
         setting, outcomes = scaling.Setting(folder, photos), []
         for case in chosen or CASES:
             print(f"{case}:", file=sys.stderr)
-            outcomes.append(CASES[case](setting))
-    rows = [row for outcome in outcomes for row in outcome.rows]
-    status = report(rows)
-    if given and not chosen:
-        write_table(rows, f"{machine()}; {len(photos)} photos.")
-        write_plot({name: gain for outcome in outcomes for name, gain in outcome.gains.items()})
-    return status
+            outcomes.append(outcome := CASES[case](setting))
+            if given:
+                publish(case, outcome, f"{machine()}; {len(photos)} photos.", list(CASES))
+    return report([row for outcome in outcomes for row in outcome.rows])
 
 
 if __name__ == "__main__":

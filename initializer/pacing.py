@@ -12,7 +12,10 @@ from collections.abc import Sequence
 from ..values import INITIALIZER, MOST_FRAMES, Address, Deployment, Hop, Placement
 from .speeds import Speeds
 
-_SLACK = 1.2
+_SLACK = 1.5
+_LIVE_SLACK = 1.2
+"""A fresh frame is worth more than the last few percent of speed."""
+
 _NO_QUEUES = 0.95
 _FEWEST_RESULTS = 8
 
@@ -31,6 +34,7 @@ class Pacer:
         self.window = min(awaited.total() + max(awaited.values()), self.most)
         self.overtakers = 2 * replicas.total() + 1
         """Results that may have to wait for an earlier one, among replicas of like speeds."""
+        self.is_live = False
         self.speeds = Speeds()
         self._parts = deployment.parts
         self._last_arrival_ms: dict[tuple[int, Address], float] = {}
@@ -67,8 +71,8 @@ class Pacer:
         return True
 
     def _decide(self) -> None:
-        share = self._needed_ms / self._taken_ms
-        wanted = 2 * self.window if share > _NO_QUEUES else round(self.window * share * _SLACK + 1)
+        share, slack = self._needed_ms / self._taken_ms, _LIVE_SLACK if self.is_live else _SLACK
+        wanted = 2 * self.window if share > _NO_QUEUES else round(self.window * share * slack + 1)
         was_full = self._in_flight / self._results > 0.7 * self.window
         self.window = max(min(wanted, self.most if was_full else self.window), 2)
         self._results = self._in_flight = 0

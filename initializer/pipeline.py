@@ -295,7 +295,7 @@ class Pipeline:
 
     def _pace(self, result: Result) -> None:
         dispatcher, pacer, router = self._dispatcher, self._pacer, self._dispatcher.router
-        in_flight = dispatcher.in_flight + 1
+        in_flight, pacer.is_live = dispatcher.in_flight + 1, self.is_live
         if pacer.record(result.hops, result.sent_s * 1000, result.latency_ms, in_flight):
             if not self._window_is_fixed:
                 dispatcher.set_full_window(pacer.window)

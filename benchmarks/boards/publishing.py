@@ -1,17 +1,33 @@
 """The table and the plot in the manual."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from reporting import Row
 
+from .scaling import Outcome
+
 _DOCS = Path(__file__).parent.parent.parent / "docs"
+_FIGURES = Path(__file__).with_name("figures.json")
 _TABLE = re.compile(r"(?<=<!-- make bench -->\n).*(?=<!-- end -->)", re.DOTALL)
 _COLOURS = {"Layerline": "#1f6fb2", "Ray": "#a6a6a6"}
 
 
-def write_table(rows: Sequence[Row], method: str) -> None:
+def publish(case: str, outcome: Outcome, method: str, order: Sequence[str]) -> None:
+    """The other cases keep the figures of their own last runs."""
+    cases = json.loads(_FIGURES.read_text()) if _FIGURES.exists() else {}
+    rows = [row._replace(holds=bool(row.holds)) for row in outcome.rows]
+    cases[case] = {"method": method, "rows": rows, "gains": outcome.gains}
+    cases = {name: cases[name] for name in order if name in cases}
+    _FIGURES.write_text(json.dumps(cases, indent=1, ensure_ascii=False) + "\n")
+    methods = " ".join(dict.fromkeys(each["method"] for each in cases.values()))
+    _write_table([Row(*row) for each in cases.values() for row in each["rows"]], methods)
+    _write_plot({name: gain for each in cases.values() for name, gain in each["gains"].items()})
+
+
+def _write_table(rows: Sequence[Row], method: str) -> None:
     lines = [method, "", "| Measure | Figure | Bar |", "| --- | --- | --- |"]
     for row in rows:
         lines.append(
@@ -24,7 +40,7 @@ def write_table(rows: Sequence[Row], method: str) -> None:
     page.write_text(text)
 
 
-def write_plot(gains: Mapping[str, float]) -> None:
+def _write_plot(gains: Mapping[str, float]) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 

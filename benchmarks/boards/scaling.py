@@ -22,13 +22,13 @@ VGG_CORES = 0.15
 BOARDS = 8
 
 STAGE_ENDS = (
-    "layer1.1",
-    "layer2.0.conv1",
+    "layer1.1.conv1",
+    "layer1.2",
     "layer2.1.conv1",
     "layer2.3",
-    "layer3.1.conv2",
-    "layer3.4.conv1",
-    "layer4.0.conv1",
+    "layer3.1",
+    "layer3.4.conv2",
+    "layer4.0.conv3",
 )
 TILED_ENDS = ("block2_pool", "block3_pool", "block4_pool", "block5_conv2", "block5_pool")
 

@@ -30,6 +30,7 @@ def simulate(stages, window=None, batch=1, is_live=False, every=0):
     placement = [[f"n{p}:{r}" for r in range(len(stage[1]))] for p, stage in enumerate(stages)]
     deployment = chain(len(stages), batch)
     pacer, router = Pacer(deployment, placement), Router(placement, ())
+    pacer.is_live = is_live
     for replicas in placement:
         for address in replicas:
             router.node_up(address)
@@ -82,11 +83,12 @@ def jittery(usual):
     ],
     ids=["replicas", "slow links", "jitter", "one slow node", "one slow link", "vgg16"],
 )
-def test_the_default_window_fills_the_pipeline_and_queues_little(stages):
-    rate, latency, _ = simulate(stages)
+@pytest.mark.parametrize(("is_live", "slack"), [(False, 1.7), (True, 1.4)])
+def test_the_default_window_fills_the_pipeline_and_queues_little(stages, is_live, slack):
+    rate, latency, _ = simulate(stages, is_live=is_live)
     fastest, idle_latency = simulate(stages, window=100)[0], simulate(stages, window=1)[1]
     assert rate > 0.97 * fastest
-    assert latency < 1.5 * idle_latency + 2 / fastest
+    assert latency < slack * idle_latency + 2 / fastest
 
 
 def test_a_slow_source_does_not_widen_the_window():

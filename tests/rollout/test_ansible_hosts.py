@@ -204,6 +204,7 @@ def test_a_host_that_got_the_key_but_was_never_switched_is_cleared_when_it_leave
     rollout.configure({"whole": {"nodes": ["pi3"]}})
     rollout.apply()
     assert traces_on(pi1) == []
+    rollout.configure()
 
 
 def test_photos_get_their_labels_through_freshly_installed_hosts(rollout):
