@@ -18,6 +18,9 @@ from .trial import on_ray, trial
 from .workload import Workload, with_outputs, workload
 
 CORES = 0.2
+RESNET_CORES = 0.19
+"""With 0.2, eight boards and Ray's head would take over 1.8 cores."""
+
 VGG_CORES = 0.15
 BOARDS = 8
 
@@ -25,8 +28,8 @@ STAGE_ENDS = (
     "layer1.1.conv1",
     "layer1.2",
     "layer2.1.conv1",
-    "layer2.3",
-    "layer3.1",
+    "layer2.3.conv2",
+    "layer3.1.conv2",
     "layer3.4.conv2",
     "layer4.0.conv3",
 )
@@ -83,9 +86,9 @@ def resnet(setting: Setting) -> Outcome:
         run.layerline("replicas", {"roles": {"whole": {"nodes": run.nodes}}}, **timing)
         run.layerline("q4", {"roles": stages(run.nodes, compress="q4")}, lossy=True, **timing)
         run.layerline("raw", {"roles": stages(run.nodes)}, warm_up=16, seconds=10)
-        got = run.measure(CORES)
+        got = run.measure(RESNET_CORES)
     layouts = {"replicas": {"whole": {"nodes": BOARDS}}, "raw": stages([1] * BOARDS)}
-    ray, ray_cores = on_ray(setting.folder, BOARDS, CORES, work, layouts)
+    ray, ray_cores = on_ray(setting.folder, BOARDS, RESNET_CORES, work, layouts)
     one, replicas, staged = _one_board(got, BOARDS), got["replicas"].fps, got["q4"].fps
     out.rate("ResNet-50 on one board alone, ONNX Runtime directly", got["one"].fps)
     out.rate("8 boards at once, each directly", got["many"].fps)
