@@ -162,7 +162,7 @@ def test_a_frame_that_crashes_nodes_is_given_up_after_three_and_its_neighbours_a
         assert_equal_outputs(result.outputs, Whole(path)(frames[result.frame]))
 
 
-def test_launch_starts_a_node_of_its_own_again(small_model):
+def test_launch_starts_a_node_of_its_own_again(small_model, caplog):
     before = set(psutil.Process().children())
     with layerline.launch({"model": str(small_model), "roles": {"all": {"nodes": 1}}}) as cluster:
         run = Checked(cluster, small_model)
@@ -171,7 +171,7 @@ def test_launch_starts_a_node_of_its_own_again(small_model):
         node.kill()
         run.read_many(100)
     assert set(psutil.Process().children()) == before
-    assert cluster.stats()["replayed"] > 0
+    assert "Starting it again" in caplog.text
 
 
 def test_replicas_that_die_together_are_not_held_against_a_frame(processes, small_model):

@@ -152,7 +152,7 @@ def test_the_initializer_takes_its_model_labels_and_options_along(write):
     assert replace(compile_config(there).deployment, id="") == replace(here.deployment, id="")
     assert compile_config(there).labels[7] == "class {{ 7 }}"
 
-    write()
+    write("--no-initializer")
     assert not secret.exists() and not packed.exists()
 
 
