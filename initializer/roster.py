@@ -127,7 +127,8 @@ class Roster:
     def _is_overdue(self, waited: float, limit: float) -> bool:
         """A link that failed before its far end was ready needs the time for another try."""
         is_node_down = any(member.error for member in self.working)
-        return waited >= (limit if is_node_down else max(limit, 3 * RETRY_S))
+        needs_no_retry = is_node_down and not self._broken_links()
+        return waited >= (limit if needs_no_retry else max(limit, 3 * RETRY_S))
 
     def _is_busy(self) -> bool:
         """Whether a node or link is on its way up."""
