@@ -44,6 +44,10 @@ class Job:
         self._inputs = {name: encode(array) for name, array in inputs.tensors.items()}
         self._are_pixels = inputs.are_pixels
 
+    def move_to(self, compiled: Compiled) -> None:
+        """Its next attempts go through another cut of the same model."""
+        self._compiled, self._deployment = compiled, compiled.deployment
+
     def begin_attempt(
         self, number: int, route: Route, oldest: int
     ) -> Iterator[tuple[wire.TensorHead, Encoded]]:

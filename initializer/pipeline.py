@@ -20,7 +20,6 @@ from ..proto import wire_pb2 as wire
 from ..proto.faults import Fault
 from ..proto.framing import Tensor
 from ..results.result import Result
-from ..results.scoring import Scoring
 from ..sources.frame import Frame
 from ..values import Address, Attempt, Route
 from .dispatcher import Abandon, Dispatcher, GiveUp, Send
@@ -30,6 +29,7 @@ from .member import Member
 from .meter import Meter
 from .pacing import Pacer
 from .placing import assignments, place
+from .reading import scoring_for
 from .roster import DEFAULT_WAIT_S, Roster
 from .routing import Router
 from .spares import with_spares
@@ -67,11 +67,7 @@ class Pipeline:
         self._timeline = Timeline(deployment, lambda at: self.roster.members[at].clock_ahead_s)
         self._loop = asyncio.get_running_loop()
         self._dispatcher = Dispatcher(Router(placement, deployment.edges), window)
-        self._scoring = Scoring(
-            compiled.scores,
-            compiled.labels,
-            deployment.outputs.keys() - compiled.model.graph.outputs,
-        )
+        self._scoring = scoring_for(compiled, config)
         assembler = deployment.assembler
         self._assembler = Engine(store.path(assembler.graph), threads=1) if assembler else None
         self._pool = ThreadPoolExecutor(_DECODERS, "decode")
