@@ -86,13 +86,14 @@ def _read_settings(top: Entry, folder: Path) -> dict[str, Any]:
     roles_key, read = ("node", read_ip_roles) if is_ip_file(top) else ("roles", read_roles)
     fields = top.fields((*readers, roles_key, "nodes", "hosts", "forecast"))
     settings = {key: readers[key](entry) for key, entry in fields.items() if key in readers}
-    if roles_key not in fields:
-        raise top.error(
-            "the config has no roles. `layerline init` writes an example; the smallest is:\n"
-            "  roles:\n    whole:\n      nodes: 1"
-        )
-    settings["roles"] = read(fields[roles_key])
+    settings["roles"] = read(fields[roles_key]) if roles_key in fields else ()
     listed = dict.fromkeys(map(read_address, fields["nodes"].items() if "nodes" in fields else ()))
+    if not settings["roles"] and not listed:
+        raise top.error(
+            "the config has no roles and no nodes. List your machines, and the model is cut to "
+            "suit them:\n  nodes: [pi1.local, pi2.local]\n"
+            "Or give `roles` yourself: `layerline init` writes an example."
+        )
     working = {address for role in settings["roles"] for address in role.addresses}
     settings["spares"] = tuple(address for address in listed if address not in working)
     if "hosts" in fields:
