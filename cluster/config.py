@@ -1,6 +1,6 @@
 """A checked cluster.yaml."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -97,6 +97,9 @@ class Config:
     """A model that a Python caller holds in memory. `model` is then only what to call it."""
     trust_model_code: bool = False
     """Whether code inside a model file may run. Only a flag sets it, never the file."""
+    min_score: float | None = None
+    classes: Iterable[str | int] | str | int | None = None
+    """With `min_score`, which findings are wanted. Flags and keywords set them, as given."""
 
     @property
     def addresses(self) -> tuple[Address, ...]:

@@ -13,6 +13,7 @@ from ..proto import wire_pb2 as wire
 from ..proto.framing import Encoded, Tensor, encode
 from ..results.result import Result
 from ..results.scoring import Scoring
+from ..sources.fit import Span, spans
 from ..sources.frame import Frame
 from ..values import INITIALIZER, Array, Route
 from .inputs import prepare
@@ -27,11 +28,14 @@ class Job:
         self.future = future
         self.route: Route = ()
         self._source, self._captured = frame.source, frame.captured
+        self._position_s = frame.position_s
+        self._load = frame.load if frame.keep_picture else None
         self._undecoded = [frame]
         self._compiled = compiled
         self._deployment = compiled.deployment
         self._inputs: dict[str, Encoded] = {}  # Kept until the result is in, for replays.
         self._are_pixels = False
+        self._spans: tuple[Span, Span] | None = None
         self._first_sent: float | None = None
         self._sent = 0.0
         self._received: dict[str, Tensor] = {}
@@ -43,6 +47,8 @@ class Job:
         inputs = prepare(self._undecoded.pop(), self._compiled)
         self._inputs = {name: encode(array) for name, array in inputs.tensors.items()}
         self._are_pixels = inputs.are_pixels
+        if inputs.source_size and (picture := self._deployment.picture):
+            self._spans = spans(inputs.source_size, picture)
 
     def move_to(self, compiled: Compiled) -> None:
         """Its next attempts go through another cut of the same model."""
@@ -104,4 +110,7 @@ class Job:
             hops=timeline.hops(self._hops.values(), self.route, first_sent, self._sent, now),
             scoring=scoring,
             sent_s=first_sent,
+            spans=self._spans,
+            load=self._load,
+            position_s=self._position_s,
         )

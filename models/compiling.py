@@ -55,7 +55,7 @@ def compile_model(model: Model, config: Config) -> Compiled:
     model.store.trim(
         MODEL_CACHE_BYTES, keep=dict.fromkeys([*model.whole.files, *_files(deployment)], 0)
     )
-    labels = dict(enumerate(model.labels))
+    labels = model.export.names if model.export else dict(enumerate(model.labels))
     return Compiled(model, deployment, no_pictures, _scores(model, config), labels)
 
 

@@ -12,6 +12,7 @@ from ..store import Store
 from ..values import Slice
 from .graph import Graph
 from .layers import Layers, Names
+from .ultralytics import Export, read_export
 
 _TRAITS_KEY = "layerline"
 
@@ -62,7 +63,11 @@ class Model:
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits.of(self.proto)
+        return Traits(self.export.input) if self.export else Traits.of(self.proto)
+
+    @cached_property
+    def export(self) -> Export | None:
+        return read_export(self.proto)
 
     @cached_property
     def layers(self) -> Layers:

@@ -10,7 +10,7 @@ import numpy as np
 from ..escapes import printable
 from ..values import Hop
 from .result import Result
-from .scoring import is_numeric
+from .scoring import Detection, is_numeric
 
 
 def as_record(result: Result, top_k: int) -> dict[str, Any]:
@@ -26,7 +26,18 @@ def as_record(result: Result, top_k: int) -> dict[str, Any]:
             {"class": class_id, "label": label, "score": _json_number(score)}
             for class_id, label, score in result.top(top_k)
         ]
-    if result.error is None and (result.scoring.inner or not result.has_classes):
+    elif result.has_detections:
+        record["detections"] = [
+            {
+                "class": class_id,
+                "label": label,
+                "score": _json_number(score),
+                "box": [round(side, 1) for side in box],
+            }
+            for class_id, label, score, box in result.detections
+        ]
+    is_read = result.has_classes or result.has_detections
+    if result.error is None and (result.scoring.inner or not is_read):
         record["outputs"] = result.shapes
     if names := _not_finite(result):
         record["not_finite"] = names
@@ -65,6 +76,9 @@ def as_text(result: Result, top_k: int, *, timings: bool = False) -> str:
         outcome = f"error: {' '.join(result.error.split())}"
     elif result.has_classes:
         outcome = ", ".join(f"{label} {score:.3f}" for _, label, score in result.top(top_k))
+        outcome = outcome or "nothing"
+    elif result.has_detections:
+        outcome = _boxes_as_text(result.detections, top_k)
     else:
         outcome = ", ".join(f"{name} {shape}" for name, shape in result.shapes.items())
     if names := _not_finite(result):
@@ -73,6 +87,15 @@ def as_text(result: Result, top_k: int, *, timings: bool = False) -> str:
     if timings and _is_timed(result):
         lines += [f"      {line}" for line in _timing_lines(result)]
     return "\n".join(map(printable, lines))
+
+
+def _boxes_as_text(detections: list[Detection], most: int) -> str:
+    shown = [
+        f"{label} {score:.2f} [{' '.join(f'{side:.0f}' for side in box)}]"
+        for _, label, score, box in detections[:most]
+    ]
+    more = [f"and {len(detections) - most} more"] if len(detections) > most else []
+    return ", ".join(shown + more) or "nothing"
 
 
 def _is_timed(result: Result) -> bool:

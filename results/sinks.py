@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -27,10 +28,17 @@ class Sinks:
     """Takes results in the order of their frames, starting at `first_frame`."""
 
     def __init__(self, sinks: Sequence[Sink], earlier: Earlier) -> None:
-        self._sinks = sinks
+        self._sinks = list(sinks)
+        self.need_pictures = False
+        """Whether frames must keep their pictures."""
         self.first_frame = earlier.next_frame
         self.last_source = earlier.last_source
         self.earlier_errors = earlier.errors
+
+    def add(self, sink: Sink, *, needs_pictures: bool = False) -> None:
+        """It goes before the lines, so that a frame with a line has everything."""
+        self._sinks.insert(0, sink)
+        self.need_pictures |= needs_pictures
 
     def begin(self, deployment: Deployment) -> None:
         """Before the first frame is sent."""
@@ -46,8 +54,9 @@ class Sinks:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for sink in self._sinks:
-            sink.close()
+        with ExitStack() as closing:  # One that fails must not leave the others open.
+            for sink in self._sinks:
+                closing.callback(sink.close)
 
 
 def open_sinks(

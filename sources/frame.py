@@ -24,6 +24,10 @@ class Frame:
     """Does the decoding, so that frames can decode in parallel. Raises FrameError."""
     captured: datetime | None = None
     """For a live frame: when it arrived, in UTC."""
+    position_s: float | None = None
+    """For a frame of a video: when it is shown, by the video's own clock."""
+    keep_picture: bool = False
+    """Whether its result should be able to give the picture. `load` is then called again."""
 
     def load_for(self, spec: PictureInput | None) -> Content:
         """As `load`, but a large JPEG may come with only the pixels that this fit needs."""
