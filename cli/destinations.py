@@ -8,9 +8,12 @@ from typing import Any
 
 import click
 
+from ..cluster.paths import locate
 from ..errors import ConfigError
+from ..results.annotating import require_apart
 from ..results.sinks import Sinks, open_sinks
 from ..results.writing import Existing
+from ..sources.feed import Feed
 from .options import Command
 
 
@@ -18,6 +21,7 @@ from .options import Command
 class Destinations:
     output: str | None
     save_tensors: Path | None
+    annotate: Path | None
     stats: Path | None
     timings: bool
     trace: Path | None
@@ -29,7 +33,7 @@ class Destinations:
     @property
     def name(self) -> str:
         """Of the one that tells where an earlier run stopped."""
-        return str(self.output or self.save_tensors)
+        return str(self.output or self.save_tensors or self.annotate)
 
     @property
     def existing(self) -> Existing:
@@ -50,7 +54,12 @@ class Destinations:
             existing=existing,
             timings=self.timings,
             trace=self.trace,
+            annotate=self.annotate,
         )
+
+    def require_apart_from(self, feed: Feed) -> None:
+        if self.annotate:
+            require_apart(locate(self.annotate, Path()), (file.path for file in feed.files))
 
     def _check_stats(self, stats: Path) -> None:
         if stats.is_dir() or not stats.parent.is_dir():
@@ -77,6 +86,12 @@ def with_destinations(command: Command) -> Command:
     @click.option("--append", is_flag=True, help="Add to the output file.")
     @click.option("--overwrite", is_flag=True, help="Replace the output file.")
     @click.option("--save-tensors", type=Path, metavar="DIR", help="Each frame's outputs as .npz.")
+    @click.option(
+        "--annotate",
+        type=Path,
+        metavar="FILE.mp4|DIR",
+        help="The frames with their boxes or top labels drawn.",
+    )
     @click.option("--stats", type=Path, metavar="FILE", help="The run's figures as JSON.")
     @click.option("--timings", is_flag=True, help="Add each hop's times to the results.")
     @click.option("--trace", type=Path, metavar="FILE.json", help="A timeline for Perfetto.")

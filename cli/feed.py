@@ -75,6 +75,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
                 wait=wait,
             )
             resources.callback(feed.close)
+            to.require_apart_from(feed)
             remaining = after_last_result(feed, sinks) if done else iter(feed)
             if remaining is None:
                 say(f"{to.name} is complete: the sources have no more frames.")
@@ -91,7 +92,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
                 first_frame=sinks.first_frame,
             )
             say(introduction(pipeline))
-            sinks.begin(pipeline.compiled.deployment)
+            sinks.begin(pipeline.compiled.deployment, feed.cameras)
             total = feed.total and feed.total - bool(done)
             prints = to.output in (None, "-")
             status = stream(pipeline, feed, remaining, total, sinks, to.stats, prints, bool(window))

@@ -113,4 +113,5 @@ class Job:
             spans=self._spans,
             load=self._load,
             position_s=self._position_s,
+            deployment=self._deployment,
         )

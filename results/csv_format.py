@@ -1,7 +1,8 @@
-"""FILE.csv: one row for each of a frame's best classes, or one for a frame that has none."""
+"""FILE.csv: one row for each of a frame's classes or boxes, or one for a frame that has none."""
 
 import csv
 import io
+import logging
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,7 +12,10 @@ from .earlier import Earlier, ForeignLineError, Line, could_start_with
 from .lines import as_record
 from .result import Result
 
+log = logging.getLogger(__name__)
+
 _COLUMNS = ("source", "frame", "rank", "class", "label", "score", "error")
+_BOX_COLUMNS = (*_COLUMNS, "left", "top", "right", "bottom")
 
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first. Text that has
 # apostrophes there already gets one more, so that taking one off always restores it.
@@ -27,34 +31,55 @@ class _Row(NamedTuple):
 
 
 class CsvFormat:
-    header = ",".join(_COLUMNS) + "\n"
+    """A file keeps the columns that it has. A new one has those for boxes if its model does."""
 
     def __init__(self, top_k: int) -> None:
         self._top_k = top_k
+        self._columns: tuple[str, ...] | None = None
+        self._has_warned = False
+
+    @property
+    def header(self) -> str:
+        return ",".join(self._columns or _COLUMNS) + "\n"
 
     def encode(self, result: Result) -> str:
+        columns = self._columns or (_BOX_COLUMNS if result.scoring.decoder else _COLUMNS)
+        self._columns = columns
+        if result.scoring.decoder and columns == _COLUMNS and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "The CSV file was begun without columns for boxes, so its rows hold only classes "
+                "and scores. Name a new file to get the boxes."
+            )
+        record = as_record(result, self._top_k)
         ranks: list[tuple[object, ...]] = [
-            (rank, best["class"], best["label"], best["score"], "")
-            for rank, best in enumerate(as_record(result, self._top_k).get("top", ()), 1)
+            (rank, found["class"], found["label"], found["score"], "", *found.get("box", ()))
+            for rank, found in enumerate(record.get("top") or record.get("detections", ()), 1)
         ]
         error = "" if result.error is None else " ".join(result.error.split()) or "failed"
-        rows = ranks or [("", "", "", "", error)]
-        return "".join(encode_row(result.source, result.frame, *row) + "\n" for row in rows)
+        blanks = ("",) * len(columns)
+        rows = [
+            (result.source, result.frame, *row, *blanks) for row in ranks or [(*blanks[:4], error)]
+        ]
+        return "".join(encode_row(*row[: len(columns)]) + "\n" for row in rows)
 
     def scan(self, lines: Iterable[Line], *, resuming: bool) -> Earlier:
         lines = iter(lines)
         header = next(lines, None)
-        if header is None or (not header.terminated and self.header.startswith(header.text)):
+        if header is None or (
+            not header.terminated and ",".join(_BOX_COLUMNS).startswith(header.text)
+        ):
             return Earlier()
-        if header.text != self.header.strip():
+        if (columns := tuple(header.text.split(","))) not in (_COLUMNS, _BOX_COLUMNS):
             raise ForeignLineError(header)
+        self._columns, has_boxes = columns, columns == _BOX_COLUMNS
 
         earlier = before_last_frame = Earlier(header.end)
         last, torn, usual_ranks = _Row("", -1, 0, False), "", self._top_k
         for line in lines:
-            row = _parse(line.text)
+            row = _parse(line.text, len(columns))
             # A row of a class ends with its empty error, so it is whole even without a newline.
-            if not line.terminated and not (row and row.rank):
+            if not line.terminated and (has_boxes or not (row and row.rank)):
                 torn = line.text
                 break
             if row is None:
@@ -65,6 +90,8 @@ class CsvFormat:
                 row.frame, row.source, failed=row.failed, size=line.end
             )
             last = row
+        if has_boxes:
+            usual_ranks = last.rank + 1  # There may always have been one more.
         return before_last_frame if _is_cut_off(last, torn, usual_ranks, resuming) else earlier
 
 
@@ -88,13 +115,14 @@ def encode_row(*cells: object) -> str:
     return text.getvalue()
 
 
-def _parse(text: str) -> _Row | None:
+def _parse(text: str, columns: int) -> _Row | None:
     try:
-        source, frame, rank, _, _, _, error = next(csv.reader([text], strict=True))
+        cells = next(csv.reader([text], strict=True))
+        source, frame, rank, _, _, _, error, *_ = cells
         row = _Row(_unguard(source), int(frame), int(rank or 0), failed=bool(error))
     except (ValueError, csv.Error):
         return None
-    return row if row.frame >= 0 else None
+    return row if row.frame >= 0 and len(cells) == columns else None
 
 
 def _guard(text: str) -> str:

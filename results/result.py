@@ -9,7 +9,7 @@ from PIL.Image import Image
 
 from ..errors import ConfigError, FrameError
 from ..sources.fit import Span
-from ..values import Array, Hop
+from ..values import Array, Deployment, Hop
 from .scoring import Detection, Prediction, Scoring
 
 __all__ = ["Detection", "Prediction", "Result"]
@@ -35,6 +35,8 @@ class Result:
     """Decodes the frame again. Only a frame that asked to keep its picture has it."""
     position_s: float | None = None
     """When its video shows the frame."""
+    deployment: Deployment | None = None
+    """The one that its hops passed."""
 
     @property
     def has_classes(self) -> bool:

@@ -4,14 +4,17 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Protocol, Self
+from typing import Protocol, Self, runtime_checkable
 
 from ..cluster.paths import locate
 from ..errors import ConfigError
 from ..values import Deployment
+from .annotating import is_video
 from .earlier import Earlier
 from .file import ResultFile
+from .frame_folder import FrameFolder
 from .lines import as_json, as_text
+from .picture_folder import PictureFolder
 from .result import Result
 from .tensors import TensorFolder
 from .trace import TraceFile
@@ -22,6 +25,11 @@ class Sink(Protocol):
     def write(self, result: Result) -> None: ...
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class _ShowsCameras(Protocol):
+    def expect(self, cameras: Sequence[str]) -> None: ...
 
 
 class Sinks:
@@ -40,11 +48,13 @@ class Sinks:
         self._sinks.insert(0, sink)
         self.need_pictures |= needs_pictures
 
-    def begin(self, deployment: Deployment) -> None:
+    def begin(self, deployment: Deployment, cameras: Sequence[str] = ()) -> None:
         """Before the first frame is sent."""
         for sink in self._sinks:
             if isinstance(sink, TraceFile):
                 sink.begin(deployment)
+            elif isinstance(sink, _ShowsCameras):
+                sink.expect(cameras)
 
     def write(self, result: Result) -> None:
         for sink in self._sinks:
@@ -67,6 +77,7 @@ def open_sinks(
     existing: Existing = "refuse",
     timings: bool = False,
     trace: Path | None = None,
+    annotate: Path | None = None,
 ) -> Sinks:
     """Check the destinations and read what they hold. Nothing changes before the first write."""
     if top_k < 1:
@@ -79,27 +90,41 @@ def open_sinks(
             lines = ResultFile(locate(output, Path()), top_k, existing, timings=timings)
         tensors = TensorFolder(locate(save_tensors, Path()), existing) if save_tensors else None
         timeline = TraceFile(locate(trace, Path()), existing) if trace else None
+        pictures = _open_pictures(locate(annotate, Path()), existing) if annotate else None
     except OSError as error:
         raise ConfigError(
             f"'{error.filename}' cannot hold results: {error.strerror}. Name another place."
         ) from None
-    # Tensors go first, so that a frame with a line has everything, and --resume may pass over it.
-    sinks: list[Sink | None] = [tensors, lines, timeline]
-    return Sinks([sink for sink in sinks if sink], _earlier(lines, tensors, existing))
+    # Folders go first, so that a frame with a line has everything, and --resume may pass over it.
+    chosen: list[Sink | None] = [tensors, pictures, lines, timeline]
+    folders = [sink for sink in (tensors, pictures) if isinstance(sink, FrameFolder)]
+    sinks = Sinks([sink for sink in chosen if sink], _earlier(lines, folders, existing))
+    sinks.need_pictures = pictures is not None
+    return sinks
 
 
-def _earlier(lines: Sink, tensors: TensorFolder | None, existing: Existing) -> Earlier:
+def _open_pictures(path: Path, existing: Existing) -> Sink:
+    if not is_video(path):
+        return PictureFolder(path, existing)
+    from .video_file import VideoFile  # It loads FFmpeg, which a run over pictures does without.
+
+    return VideoFile(path, existing)
+
+
+def _earlier(lines: Sink, folders: Sequence[FrameFolder], existing: Existing) -> Earlier:
     if not isinstance(lines, ResultFile):
-        if existing == "resume" and not tensors:
+        if existing == "resume" and not folders:
             raise ConfigError("--resume continues an output file. Name it with --output.")
-        return Earlier(next_frame=tensors.next_frame if tensors else 0)
+        ends = [folder.next_frame for folder in folders] or [0]
+        return Earlier(next_frame=min(ends) if existing == "resume" else max(ends))
     written = lines.earlier.next_frame
     # A run that was killed may have saved one frame whose line it never wrote.
-    if existing == "append" and tensors and tensors.next_frame > (written + 1 if written else 0):
-        raise ConfigError(
-            f"--append would go on at frame {written}, after the output file's last, and replace "
-            "tensors that are saved already. Name another folder with --save-tensors."
-        )
+    for folder in folders if existing == "append" else ():
+        if folder.next_frame > (written + 1 if written else 0):
+            raise ConfigError(
+                f"--append would go on at frame {written}, after the output file's last, and "
+                f"replace files that are saved already. Name another folder with {folder.option}."
+            )
     return lines.earlier
 
 

@@ -76,16 +76,21 @@ class _Timeline:
 
     def __init__(self, deployment: Deployment, start_s: float) -> None:
         self._start_s = start_s
-        self._parts = deployment.parts
-        self._links = sorted({(edge.source, edge.target) for edge in deployment.edges})
-        self._tracks: dict[str, _Track] = {}
+        self._follow(deployment)
+        self._tracks: dict[tuple[str, str], _Track] = {}
         self._ids = count(1)
         self._new_names: list[Event] = []
 
     def events(self, result: Result) -> list[Event]:
+        if result.deployment and result.deployment.parts is not self._parts:
+            self._follow(result.deployment)
         events = list(self._frame(result))
         names, self._new_names = self._new_names, []
         return names + events
+
+    def _follow(self, deployment: Deployment) -> None:
+        self._parts = deployment.parts
+        self._links = sorted({(edge.source, edge.target) for edge in deployment.edges})
 
     def _frame(self, result: Result) -> Iterator[Event]:
         def at(ms: float) -> int:
@@ -131,10 +136,10 @@ class _Timeline:
         return f"{', '.join(parts)} at {address}"
 
     def _lane(self, place: str, title: str, start: int, end: int) -> _Lane:
-        if place not in self._tracks:
-            self._tracks[place] = _Track(pid := next(self._ids))
+        if (place, title) not in self._tracks:  # A node whose role changes gets a new track.
+            self._tracks[place, title] = _Track(pid := next(self._ids))
             self._new_names.append(_Lane(pid, pid).event("M", "process_name", args={"name": title}))
-        track = self._tracks[place]
+        track = self._tracks[place, title]
         lane = next((lane for lane, until in track.busy_until.items() if until <= start), None)
         if lane is None:
             lane = _Lane(track.pid, next(self._ids))

@@ -181,7 +181,7 @@ def test_a_used_tensor_folder_is_refused_continued_or_cleared_of_our_files(make_
     (TENSORS / "mine.npz").touch()
     with pytest.raises(ConfigError, match="--overwrite"):
         reopen(None, "refuse", TENSORS)
-    with pytest.raises(ConfigError, match="replace tensors"):
+    with pytest.raises(ConfigError, match=r"replace files.*--save-tensors"):
         reopen("new.csv", "append", TENSORS)
     assert reopen(None, "append", TENSORS).first_frame == 3
     run(None, [make_result()], TENSORS, "overwrite")
