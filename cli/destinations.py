@@ -15,6 +15,7 @@ from ..results.sinks import Sinks, open_sinks
 from ..results.writing import Existing
 from ..sources.feed import Feed
 from .options import Command
+from .watching import keep_option
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Destinations:
     output: str | None
     save_tensors: Path | None
     annotate: Path | None
+    keep: int | None
     stats: Path | None
     timings: bool
     trace: Path | None
@@ -55,6 +57,7 @@ class Destinations:
             timings=self.timings,
             trace=self.trace,
             annotate=self.annotate,
+            keep=self.keep,
         )
 
     def require_apart_from(self, feed: Feed) -> None:
@@ -92,6 +95,7 @@ def with_destinations(command: Command) -> Command:
         metavar="FILE.mp4|DIR",
         help="The frames with their boxes or top labels drawn.",
     )
+    @keep_option
     @click.option("--stats", type=Path, metavar="FILE", help="The run's figures as JSON.")
     @click.option("--timings", is_flag=True, help="Add each hop's times to the results.")
     @click.option("--trace", type=Path, metavar="FILE.json", help="A timeline for Perfetto.")

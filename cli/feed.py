@@ -14,6 +14,7 @@ from .options import frames_option, labels_option, wait_option, with_config
 from .report import introduction
 from .streaming import after_last_result, stream
 from .terminal import say
+from .watching import fps_option, mqtt_option, open_events
 
 _SOURCES = """
 
@@ -31,6 +32,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
     @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
     @with_config
     @with_destinations
+    @mqtt_option
     @click.option(
         "--min-score",
         type=float,
@@ -42,6 +44,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
     )
     @labels_option
     @frames_option
+    @fps_option
     @click.option("--loop", "repeat", is_flag=True, help="Start over at the end of the sources.")
     @click.option(
         "--window",
@@ -54,9 +57,11 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
         config: Config,
         sources: tuple[str, ...],
         to: Destinations,
+        mqtt: str | None,
         min_score: float | None,
         classes: tuple[str, ...],
         frames: int | None,
+        fps: float | None,
         repeat: bool,
         window: int | None,
         wait: float | None,
@@ -73,9 +78,12 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
                 limit=frames and max(frames, done),
                 skip=max(done - 1, 0),
                 wait=wait,
+                fps=fps,
             )
             resources.callback(feed.close)
             to.require_apart_from(feed)
+            if mqtt is not None:
+                sinks.add(open_events(mqtt, feed), needs_pictures=True)
             remaining = after_last_result(feed, sinks) if done else iter(feed)
             if remaining is None:
                 say(f"{to.name} is complete: the sources have no more frames.")

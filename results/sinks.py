@@ -13,6 +13,7 @@ from .annotating import is_video
 from .earlier import Earlier
 from .file import ResultFile
 from .frame_folder import FrameFolder
+from .keeping import FolderCap
 from .lines import as_json, as_text
 from .picture_folder import PictureFolder
 from .result import Result
@@ -78,16 +79,18 @@ def open_sinks(
     timings: bool = False,
     trace: Path | None = None,
     annotate: Path | None = None,
+    keep: int | None = None,
 ) -> Sinks:
     """Check the destinations and read what they hold. Nothing changes before the first write."""
     if top_k < 1:
         raise ConfigError(f"--top-k must be 1 or more, but it is {top_k}.")
+    share = _share_of(keep, output, save_tensors, annotate) if keep else None
     try:
         lines: Sink
         if output is None or output == "-":
             lines = _StandardOutput(top_k, json=output == "-", timings=timings)
         else:
-            lines = ResultFile(locate(output, Path()), top_k, existing, timings=timings)
+            lines = ResultFile(locate(output, Path()), top_k, existing, timings=timings, keep=share)
         tensors = TensorFolder(locate(save_tensors, Path()), existing) if save_tensors else None
         timeline = TraceFile(locate(trace, Path()), existing) if trace else None
         pictures = _open_pictures(locate(annotate, Path()), existing) if annotate else None
@@ -98,9 +101,20 @@ def open_sinks(
     # Folders go first, so that a frame with a line has everything, and --resume may pass over it.
     chosen: list[Sink | None] = [tensors, pictures, lines, timeline]
     folders = [sink for sink in (tensors, pictures) if isinstance(sink, FrameFolder)]
-    sinks = Sinks([sink for sink in chosen if sink], _earlier(lines, folders, existing))
+    chosen += [FolderCap(folder, share) for folder in folders if share]
+    earlier = _earlier(lines, folders, existing, may_skip=bool(keep))
+    sinks = Sinks([sink for sink in chosen if sink], earlier)
     sinks.need_pictures = pictures is not None
     return sinks
+
+
+def _share_of(keep: int, output: str | None, tensors: Path | None, annotate: Path | None) -> int:
+    if annotate and is_video(locate(annotate, Path())):
+        raise ConfigError("--keep cannot shorten a video. Give --annotate a folder.")
+    outputs = (output not in (None, "-")) + bool(tensors) + bool(annotate)
+    if not outputs:
+        raise ConfigError("--keep limits --output FILE, --annotate or --save-tensors. Name one.")
+    return keep // outputs
 
 
 def _open_pictures(path: Path, existing: Existing) -> Sink:
@@ -111,13 +125,18 @@ def _open_pictures(path: Path, existing: Existing) -> Sink:
     return VideoFile(path, existing)
 
 
-def _earlier(lines: Sink, folders: Sequence[FrameFolder], existing: Existing) -> Earlier:
+def _earlier(
+    lines: Sink, folders: Sequence[FrameFolder], existing: Existing, *, may_skip: bool
+) -> Earlier:
     if not isinstance(lines, ResultFile):
         if existing == "resume" and not folders:
             raise ConfigError("--resume continues an output file. Name it with --output.")
         ends = [folder.next_frame for folder in folders] or [0]
         return Earlier(next_frame=min(ends) if existing == "resume" else max(ends))
     written = lines.earlier.next_frame
+    if existing == "append" and may_skip:
+        # A power cut can lose lines whose files were saved, and nobody is there to be asked.
+        return lines.earlier._replace(next_frame=max([written, *(f.next_frame for f in folders)]))
     # A run that was killed may have saved one frame whose line it never wrote.
     for folder in folders if existing == "append" else ():
         if folder.next_frame > (written + 1 if written else 0):

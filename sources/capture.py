@@ -11,7 +11,7 @@ import av.logging
 from av.container import InputContainer
 
 from .display import Display
-from .live import Loaders, OutageError, SetupError
+from .live import ENDED, Loaders, OutageError, SetupError
 from .pictures import StoredPicture
 from .pipe import Pipe
 from .video import LENIENT_METADATA, video_stream
@@ -65,7 +65,7 @@ def capture(
     if time.monotonic() - last_heard >= TIMEOUT_SECONDS:
         raise OutageError(f"no picture came for {TIMEOUT_SECONDS:g} s")
     if failure is None or isinstance(failure, EOFError):
-        raise OutageError("the stream ended")
+        raise OutageError(ENDED)
     if isinstance(failure, av.InvalidDataError):
         raise OutageError("what it sends is not video")
     if failure.errno == errno.EIO:  # FFmpeg's word for a web page, among other things.

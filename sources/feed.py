@@ -2,15 +2,18 @@
 
 import math
 import re
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import islice
+from threading import Event
 
 from ..errors import ConfigError
 from .files import File, Kind, quoted
 from .frame import Frame
-from .live import LiveSource, Watch
+from .live import LiveSource
 from .playlist import Playlist
+from .watch import Watch
 
 _CAMERA = re.compile(r"(?P<kind>camera:|picamera:|/dev/video(?=[0-9]+$))(?P<index>.*)", re.DOTALL)
 
@@ -18,8 +21,13 @@ _CAMERA = re.compile(r"(?P<kind>camera:|picamera:|/dev/video(?=[0-9]+$))(?P<inde
 class Feed:
     """Frames to iterate over once, on one thread. Any thread may close it."""
 
-    def __init__(self, origin: Playlist | Watch, *, skip: int, limit: int | None) -> None:
+    def __init__(
+        self, origin: Playlist | Watch, *, skip: int, limit: int | None, period: float
+    ) -> None:
+        self.period = period
+        """The least time between two frames of one source."""
         self._origin = origin
+        self._closed = Event()
         self._skip = skip
         self._limit = limit
         self.live = isinstance(origin, Watch)
@@ -29,10 +37,22 @@ class Feed:
         """The frames to come, if cheaply known. For a video, this takes its header's word."""
 
     @property
+    def files(self) -> list[File]:
+        return self._origin.files if isinstance(self._origin, Playlist) else []
+
+    @property
     def stills(self) -> list[File]:
         """The files that are one frame each."""
-        files = self._origin.files if isinstance(self._origin, Playlist) else []
-        return [file for file in files if file.kind is not Kind.VIDEO]
+        return [file for file in self.files if file.kind is not Kind.VIDEO]
+
+    @property
+    def cameras(self) -> list[str]:
+        """The live sources, as results name them."""
+        return self._origin.names if isinstance(self._origin, Watch) else []
+
+    def is_lost(self, camera: str) -> bool:
+        """Whether the last try to read it has failed."""
+        return isinstance(self._origin, Watch) and self._origin.is_lost(camera)
 
     @property
     def dropped(self) -> int:
@@ -41,11 +61,21 @@ class Feed:
 
     def __iter__(self) -> Iterator[Frame]:
         with closing(self), closing(self._origin.frames()) as frames:
-            yield from islice(frames, self._skip, self._limit)
+            wanted = islice(frames, self._skip, self._limit)
+            yield from self._paced(wanted) if self.period and not self.live else wanted
 
     def close(self) -> None:
         """End the iteration, even while it waits for a frame, and let go of the cameras."""
+        self._closed.set()
         self._origin.close()
+
+    def _paced(self, frames: Iterator[Frame]) -> Iterator[Frame]:
+        due = 0.0
+        for frame in frames:
+            if self._closed.wait(max(0, due - time.monotonic())):
+                return
+            due = time.monotonic() + self.period
+            yield frame
 
 
 def open_feed(
@@ -55,18 +85,21 @@ def open_feed(
     limit: int | None = None,
     skip: int = 0,
     wait: float | None = None,
+    fps: float | None = None,
 ) -> Feed:
     """Check the sources, and raise ConfigError if one is wrong. Iterating is what connects.
 
     The feed holds the frames from number `skip` up to, but without, number `limit`. Iterating
-    raises SourceError once a live source has been unreachable for `wait` seconds.
+    raises SourceError once all live sources have been unreachable for `wait` seconds. `fps` caps
+    each source's rate: a live one passes over frames, and the others are slowed down.
     """
     if not specs:
         raise ConfigError("Name a source: a picture, a folder, a video, camera:0 or sample.")
+    period = 1 / fps if fps else 0.0
     sources = [_live_source(spec) for spec in specs]
     live = [source for source in sources if source is not None]
     if not live:
-        return Feed(Playlist(specs, loop=loop), skip=skip, limit=limit)
+        return Feed(Playlist(specs, loop=loop), skip=skip, limit=limit, period=period)
     if len(live) < len(specs):
         recorded = quoted(specs[sources.index(None)])
         raise ConfigError(
@@ -75,7 +108,7 @@ def open_feed(
         )
     if skip:
         raise ConfigError(f"{live[0].name} is live, so there is no earlier frame to resume from.")
-    return Feed(Watch(live, wait=wait), skip=0, limit=limit)
+    return Feed(Watch(live, wait=wait, period=period), skip=0, limit=limit, period=period)
 
 
 def _live_source(spec: str) -> LiveSource | None:

@@ -1,22 +1,24 @@
-"""Cameras and streams, which do not wait: each is read without pause, and its newest frame kept."""
+"""A camera or stream, which does not wait: it is read without pause, across outages."""
 
 import logging
-import math
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from contextlib import closing
 from datetime import UTC, datetime
-from threading import Condition, Event, Thread
-from typing import Protocol, TypeAlias
+from threading import Event
+from typing import NamedTuple, Protocol, TypeAlias
 
-from ..errors import SourceError
 from .frame import Content, Frame
+from .outages import OutageLog
 
 log = logging.getLogger(__name__)
 
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 2.0
-_CLOSE_SECONDS = 0.5
+_LONGEST_SETUP_PAUSE_SECONDS = 30.0
+"""A camera that refuses the password should not be asked every two seconds for weeks."""
+
+ENDED = "the stream ended"
 
 Loaders: TypeAlias = Generator[Callable[[], Content], None, None]
 """For each frame of one connection, the function that gives its picture."""
@@ -39,102 +41,54 @@ class LiveSource(Protocol):
         """Deliver frames for as long as one connection lasts, then raise OutageError."""
 
 
-class Watch:
-    """Reads live sources at once, a thread for each, and hands out their frames in turn."""
-
-    skipped = 0
-
-    def __init__(self, sources: Sequence[LiveSource], *, wait: float | None) -> None:
-        self.dropped = 0
-        self._sources = sources
-        self._wait = math.inf if wait is None else wait
-        self._closed = Event()
-        self._changed = Condition()
-        # A newer frame takes over its source's place in this order, so none can jump the queue.
-        self._newest: dict[int, Frame] = {}
-        self._failure: Exception | None = None
-        self._readers: list[Thread] = []
-
-    def count(self) -> float:
-        return math.inf
-
-    def frames(self) -> Generator[Frame, None, None]:
-        for index, source in enumerate(self._sources):
-            reader = Thread(target=self._read, args=(index,), name=source.name, daemon=True)
-            reader.start()
-            self._readers.append(reader)
-        while frame := self._take():
-            yield frame
-
-    def close(self) -> None:
-        with self._changed:
-            if self._closed.is_set():
-                return
-            self._closed.set()
-            self._changed.notify_all()
-        # A reader that is stuck in FFmpeg cannot be woken. It ends by itself, at its timeout.
-        deadline = time.monotonic() + _CLOSE_SECONDS
-        for reader in self._readers:
-            reader.join(max(0, deadline - time.monotonic()))
-
-    def _take(self) -> Frame | None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._newest or self._failure or self._closed.is_set())
-            if self._closed.is_set():
-                return None
-            if self._failure:
-                raise self._failure
-            return self._newest.pop(next(iter(self._newest)))
-
-    def _read(self, index: int) -> None:
-        try:
-            for frame in _reconnecting(self._sources[index], self._wait, self._closed):
-                with self._changed:
-                    self.dropped += index in self._newest
-                    self._newest[index] = frame
-                    self._changed.notify()
-        except Exception as error:
-            with self._changed:
-                self._failure = self._failure or error
-                self._changed.notify()
+class Outage(NamedTuple):
+    verdict: str | None
+    """Why to give up, if this were the only source."""
 
 
-def _reconnecting(source: LiveSource, wait: float, closed: Event) -> Generator[Frame, None, None]:
-    """A source's frames across outages, with a line in the log for each change of state."""
+def reconnecting(
+    source: LiveSource, name: str, wait: float, period: float, closed: Event
+) -> Generator[Frame | Outage, None, None]:
+    """A source's frames and each failed try, until `closed`. `period` paces snapshot URLs."""
+    outages = OutageLog(log, name, "gives no frames")
     down_since: float | None = time.monotonic()
-    has_worked = has_reported = False
+    has_worked = False
     pause = _FIRST_PAUSE_SECONDS
     while not closed.is_set():
-        reason = "the stream ended"
+        started = time.monotonic()
+        reason, needs_a_person = ENDED, False
         try:
             with closing(source.connect(closed)) as loaders:
                 for load in loaders:
                     if closed.is_set():
                         return
-                    if down_since is not None:
-                        log.info("%s is %s", source.name, "back" if has_worked else "connected")
-                        down_since, has_worked = None, True
-                    else:
-                        pause = _FIRST_PAUSE_SECONDS  # One frame and an end is no recovery.
-                    yield Frame(source.name, load, datetime.now(UTC))
+                    outages.up()
+                    down_since, has_worked, pause = None, True, _FIRST_PAUSE_SECONDS
+                    yield Frame(name, load, datetime.now(UTC))
         except OutageError as outage:
-            if isinstance(outage, SetupError) and not has_worked:
-                raise SourceError(f"Cannot open {source.name} - {outage}.") from None
-            reason = str(outage)
+            reason, needs_a_person = str(outage), isinstance(outage, SetupError)
         if closed.is_set():
             return
 
-        if down_since is None:
-            down_since, has_reported = time.monotonic(), False
-        time_left = wait - (time.monotonic() - down_since)
-        if time_left <= 0:
-            raise SourceError(
-                f"{source.name} gave no frames for {wait:g} s: {reason}. "
+        now = time.monotonic()
+        gave_frames = down_since is None
+        down_since = now if down_since is None else down_since
+        time_left = wait - (now - down_since)
+        if gave_frames and reason == ENDED and time_left > 0:
+            # A snapshot URL ends after each picture. It is an outage only if the next try fails.
+            closed.wait(max(pause, started + period - now))
+            down_since = time.monotonic()
+            continue
+        if needs_a_person and not has_worked:
+            yield Outage(f"Cannot open {name} - {reason}.")
+        elif time_left <= 0:
+            yield Outage(
+                f"{name} gave no frames for {wait:g} s: {reason}. "
                 "Check that it is on and can be reached, or raise --wait."
             )
-        if not has_reported:
-            state = "is lost" if has_worked else "gives no frames"
-            log.warning("%s %s: %s. Trying again.", source.name, state, reason)
-            has_reported = True
-        closed.wait(min(pause, time_left))
-        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+        else:
+            yield Outage(None)
+        outages.down(reason, now)
+        closed.wait(min(pause, time_left) if time_left > 0 else pause)
+        longest = _LONGEST_SETUP_PAUSE_SECONDS if needs_a_person else _LONGEST_PAUSE_SECONDS
+        pause = min(2 * pause, longest)

@@ -38,7 +38,8 @@ def video_frames(origin: str | Pipe, name: str) -> Iterator[Frame]:
             display = None
             for decoded in _decode(container, stream):
                 display = display or Display.of(stream, decoded)
-                yield Frame(f"{name}#{number}", partial(display.picture, decoded))
+                load = partial(display.picture, decoded)
+                yield Frame(f"{name}#{number}", load, position_s=decoded.time)
                 number += 1
         if number == 0:
             raise FrameError("the video has no frames that can be decoded")

@@ -1,0 +1,1 @@
+"""--mqtt: telling other software when a label appears in a source or leaves it."""

@@ -1,0 +1,54 @@
+"""Which labels are in one source, once a model's flicker is smoothed out. It reads no clock."""
+
+from collections.abc import Set
+from dataclasses import dataclass
+from typing import NamedTuple
+
+# Both a time and a count: at 30 frames a second a few results say little, and at one frame in
+# five seconds so does any time.
+APPEAR_S, APPEAR_RESULTS = 0.5, 2
+LEAVE_S, LEAVE_RESULTS = 3.0, 3
+
+
+class Changes(NamedTuple):
+    appeared: list[str]
+    left: list[str]
+
+
+@dataclass
+class _Doubt:
+    """Results that disagree with what has been told of a label."""
+
+    since: float
+    lead: int = 0
+    """Those that disagree, less those that agree."""
+
+
+class Presence:
+    def __init__(self) -> None:
+        self.present: set[str] = set()
+        self._doubts: dict[str, _Doubt] = {}
+
+    def assume(self, label: str) -> None:
+        """An earlier run has told of it."""
+        self.present.add(label)
+        self._doubts.pop(label, None)
+
+    def see(self, labels: Set[str], now: float) -> Changes:
+        for label in self._doubts.keys() - (labels ^ self.present):
+            doubt = self._doubts[label]
+            # One sight keeps a label present, but one miss does not keep it from appearing.
+            doubt.lead -= 1
+            if label in self.present or doubt.lead < 0:
+                del self._doubts[label]
+        changes = Changes([], [])
+        for label in sorted(labels ^ self.present):
+            doubt = self._doubts.setdefault(label, _Doubt(now))
+            doubt.lead += 1
+            is_new = label in labels
+            seconds, results = (APPEAR_S, APPEAR_RESULTS) if is_new else (LEAVE_S, LEAVE_RESULTS)
+            if now - doubt.since >= seconds and doubt.lead >= results:
+                (changes.appeared if is_new else changes.left).append(label)
+                self.present ^= {label}
+                del self._doubts[label]
+        return changes
