@@ -22,7 +22,7 @@ _CHANNELS_FIRST = ("Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
 _CHANNELS_LAST = ("Gather", "Gemm", "LayerNormalization", "MatMul", "MatMulInteger")
 
 _FEWEST_IN_A_RANGE = 16
-"""A range takes 8 bytes, so with fewer values it would cost more than their codes."""
+"""A range takes up to 8 bytes, so with fewer values it would cost more than their codes."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,8 @@ def _coded(pieces: Cut, sized: Graph, edge: Edge, codec: Codec) -> Coded | None:
         return None
     if codec == "fp16" and kind in (TensorProto.FLOAT16, TensorProto.BFLOAT16):
         return None
-    return Coded(name, kind, codec, _axes_of_a_range(sized, name, shape) if shape else ())
+    axes = _axes_of_a_range(sized, name, shape) if shape else ()
+    return Coded(name, kind, codec, axes, len(shape or ()))
 
 
 def _axes_of_a_range(graph: Graph, name: str, shape: tuple[int | None, ...]) -> tuple[int, ...]:

@@ -3,24 +3,37 @@
 A tensor travels as two: its `codes`, and the `ranges` that turn them back into values. If it holds
 what the codec cannot carry (NaN, infinity, or a huge value), the codes are empty and the ranges
 are the tensor itself, so that nothing is hidden and nothing is made up.
+
+`q8`, `q4` and `q2` code a channel as one or more runs of values. Each run has three numbers:
+
+    value = (code - zero) * step + shift
+
+QuantizeLinear and DequantizeLinear do all but the shift in one pass over the tensor. The shift
+takes another, so it is left out where every run can do without.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from .. import dtypes
 from ..values import Codec
+from .branching import Nodes
 from .builder import OPSET
 from .tidy import IR_VERSION
 
 BITS: dict[Codec, int] = {"q8": 8, "q4": 4, "q2": 2}
 
+_FLOAT, _INT64 = TensorProto.FLOAT, TensorProto.INT64
 _LARGEST_HALF = 65504.0
 _LARGEST_QUANTISED = 1e30
 _SMALLEST_STEP = 1e-35
+_FARTHEST_ZERO = 126
+"""In steps from a run's lowest value. The zero code is a signed byte."""
+_RUN_LENGTHS = range(100, 400)
+"""Shorter runs are truer, but their ranges take more bytes and time."""
+_SLACK = 1e-3
+"""Steps are this much wider than they need be, so that no rounding takes a code past its bits."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,26 @@ class Coded:
     codec: Codec
     axes: tuple[int, ...]
     """The values along these axes share a range. With none, all do."""
+    rank: int = 0
+    """Needed only if other axes follow those."""
+
+    @property
+    def order(self) -> list[int]:
+        """The codes' axes, with those of a range last."""
+        rank = max(self.rank, max(self.axes) + 1) if self.axes else 0
+        return sorted(range(rank), key=lambda axis: axis in self.axes)
+
+    @property
+    def steps(self) -> int:
+        return (1 << BITS[self.codec]) - 1
+
+    @property
+    def largest(self) -> float:
+        """Of the values that it can carry. One that is rounded up must still fit its type."""
+        if self.codec == "fp16":
+            return _LARGEST_HALF
+        is_half = self.element_type == TensorProto.FLOAT16
+        return _LARGEST_HALF / 2 if is_half else _LARGEST_QUANTISED
 
     @property
     def codes(self) -> str:
@@ -43,7 +76,8 @@ class Coded:
 
     @property
     def code_type(self) -> int:
-        return TensorProto.FLOAT16 if self.codec == "fp16" else TensorProto.UINT8
+        types = {"fp16": TensorProto.FLOAT16, "q8": TensorProto.UINT8}
+        return types.get(self.codec, TensorProto.INT8)
 
     @property
     def range_type(self) -> int:
@@ -65,78 +99,140 @@ def restorer(tensors: list[Coded]) -> ModelProto:
     return _model(nodes, _travelling(tensors), _plain(tensors))
 
 
-class _Nodes:
-    def __init__(self, scope: str) -> None:
-        self.all: list[NodeProto] = []
-        self._scope = scope
-
-    def add(self, op: str, *inputs: str, **attributes: Any) -> str:
-        output = f"{self._scope} {len(self.all)}"
-        self.all.append(helper.make_node(op, inputs, [output], **attributes))
-        return output
-
-    def constant(self, value: float | list[float], element_type: int) -> str:
-        array = np.array(value, dtypes.numpy_type(element_type))
-        return self.add("Constant", value=numpy_helper.from_array(array))
-
-    def cast(self, tensor: str, source: int, target: int) -> str:
-        return tensor if source == target else self.add("Cast", tensor, to=target)
-
-    def branch(self, *outputs: tuple[str, int]) -> GraphProto:
-        values = [helper.make_tensor_value_info(name, kind, None) for name, kind in outputs]
-        return helper.make_graph(self.all, self._scope, [], values)
-
-
 def _quantise(tensor: Coded) -> list[NodeProto]:
-    real = tensor.range_type
-    main, lossy, exact = (_Nodes(f"{tensor.codes} {scope}") for scope in ("main", "lossy", "exact"))
+    real, main = tensor.range_type, Nodes(tensor.codes)
+    lossy, exact = main.branch("lossy"), main.branch("exact")
     values = main.cast(tensor.name, tensor.element_type, real)
     if tensor.codec == "fp16":
-        largest, limit = main.add("ReduceMax", main.add("Abs", values), keepdims=0), _LARGEST_HALF
+        low, high = main.add("ReduceMin", values), main.add("ReduceMax", values)
         codes, ranges = lossy.add("Cast", values, to=tensor.code_type), lossy.constant([], real)
     else:
-        axes = {"axes": tensor.axes} if tensor.axes else {}
-        low = main.add("ReduceMin", values, **axes)
-        span = main.add("Sub", main.add("ReduceMax", values, **axes), low)
-        # A minimum or maximum may pass over a NaN. A sum cannot.
-        total = main.add("Abs", main.add("ReduceSum", values, keepdims=0))
-        largest = main.add("Add", main.add("ReduceSum", span, keepdims=0), total)
-        limit = _LARGEST_QUANTISED
-        step = lossy.add("Div", span, lossy.constant(2 ** BITS[tensor.codec] - 1, real))
-        step = lossy.add("Max", step, lossy.constant(_SMALLEST_STEP, real))
-        steps = lossy.add("Mul", lossy.add("Sub", values, low), lossy.add("Reciprocal", step))
-        steps = lossy.cast(steps, real, TensorProto.FLOAT)
-        codes = lossy.add("QuantizeLinear", steps, lossy.constant(1, TensorProto.FLOAT))
-        ranges = lossy.add("Concat", low, step, axis=0)
+        ordered = _transposed(main, values, tensor.order)
+        channels = main.add("Flatten", ordered, axis=len(tensor.order) - len(tensor.axes))
+        runs = channels if tensor.codec == "q8" else _runs(main, channels)
+        low, high = (main.add(op, runs, axes=[1], keepdims=0) for op in ("ReduceMin", "ReduceMax"))
+        shift = _shift(lossy, tensor, channels, low, high)
+        codes, ranges = _encode(lossy, tensor, runs, low, high, shift)
+        codes = lossy.add("Reshape", codes, lossy.add("Shape", ordered))
+    # A minimum or maximum may pass over a NaN. A sum cannot, and then less itself is not 0.
+    total = main.add("ReduceSum", values, keepdims=0)
+    largest = main.add("ReduceMax", main.add("Max", high, main.add("Neg", low)), keepdims=0)
+    largest = main.add("Add", largest, main.add("Sub", total, total))
+    fits = main.add("LessOrEqual", largest, main.constant(tensor.largest, real))
+    has_several = main.add("Greater", main.add("Size", values), main.constant(1, _INT64))
     no_codes, itself = exact.constant([], tensor.code_type), exact.add("Identity", values)
-    has_several = main.add("Greater", main.add("Size", values), main.constant(1, TensorProto.INT64))
-    fits = main.add("LessOrEqual", largest, main.constant(limit, real))
-    choice = helper.make_node(
-        "If",
-        [main.add("And", fits, has_several)],
-        [tensor.codes, tensor.ranges],
-        then_branch=lossy.branch((codes, tensor.code_type), (ranges, real)),
-        else_branch=exact.branch((no_codes, tensor.code_type), (itself, real)),
+    main.choose(
+        main.add("And", fits, has_several),
+        lossy.giving((codes, tensor.code_type), (ranges, real)),
+        exact.giving((no_codes, tensor.code_type), (itself, real)),
+        *tensor.travelling,
     )
-    return [*main.all, choice]
+    return main.all
+
+
+def _runs(nodes: Nodes, channels: str) -> str:
+    """Each channel as equal runs, as short as may be. One loud spot then coarsens only its own."""
+    whole = nodes.add("Max", nodes.add("Shape", channels, start=1), nodes.constant(1, _INT64))
+    lengths = nodes.constant(_RUN_LENGTHS, _INT64)
+    is_uneven = nodes.add("Cast", nodes.add("Mod", whole, lengths), to=TensorProto.BOOL)
+    length = nodes.add("ReduceMin", nodes.add("Where", is_uneven, whole, lengths))
+    shape = nodes.add("Concat", nodes.constant([-1], _INT64), length, axis=0)
+    return nodes.add("Reshape", channels, shape)
+
+
+def _shift(nodes: Nodes, tensor: Coded, channels: str, low: str, high: str) -> str:
+    """A run's lowest value where the zero code cannot reach it in fine enough steps, or else 0."""
+    if tensor.codec == "q8":
+        return low
+    real, count = tensor.range_type, nodes.add("Shape", channels, end=1)
+    by_channel = nodes.add("Concat", count, nodes.constant([-1], _INT64), axis=0)
+    lows, highs = (nodes.add("Reshape", ends, by_channel) for ends in (low, high))
+    span = nodes.add(
+        "Sub", nodes.add("ReduceMax", highs, axes=[1]), nodes.add("ReduceMin", lows, axes=[1])
+    )
+    reach = nodes.add("Mul", span, nodes.constant(_FARTHEST_ZERO / tensor.steps, real))
+    is_far = nodes.add("Greater", nodes.add("Abs", lows), reach)
+    shifts = nodes.add("Mul", lows, nodes.add("Cast", is_far, to=real))
+    return nodes.add("Reshape", shifts, nodes.constant([-1], _INT64))
+
+
+def _encode(
+    nodes: Nodes, tensor: Coded, runs: str, low: str, high: str, shift: str
+) -> tuple[str, str]:
+    real, code_type = tensor.range_type, tensor.code_type
+
+    def times(values: str, factor: float) -> str:
+        return nodes.add("Mul", values, nodes.constant(factor, _FLOAT))
+
+    span, low = (
+        nodes.cast(nodes.add("Sub", *ends), real, _FLOAT) for ends in ((high, low), (low, shift))
+    )
+    finest = times(nodes.add("Abs", low), 1 / _FARTHEST_ZERO)
+    smallest = nodes.constant(_SMALLEST_STEP, _FLOAT)
+    step = nodes.add("Max", times(span, (1 + _SLACK) / tensor.steps), finest, smallest)
+    # Veltkamp's split keeps a float's first 11 bits, so that the steps compress well.
+    enlarged = times(step, 2**13 + 1)
+    step = nodes.add("Sub", enlarged, nodes.add("Sub", enlarged, step))
+    lowest = nodes.add("Div", low, step)
+    zero = nodes.add("Round", nodes.add("Sub", nodes.constant(_SLACK / 2, _FLOAT), lowest))
+    zero_code = nodes.add("Cast", zero, to=code_type)
+
+    def coding(branch: Nodes, values: str) -> GraphProto:
+        values = branch.cast(values, real, _FLOAT)
+        codes = branch.add("QuantizeLinear", values, step, zero_code, axis=0)
+        return branch.giving((codes, code_type))
+
+    shifted, plain = nodes.branch("shifted"), nodes.branch("plain")
+    moved = shifted.add("Sub", runs, shifted.add("Flatten", shift, axis=1))
+    codes = nodes.choose(_any(nodes, shift), coding(shifted, moved), coding(plain, runs))
+    rows = [nodes.cast(step, _FLOAT, real), nodes.cast(zero, _FLOAT, real), shift]
+    return codes, nodes.add("Concat", *rows, axis=0)
 
 
 def _restore(tensor: Coded) -> list[NodeProto]:
-    real, kind = tensor.range_type, tensor.element_type
-    main, lossy, exact = (_Nodes(f"{tensor.codes} {scope}") for scope in ("main", "lossy", "exact"))
-    values = lossy.add("Cast", tensor.codes, to=real)
-    if tensor.codec != "fp16":
-        low, step = f"{tensor.ranges} low", f"{tensor.ranges} step"
-        lossy.all.append(helper.make_node("Split", [tensor.ranges], [low, step], axis=0))
-        values = lossy.add("Add", lossy.add("Mul", values, step), low)
-    choice = helper.make_node(
-        "If",
-        [main.add("Cast", main.add("Size", tensor.codes), to=TensorProto.BOOL)],
-        [tensor.name],
-        then_branch=lossy.branch((lossy.cast(values, real, kind), kind)),
-        else_branch=exact.branch((exact.add("Cast", tensor.ranges, to=kind), kind)),
+    kind, main = tensor.element_type, Nodes(tensor.codes)
+    lossy, exact = main.branch("lossy"), main.branch("exact")
+    is_half = tensor.codec == "fp16"
+    values = lossy.add("Cast", tensor.codes, to=kind) if is_half else _decode(lossy, tensor)
+    main.choose(
+        main.add("Cast", main.add("Size", tensor.codes), to=TensorProto.BOOL),
+        lossy.giving((values, kind)),
+        exact.giving((exact.add("Cast", tensor.ranges, to=kind), kind)),
+        tensor.name,
     )
-    return [*main.all, choice]
+    return main.all
+
+
+def _decode(nodes: Nodes, tensor: Coded) -> str:
+    real, kind = tensor.range_type, tensor.element_type
+    step, zero, shift = rows = [f"{tensor.ranges} {row}" for row in ("step", "zero", "shift")]
+    nodes.all.append(helper.make_node("Split", [tensor.ranges], rows, axis=0))
+    by_run = nodes.add("Concat", nodes.add("Shape", step), nodes.constant([-1], _INT64), axis=0)
+    runs = nodes.add(
+        "DequantizeLinear",
+        nodes.add("Reshape", tensor.codes, by_run),
+        nodes.cast(step, real, _FLOAT),
+        nodes.add("Cast", zero, to=tensor.code_type),
+        axis=0,
+    )
+    runs, shape = nodes.cast(runs, _FLOAT, real), nodes.add("Shape", tensor.codes)
+
+    def shaping(branch: Nodes, values: str) -> GraphProto:
+        values = branch.add("Reshape", values, shape)
+        values = _transposed(branch, values, np.argsort(tensor.order).tolist())
+        return branch.giving((branch.cast(values, real, kind), kind))
+
+    shifted, plain = nodes.branch("shifted"), nodes.branch("plain")
+    moved = shifted.add("Add", runs, shifted.add("Flatten", shift, axis=1))
+    return nodes.choose(_any(nodes, shift), shaping(shifted, moved), shaping(plain, runs))
+
+
+def _transposed(nodes: Nodes, values: str, order: list[int]) -> str:
+    return values if order == sorted(order) else nodes.add("Transpose", values, perm=order)
+
+
+def _any(nodes: Nodes, values: str) -> str:
+    return nodes.add("Cast", nodes.add("ReduceMax", nodes.add("Abs", values)), to=TensorProto.BOOL)
 
 
 def _plain(tensors: list[Coded]) -> dict[str, int]:

@@ -11,6 +11,9 @@ PACKED_BITS = (2, 4, 8)
 
 _LEVEL = 1
 _WORDS = {4: "<u2", 2: "<u4"}
+_COPIES = {4: 0x1001, 2: 0x40100401}
+"""Multiplying by it lays copies `8 + bits` apart. That gathers a word's codes in its top byte, or
+spreads a byte's codes over the word's bytes, in one pass."""
 
 
 class _Contexts(threading.local):
@@ -53,20 +56,15 @@ def _join(data: memoryview, bits: int) -> Array:
     codes = np.frombuffer(data, np.uint8)
     if lacking := -len(codes) % (8 // bits):
         codes = np.pad(codes, (0, lacking))
-    words = codes.view(_WORDS[bits])
-    words = words | words >> 8 - bits
-    if bits == 2:
-        words |= words >> 12
+    words = codes.view(_WORDS[bits]) * _COPIES[bits]
+    words >>= 8 * words.itemsize - 8
     joined: Array = words.astype(np.uint8)
     return joined
 
 
 def _part(data: memoryview, bits: int) -> Array:
-    words = np.frombuffer(data, np.uint8).astype(_WORDS[bits])
-    if bits == 2:
-        words |= words << 12
-        words &= 0x000F000F
-    words |= words << 8 - bits
+    words = np.multiply(np.frombuffer(data, np.uint8), _COPIES[bits], dtype=_WORDS[bits])
+    words >>= 8 - bits
     words &= 0x03030303 if bits == 2 else 0x0F0F
     codes: Array = words.view(np.uint8)
     return codes

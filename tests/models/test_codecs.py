@@ -14,7 +14,7 @@ LOSSY = ["fp16", "q8", "q4", "q2"]
 
 
 def there_and_back(array, codec, axes=()):
-    coded = [Coded("x", dtypes.onnx_type(array.dtype), codec, axes)]
+    coded = [Coded("x", dtypes.onnx_type(array.dtype), codec, axes, array.ndim)]
     sent = Engine(quantiser(coded).SerializeToString(), threads=1).run({"x": array})
     return sent["x (codes)"], Engine(restorer(coded).SerializeToString(), threads=1).run(sent)["x"]
 
@@ -42,6 +42,51 @@ def test_a_value_is_off_by_at_most_half_a_step_of_its_own_channel(codec, shape, 
     assert (np.abs(back - x) <= 0.501 * step + 3e-7 * np.abs(x)).all()
 
 
+@pytest.mark.parametrize("codec", BITS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("axes", [(2, 3), (1, 2), (1, 3), (1, 2, 3), ()])
+def test_runs_keep_to_their_channels_step_in_any_layout(codec, dtype, axes):
+    random, shape = np.random.default_rng(0), (2, 20, 24, 30)
+    channels = [1 if axis in axes or not axes else size for axis, size in enumerate(shape)]
+    spreads, offsets = 10.0 ** random.integers(-3, 3, (2, *channels))
+    x = (random.standard_normal(shape) * spreads + offsets).astype(dtype)
+    step = np.ptp(x, axis=axes or None, keepdims=True) / (2 ** BITS[codec] - 1)
+    error = np.abs(there_and_back(x, codec, axes)[1] - x)
+    assert error.any() and (error <= 0.501 * step + 3e-7 * np.abs(x)).all()
+
+
+@pytest.mark.parametrize("codec", BITS)
+def test_no_code_leaves_its_bits_wherever_the_steps_fall(codec):
+    steps = 2 ** BITS[codec] - 1
+    lows = np.linspace(-140, 140, 400_001, dtype=np.float32)[:, None]
+    x = lows + np.array([0, steps], np.float32)
+    codes, back = there_and_back(x, codec, axes=(1,))
+    assert (codes.min(), codes.max()) == (0, steps) and np.abs(back - x).max() < 0.501
+
+
+@pytest.mark.parametrize("codec", ["q4", "q2"])
+def test_a_loud_spot_does_not_drown_the_rest_of_its_channel(codec):
+    x = np.random.default_rng(0).random((1, 2, 56, 56), np.float32)
+    x[:, :, 0, 0] = 1000
+    error = np.abs(there_and_back(x, codec, axes=(2, 3))[1] - x)
+    assert error[:, :, 2:].max() < 0.2 and error[:, :, :2].max() > 0.9
+
+
+@pytest.mark.parametrize("codec", ["q4", "q2"])
+def test_zero_stays_zero_and_no_sign_changes(codec):
+    x = np.random.default_rng(0).standard_normal((1, 4, 20, 20), np.float32)
+    x[..., ::3] = 0
+    back = there_and_back(x, codec, axes=(2, 3))[1]
+    assert not back[..., ::3].any() and (back * x >= 0).all()
+
+
+@pytest.mark.parametrize("codec", BITS)
+@pytest.mark.parametrize("high", [32752, 65504])
+def test_rounding_makes_no_infinity_of_a_large_half(codec, high):
+    x = np.stack([np.linspace(-high, high, 99), np.full(99, high)], axis=1).astype(np.float16)
+    assert np.isfinite(there_and_back(x, codec, axes=(1,))[1]).all()
+
+
 @pytest.mark.parametrize("codec", LOSSY)
 @pytest.mark.parametrize("odd", [np.nan, np.inf, -np.inf, -3e38])
 @pytest.mark.parametrize("place", [0, 77, -1])
@@ -49,7 +94,7 @@ def test_what_a_codec_cannot_carry_arrives_as_it_was(codec, odd, place):
     x = np.random.default_rng(0).standard_normal((1, 4, 5, 7), np.float32)
     x.flat[place] = odd
     back = there_and_back(x, codec, axes=(2, 3))[1]
-    np.testing.assert_allclose(back, x, rtol=1e-3 if codec == "fp16" else 0, strict=True)
+    np.testing.assert_allclose(back, x, rtol=0, strict=True)
 
 
 @pytest.mark.parametrize("codec", LOSSY)

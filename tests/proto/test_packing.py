@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -26,6 +27,11 @@ def test_codes_that_cannot_be_compressed_still_take_only_their_bits(bits):
     tensor = packed(encode(codes), bits)
     assert len(tensor.data) < codes.size * bits / 8 + 20
     np.testing.assert_array_equal(received(tensor).unpacked(), codes, strict=True)
+
+
+@pytest.mark.parametrize(("bits", "joined"), [(4, b"\x12\x30"), (2, b"\x6c")])
+def test_the_first_code_takes_the_highest_bits(bits, joined):
+    assert zstandard.decompress(pack(memoryview(bytes([1, 2, 3])), bits)) == joined
 
 
 def test_packing_never_makes_a_tensor_larger():
