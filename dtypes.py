@@ -84,7 +84,7 @@ def to_raw(array: Array) -> memoryview:
     """Little-endian and in C order; types under 8 bits are packed, low bits first."""
     if array.dtype.byteorder == ">":
         array = array.astype(array.dtype.newbyteorder("<"))
-    raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    raw = array.ravel().view(np.uint8)
     bits = _bits(onnx_type(array.dtype))
     if bits < 8:
         unpacked = np.unpackbits(raw[:, None], axis=1, count=bits, bitorder="little")
@@ -96,13 +96,13 @@ def from_raw(code: int, shape: Sequence[int], raw: bytes | memoryview) -> Array:
     """The reverse of `to_raw`. Whole-byte types share `raw`'s memory."""
     if len(raw) != byte_size(code, shape):
         raise ValueError(f"{len(raw)} bytes are no {numpy_type(code)} tensor of {list(shape)}")
-    data = np.frombuffer(raw, np.uint8)
-    bits = _bits(code)
-    if bits < 8:
+    if (bits := _bits(code)) < 8:
+        data = np.frombuffer(raw, np.uint8)
         unpacked = np.unpackbits(data, count=math.prod(shape) * bits, bitorder="little")
-        data = np.packbits(unpacked.reshape(-1, bits), axis=1, bitorder="little")
-    return data.view(numpy_type(code)).reshape(shape)
+        raw = np.packbits(unpacked.reshape(-1, bits), axis=1, bitorder="little").data
+    return np.frombuffer(raw, numpy_type(code)).reshape(shape)
 
 
+@cache
 def _bits(code: int) -> int:
     return _NARROW[code][1] if code in _NARROW else numpy_type(code).itemsize * 8

@@ -2,8 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -81,10 +80,12 @@ class Step:
         outputs = _as_one_batch(live[0].part, [s._arrays for s in live]) if len(live) > 1 else None
         batch_ms = _ms_since(started)
         for number, step in enumerate(live):
-            with step._failing_alone():
+            try:
                 if outputs:
                     step.hop.batch, step.hop.compute_ms = len(live), batch_ms
                 step._give_outputs(outputs[number] if outputs else step._run_alone())
+            except Exception as error:
+                step._fail(error)
             step._arrays = {}
 
     def _take_inputs(self) -> bool:
@@ -92,7 +93,7 @@ class Step:
         if self._is_cancelled:
             return False
         started, part = time.perf_counter(), self.part
-        with self._failing_alone():
+        try:
             arrays = {name: tensor.unpacked() for name, tensor in inputs.items()}
             for name, tensor in inputs.items():
                 if tensor.head.pixels and part.normaliser:
@@ -100,6 +101,8 @@ class Step:
             if part.restorer:
                 arrays |= part.restorer.run(arrays)
             self._arrays = {name: arrays[name] for name in part.engine.inputs}
+        except Exception as error:
+            self._fail(error)
         self.hop.codec_ms = _ms_since(started)
         return self.error is None
 
@@ -124,12 +127,9 @@ class Step:
         hop.codec_ms += _ms_since(started)
         hop.queue_ms = max(_ms_since(hop.arrived_s) - hop.codec_ms - hop.compute_ms, 0)
 
-    @contextmanager
-    def _failing_alone(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:  # Whatever one frame does, the others must still run.
-            self.error = str(error) or type(error).__name__
+    def _fail(self, error: Exception) -> None:
+        """Whatever one frame does, the others must still run."""
+        self.error = str(error) or type(error).__name__
 
 
 def _as_one_batch(part: LoadedPart, frames: list[Tensors]) -> list[dict[str, Array]] | None:

@@ -6,7 +6,6 @@ import queue
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 from .batches import Batches
 from .step import Step
@@ -54,16 +53,21 @@ class Worker:
     def _take_arrivals(self) -> bool:
         """Waits for one, unless a batch is due first. False if the worker is to stop."""
         wait = max(self._batches.next_due - time.perf_counter(), 0)
-        with suppress(queue.Empty):
+        try:
             step = self._arrivals.get(timeout=None if wait == math.inf else wait)
-            while step:
-                spec = step.part.spec
-                size = max(spec.batch_size, 1)
+        except queue.Empty:
+            return True
+        while step:
+            spec = step.part.spec
+            if spec.batch_size > 1:
                 due = step.hop.arrived_s + spec.batch_wait_ms / 1000
-                self._batches.add(step, step.kind if size > 1 else None, size, due)
-                step = self._arrivals.get_nowait()
-            return False
-        return True
+                self._batches.add(step, step.kind, spec.batch_size, due)
+            else:
+                self._batches.add(step, None, 1, -math.inf)
+            if self._arrivals.empty():
+                return True
+            step = self._arrivals.get()
+        return False
 
 
 def _finish(steps: list[Step]) -> None:

@@ -6,7 +6,6 @@ result is an ordinary encoded `Message` all the same.
 """
 
 import math
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -22,8 +21,8 @@ from .packing import PACKED_BITS, pack, unpack
 PIECE_BYTES = 1024 * 1024
 """Small enough that a slow link shows progress, and large enough to cost little."""
 
-_DATA_TAG = b"\x0a"
-_DATA_FIELD = re.compile(_DATA_TAG + rb"([\x80-\xff]{0,3}[\x00-\x7f])")
+_DATA_TAG, _HEAD_TAG = 0x0A, 0x12
+_LONGEST_VARINT = 4
 _MOST_DIMENSIONS = 64
 _LEAST_TO_PACK = 64
 
@@ -88,13 +87,13 @@ def decode(tensor: Encoded) -> Array:
 
 def tensor_messages(head: wire.TensorHead, tensor: Encoded) -> Iterator[bytes]:
     """`head` is completed from the tensor."""
-    first = wire.Message(head=head)
-    first.head.dtype, first.head.size = tensor.dtype, len(tensor.data)
-    first.head.shape[:], first.head.packed_bits = tensor.shape, tensor.packed_bits
-    rest = first.SerializeToString()
-    for start in range(0, max(len(tensor.data), 1), PIECE_BYTES):
-        piece = tensor.data[start : start + PIECE_BYTES]
-        yield b"".join((_DATA_TAG, _varint(len(piece)), piece, rest))
+    head.dtype, head.shape[:], data, head.packed_bits = tensor
+    head.size = len(data)
+    rest = head.SerializeToString()
+    rest = _field_start(_HEAD_TAG, len(rest)) + rest
+    for start in range(0, len(data) or 1, PIECE_BYTES):
+        piece = data[start : start + PIECE_BYTES]
+        yield b"".join((_field_start(_DATA_TAG, len(piece)), piece, rest))
         rest = b""
 
 
@@ -114,9 +113,10 @@ class Decoder:
             message, data = _parse(payload)
             if message.HasField("head"):
                 head = message.head
-                _check(head)
+                whole = Encoded(head.dtype, tuple(head.shape[:]), data, head.packed_bits)
+                _check(whole, head.size)
                 if self._head is None and len(data) == head.size:
-                    return _tensor(head, data)
+                    return Tensor(head, decode(whole))
                 self._begin(head)
             elif not data:
                 return message
@@ -142,31 +142,29 @@ class Decoder:
         if end < head.size:
             return None
         self._head, self._buffer = None, memoryview(b"")
-        return _tensor(head, buffer)
+        whole = Encoded(head.dtype, tuple(head.shape), buffer, head.packed_bits)
+        return Tensor(head, decode(whole))
 
 
-def _check(head: wire.TensorHead) -> None:
-    if len(head.shape) > _MOST_DIMENSIONS:
-        raise ValueError(f"a tensor has {len(head.shape)} dimensions")
-    is_text, bits = head.dtype == dtypes.STRING, head.packed_bits
+def _check(tensor: Encoded, coming: int) -> None:
+    """`coming` is the number of its bytes that the head announces."""
+    dtype, shape, _, bits = tensor
+    if len(shape) > _MOST_DIMENSIONS:
+        raise ValueError(f"a tensor has {len(shape)} dimensions")
+    is_text = dtype == dtypes.STRING
     if bits and (is_text or bits not in PACKED_BITS):
         raise ValueError("a tensor is packed in an unknown way")
-    size = head.size if is_text else dtypes.byte_size(head.dtype, head.shape)
-    if (largest := max(size, head.size)) > MOST_FRAME_BYTES:
-        raise ValueError(f"a tensor of {largest} bytes is over the limit")
-    if head.size > size or (head.size < size and not bits):
+    size = coming if is_text else dtypes.byte_size(dtype, shape)
+    if size > MOST_FRAME_BYTES or coming > MOST_FRAME_BYTES:
+        raise ValueError(f"a tensor of {max(size, coming)} bytes is over the limit")
+    if coming > size or (coming < size and not bits):
         raise ValueError("a tensor's size does not fit its shape")
-
-
-def _tensor(head: wire.TensorHead, data: memoryview) -> Tensor:
-    return Tensor(head, decode(Encoded(head.dtype, tuple(head.shape), data, head.packed_bits)))
 
 
 def _parse(payload: bytes) -> tuple[wire.Message, memoryview]:
     """Data that comes first and only once, as we write it, is not copied."""
-    if field := _DATA_FIELD.match(payload):
-        start = field.end()
-        end = start + sum((byte & 0x7F) << 7 * place for place, byte in enumerate(field[1]))
+    if span := _leading_data(payload):
+        start, end = span
         rest = wire.Message.FromString(payload[end:])
         if not rest.data and end + rest.ByteSize() == len(payload):
             return rest, memoryview(payload)[start:end]
@@ -174,12 +172,22 @@ def _parse(payload: bytes) -> tuple[wire.Message, memoryview]:
     return message, memoryview(message.data)
 
 
-def _varint(value: int) -> bytes:
-    encoded = bytearray()
-    while value >= 0x80:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    return bytes([*encoded, value])
+def _leading_data(payload: bytes) -> tuple[int, int] | None:
+    if payload and payload[0] == _DATA_TAG:
+        length = 0
+        for place, byte in enumerate(payload[1 : 1 + _LONGEST_VARINT]):
+            length |= (byte & 0x7F) << 7 * place
+            if byte < 0x80:
+                return place + 2, place + 2 + length
+    return None
+
+
+def _field_start(tag: int, length: int) -> bytes:
+    encoded = [tag]
+    while length >= 0x80:
+        encoded.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*encoded, length])
 
 
 def _decode_strings(data: memoryview, shape: tuple[int, ...]) -> Array:

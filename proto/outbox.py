@@ -1,6 +1,7 @@
 """The sending side of a data stream."""
 
 import asyncio
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from typing import NoReturn
 
@@ -13,26 +14,34 @@ class Outbox:
 
     def __init__(self) -> None:
         self.bytes_sent = 0
-        self._queue: asyncio.Queue[Iterable[bytes] | Callable[[], None]] = asyncio.Queue()
+        self._queue: deque[Iterable[bytes] | Callable[[], None]] = deque()
+        self._filled = asyncio.Event()
 
     def send(self, message: wire.Message) -> None:
-        self._queue.put_nowait([message.SerializeToString()])
+        self._put([message.SerializeToString()])
 
     def send_tensor(self, head: wire.TensorHead, tensor: Encoded) -> None:
-        self._queue.put_nowait(tensor_messages(head, tensor))
+        self._put(tensor_messages(head, tensor))
 
     def then(self, callback: Callable[[], None]) -> None:
         """Call back once all that is queued has been written, or lost with the stream."""
-        self._queue.put_nowait(callback)
+        self._put(callback)
 
     async def write_with(self, write: Callable[[bytes], Awaitable[object]]) -> NoReturn:
         while True:
-            await self._write(await self._queue.get(), write)
+            while self._queue:
+                await self._write(self._queue.popleft(), write)
+            self._filled.clear()
+            await self._filled.wait()
 
     def discard(self) -> None:
-        while not self._queue.empty():
-            if callable(item := self._queue.get_nowait()):
+        while self._queue:
+            if callable(item := self._queue.popleft()):
                 item()
+
+    def _put(self, item: Iterable[bytes] | Callable[[], None]) -> None:
+        self._queue.append(item)
+        self._filled.set()
 
     async def _write(
         self,
