@@ -59,11 +59,11 @@ $(BIN)/pip:
 	@touch $@ .venv/.demo
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[demo,dev,gpu,keras,plot]"
+	$(BIN)/pip install --quiet --editable ".[demo,dev,gpu,keras,mqtt,plot]"
 	@touch $@ .venv/.demo .venv/.keras
 
 .venv/.all: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[ansible,demo,dev,dev-all,gpu,keras,plot,ray]"
+	$(BIN)/pip install --quiet --editable ".[ansible,demo,dev,dev-all,gpu,keras,mqtt,plot,ray]"
 	@touch $@ .venv/.demo .venv/.keras .venv/.dev
 
 .venv/protoc: | $(BIN)/pip

@@ -10,7 +10,7 @@ from ..engine import Engine
 from ..errors import ClusterError
 from ..proto import wire_pb2 as wire
 from ..store import Store
-from ..values import Digest
+from ..values import Digest, Need
 from . import host
 from .outline import check_file_names
 
@@ -44,23 +44,6 @@ class Runner(NamedTuple):
 
     threads: int = 1
     device: str = "cpu"
-
-
-@dataclass(frozen=True)
-class Need:
-    """A slice's peak memory, in either way of loading it. The factors are measured ones."""
-
-    weights: int
-    working: int
-
-    @property
-    def lean(self) -> int:
-        return self.weights + 2 * self.working
-
-    @property
-    def fast(self) -> int:
-        """The runtime makes a copy of the weights in an order that suits the processor."""
-        return round(2.1 * self.weights) + 4 * self.working
 
 
 class Shelf:

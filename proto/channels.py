@@ -78,6 +78,15 @@ class Stub:
         self.reach: Callable[..., Any] = channel.unary_unary(
             f"/{SERVICE}/Reach", wire.Target.SerializeToString, wire.Reached.FromString
         )
+        self.measure: Callable[..., Any] = channel.unary_unary(
+            f"/{SERVICE}/Measure", wire.Trial.SerializeToString, wire.Timings.FromString
+        )
+        self.carry: Callable[..., Any] = channel.unary_unary(
+            f"/{SERVICE}/Carry", wire.Load.SerializeToString, wire.Load.FromString
+        )
+        self.gauge: Callable[..., Any] = channel.unary_unary(
+            f"/{SERVICE}/Gauge", wire.Target.SerializeToString, wire.Rate.FromString
+        )
 
     async def timed_describe(self) -> tuple[wire.Description, float]:
         """With the best round trip in ms, as calls wait on this handshake and on others."""

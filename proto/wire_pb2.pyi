@@ -154,14 +154,16 @@ class Assignment(_message.Message):
     def __init__(self, deployment: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., next_hops: _Optional[_Iterable[str]] = ..., threads: _Optional[int] = ..., nodes_on_host: _Optional[int] = ..., files_only: bool = ..., file_sizes: _Optional[_Mapping[str, int]] = ..., memory: _Optional[int] = ..., device: _Optional[str] = ...) -> None: ...
 
 class Prepared(_message.Message):
-    __slots__ = ("lacking", "error", "threads")
+    __slots__ = ("lacking", "error", "threads", "crowded")
     LACKING_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
+    CROWDED_FIELD_NUMBER: _ClassVar[int]
     lacking: _containers.RepeatedScalarFieldContainer[str]
     error: str
     threads: int
-    def __init__(self, lacking: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ..., threads: _Optional[int] = ...) -> None: ...
+    crowded: bool
+    def __init__(self, lacking: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ..., threads: _Optional[int] = ..., crowded: bool = ...) -> None: ...
 
 class Attempt(_message.Message):
     __slots__ = ("frame", "number")
@@ -274,16 +276,96 @@ class Description(_message.Message):
     def __init__(self, version: _Optional[_Union[Version, _Mapping]] = ..., parts: _Optional[_Iterable[str]] = ..., pipelines: _Optional[int] = ..., frames: _Optional[int] = ..., rss: _Optional[int] = ..., peak_rss: _Optional[int] = ..., cores: _Optional[int] = ..., instance: _Optional[str] = ...) -> None: ...
 
 class Vitals(_message.Message):
-    __slots__ = ("free_memory", "celsius", "under_voltage", "throttled")
+    __slots__ = ("free_memory", "celsius", "under_voltage", "throttled", "own_memory", "slice_memory", "memory_limit", "hardware", "device")
     FREE_MEMORY_FIELD_NUMBER: _ClassVar[int]
     CELSIUS_FIELD_NUMBER: _ClassVar[int]
     UNDER_VOLTAGE_FIELD_NUMBER: _ClassVar[int]
     THROTTLED_FIELD_NUMBER: _ClassVar[int]
+    OWN_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    SLICE_MEMORY_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
+    HARDWARE_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
     free_memory: int
     celsius: float
     under_voltage: bool
     throttled: bool
-    def __init__(self, free_memory: _Optional[int] = ..., celsius: _Optional[float] = ..., under_voltage: bool = ..., throttled: bool = ...) -> None: ...
+    own_memory: int
+    slice_memory: int
+    memory_limit: int
+    hardware: str
+    device: str
+    def __init__(self, free_memory: _Optional[int] = ..., celsius: _Optional[float] = ..., under_voltage: bool = ..., throttled: bool = ..., own_memory: _Optional[int] = ..., slice_memory: _Optional[int] = ..., memory_limit: _Optional[int] = ..., hardware: _Optional[str] = ..., device: _Optional[str] = ...) -> None: ...
+
+class Trial(_message.Message):
+    __slots__ = ("graph", "inputs", "working_bytes", "settings", "lean", "by_operator", "seconds", "sends", "restorer")
+    class Input(_message.Message):
+        __slots__ = ("name", "dtype", "shape", "data")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        DTYPE_FIELD_NUMBER: _ClassVar[int]
+        SHAPE_FIELD_NUMBER: _ClassVar[int]
+        DATA_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        dtype: int
+        shape: _containers.RepeatedScalarFieldContainer[int]
+        data: bytes
+        def __init__(self, name: _Optional[str] = ..., dtype: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
+    GRAPH_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    WORKING_BYTES_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    LEAN_FIELD_NUMBER: _ClassVar[int]
+    BY_OPERATOR_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    SENDS_FIELD_NUMBER: _ClassVar[int]
+    RESTORER_FIELD_NUMBER: _ClassVar[int]
+    graph: bytes
+    inputs: _containers.RepeatedCompositeFieldContainer[Trial.Input]
+    working_bytes: int
+    settings: Assignment
+    lean: bool
+    by_operator: bool
+    seconds: float
+    sends: _containers.RepeatedCompositeFieldContainer[Send]
+    restorer: bytes
+    def __init__(self, graph: _Optional[bytes] = ..., inputs: _Optional[_Iterable[_Union[Trial.Input, _Mapping]]] = ..., working_bytes: _Optional[int] = ..., settings: _Optional[_Union[Assignment, _Mapping]] = ..., lean: bool = ..., by_operator: bool = ..., seconds: _Optional[float] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., restorer: _Optional[bytes] = ...) -> None: ...
+
+class Timings(_message.Message):
+    __slots__ = ("error", "ms", "cpu_ms", "decode_ms", "operators")
+    class Operator(_message.Message):
+        __slots__ = ("name", "ms")
+        NAME_FIELD_NUMBER: _ClassVar[int]
+        MS_FIELD_NUMBER: _ClassVar[int]
+        name: str
+        ms: float
+        def __init__(self, name: _Optional[str] = ..., ms: _Optional[float] = ...) -> None: ...
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    MS_FIELD_NUMBER: _ClassVar[int]
+    CPU_MS_FIELD_NUMBER: _ClassVar[int]
+    DECODE_MS_FIELD_NUMBER: _ClassVar[int]
+    OPERATORS_FIELD_NUMBER: _ClassVar[int]
+    error: str
+    ms: float
+    cpu_ms: float
+    decode_ms: float
+    operators: _containers.RepeatedCompositeFieldContainer[Timings.Operator]
+    def __init__(self, error: _Optional[str] = ..., ms: _Optional[float] = ..., cpu_ms: _Optional[float] = ..., decode_ms: _Optional[float] = ..., operators: _Optional[_Iterable[_Union[Timings.Operator, _Mapping]]] = ...) -> None: ...
+
+class Load(_message.Message):
+    __slots__ = ("data", "wanted", "cpu_s")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    WANTED_FIELD_NUMBER: _ClassVar[int]
+    CPU_S_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    wanted: int
+    cpu_s: float
+    def __init__(self, data: _Optional[bytes] = ..., wanted: _Optional[int] = ..., cpu_s: _Optional[float] = ...) -> None: ...
+
+class Rate(_message.Message):
+    __slots__ = ("megabits",)
+    MEGABITS_FIELD_NUMBER: _ClassVar[int]
+    megabits: float
+    def __init__(self, megabits: _Optional[float] = ...) -> None: ...
 
 class Target(_message.Message):
     __slots__ = ("address",)
