@@ -77,6 +77,8 @@ def summary(stats: Stats) -> str:
         f"{stats.errors:,} failed" if stats.errors else "",
         f"{stats.dropped:,} dropped to stay fresh" if stats.dropped else "",
         f"{stats.replayed:,} sent again" if stats.replayed else "",
+        f"{counted(stats.changes, 'change')} of plan (the table is of the last)"
+        * bool(stats.changes),
         f"{counted(stats.skipped, 'file')} skipped as no picture" if stats.skipped else "",
     ]
     totals = ", ".join(filter(None, counts))

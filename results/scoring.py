@@ -39,7 +39,7 @@ class Scoring:
 
     def applies_to(self, outputs: Tensors) -> bool:
         """Whether the only output is one row of numbers, with any axes of size 1 around it."""
-        if len(own := self._own(outputs)) != 1:
+        if self.decoder or len(own := self._own(outputs)) != 1:
             return False
         [output] = own
         is_row = output.ndim == 1 or (output.shape[:1] == (1,) and output.size in output.shape)
