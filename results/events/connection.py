@@ -23,6 +23,7 @@ _TURN_S = 0.05
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 5.0
 _CLOSE_S = 3.0
 _MOST_UNCONFIRMED = 16
+_NO_BROKER = "it does not answer as a broker does. Check its port, and whether it wants mqtts://"
 _BAD_LOGIN = ("Bad user name or password", "Not authorized")
 
 
@@ -51,7 +52,7 @@ class Connection:
         self._tls = ssl.create_default_context() if broker.scheme == "mqtts" else None
         self._outages = OutageLog(log, f"The broker {broker.address}", "takes no events")
         self._unconfirmed: dict[int, Message] = {}
-        self._refusal = ""
+        self._reason = ""
         self._pause = _FIRST_PAUSE_S
         self._closing = Event()
         self._thread = Thread(target=self._run, name="mqtt", daemon=True)
@@ -74,7 +75,7 @@ class Connection:
             client = self._new_client()
             try:
                 reason = self._converse(client)
-            except (OSError, ValueError) as error:
+            except Exception as error:  # paho meets a garbled answer with many kinds.
                 reason = _explain(error)
             finally:
                 if socket := client.socket():
@@ -102,9 +103,9 @@ class Connection:
 
     def _converse(self, client: Client) -> str | None:
         """Returns why the connection ended, or None if it was closed with all delivered."""
-        self._refusal = ""
+        self._reason = _NO_BROKER
         client.connect(self._broker.host, self._broker.port, KEEPALIVE_S)
-        while (outcome := client.loop(_TURN_S)) == MQTTErrorCode.MQTT_ERR_SUCCESS:
+        while client.loop(_TURN_S) == MQTTErrorCode.MQTT_ERR_SUCCESS:
             if not client.is_connected():
                 continue
             is_closing = self._closing.is_set()
@@ -115,15 +116,14 @@ class Connection:
             if is_closing and not self._unconfirmed:
                 client.disconnect()
                 return None
-        if outcome == MQTTErrorCode.MQTT_ERR_PROTOCOL:
-            return self._refusal or "what answers is no MQTT broker"
-        return self._refusal or "the connection broke or fell silent"
+        return self._reason
 
     def _answered(self, client: Client, _: Any, __: Any, answer: ReasonCode, ___: Any) -> None:
         if answer.is_failure:
             remedy = f". Check the user in --mqtt, and {PASSWORD_VARIABLE}"
-            self._refusal = f'it says "{answer}"{remedy * (str(answer) in _BAD_LOGIN)}'
+            self._reason = f'it says "{answer}"{remedy * (str(answer) in _BAD_LOGIN)}'
             return
+        self._reason = "the connection broke or fell silent"
         self._outages.up()
         self._pause = _FIRST_PAUSE_S
         if overflow := self._mailbag.take_overflow():
@@ -150,4 +150,4 @@ def _explain(error: Exception) -> str:
         )
     if isinstance(error, ssl.SSLError):
         return "TLS failed. For a broker without it, write mqtt://"
-    return getattr(error, "strerror", None) or str(error)
+    return (error.strerror or str(error)) if isinstance(error, OSError) else _NO_BROKER

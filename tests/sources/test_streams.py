@@ -1,9 +1,11 @@
 """Network cameras, against real servers on loopback."""
 
+import logging
 import socket
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
 from itertools import islice
 from urllib.parse import quote
@@ -16,6 +18,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from layerline.errors import SourceError
 from layerline.sources.feed import open_feed
+from layerline.sources.outages import OutageLog
 from support.media import number_in
 from support.streams import MjpegServer, RtspServer, free_port
 
@@ -168,3 +171,84 @@ def test_cameras_take_turns_and_a_hung_one_holds_up_none(watch, journal, monkeyp
             slow.wait_until_sent(slow.sent + 3)
     assert set(taken) == {fast.url, slow.url}
     assert taken.count(slow.url) >= 3
+
+
+@pytest.mark.parametrize("fault", ["absent", "wrong password"])
+def test_a_camera_that_fails_from_the_start_stops_no_other_and_joins_later(fault, journal):
+    late = MjpegServer(login="admin:another")
+    late.port = free_port()
+    with MjpegServer() as steady, ExitStack() as stack:
+        if fault == "wrong password":
+            stack.enter_context(late)
+        feed = open_feed([with_login(late.url, "mine"), steady.url])
+        frames = iter(stack.enter_context(closing(feed)))
+        assert next(frames).source == steady.url
+        journal.wait_for("gives no frames")
+        assert [feed.is_lost(camera) for camera in feed.cameras] == [True, False]
+        assert next(frames).source == steady.url
+        late.login = "admin:mine"
+        if fault == "absent":
+            stack.enter_context(late)
+        next(frame for frame in frames if frame.source != steady.url)
+        assert not any(map(feed.is_lost, feed.cameras))
+        assert len(journal.lines) == 3
+
+
+def test_the_wait_ends_a_run_only_when_all_cameras_are_out(watch, journal):
+    absent = f"http://127.0.0.1:{free_port()}/"
+    with MjpegServer() as last:
+        frames = watch(absent, last.url, wait=0)
+        next(frames)
+        journal.wait_for("gives no frames")
+        assert len(list(islice(frames, 3))) == 3
+    with pytest.raises(SourceError, match=f"{absent} gave no frames.*\n{last.url} gave no"):
+        list(frames)
+
+
+def test_a_snapshot_url_is_a_camera_and_not_an_outage_for_each_picture(watch, journal):
+    with MjpegServer() as server:
+        url = server.url.replace("video", "snapshot")
+        numbers = [number_in(frame.load()) for frame in islice(watch(url), 4)]
+        assert journal.lines == [f"{url} is connected"]
+    assert numbers == sorted(set(numbers))
+    journal.wait_for("is lost")
+
+
+def test_cameras_that_differ_only_in_a_secret_get_names_of_their_own():
+    with closing(open_feed([f"http://127.0.0.1/?key={key}" for key in "ab"])) as feed:
+        assert feed.cameras == ["http://127.0.0.1/?key=***", "http://127.0.0.1/?key=*** (2)"]
+
+
+def test_fps_caps_each_camera_on_its_own():
+    with (
+        MjpegServer() as one,
+        MjpegServer() as other,
+        closing(open_feed([one.url, other.url], fps=0.001)) as feed,
+        ThreadPoolExecutor() as pool,
+    ):
+        frames = iter(feed)
+        assert {next(frames).source, next(frames).source} == {one.url, other.url}
+        dropped, rest = feed.dropped, pool.submit(list, frames)
+        one.wait_until_sent(one.sent + 20)
+        feed.close()
+        assert (rest.result(), feed.dropped) == ([], dropped)
+
+
+@pytest.mark.parametrize("is_live", [True, False])
+def test_frames_keep_coming_under_a_cap_and_no_faster(is_live):
+    with MjpegServer() as server:
+        start = time.monotonic()
+        frames = list(open_feed([server.url if is_live else "synthetic"], fps=20, limit=5))
+        assert time.monotonic() - start >= 4 / 20
+    assert len(frames) == 5
+
+
+def test_a_camera_that_comes_and_goes_fills_no_log(journal):
+    outages = OutageLog(logging.getLogger("layerline.sources"), "door", "gives no frames")
+    for second in range(3000):
+        outages.up()
+        outages.down("it broke", second)
+    assert len(journal.lines) == 11
+    assert "further outages in this hour are not logged" in journal.lines[-2]
+    outages.down("it is gone for good", 3600)
+    assert journal.lines[-1] == "door is lost: it is gone for good. Trying again."

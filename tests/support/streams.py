@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,8 +16,9 @@ from tempfile import TemporaryDirectory
 from threading import Condition, Event, Thread
 
 import pytest
+from PIL.Image import Image
 
-from support.media import jpeg, numbered_picture, numbered_video
+from support.media import jpeg, numbered_picture, write_video
 
 RTSP_FRAMES = 500
 """What each connection gets, at 25 a second, before the stream ends."""
@@ -33,7 +35,8 @@ def free_port() -> int:
 class MjpegServer:
     """Serves `numbered_picture(0)`, `(1)` and so on at `url`, while it is entered.
 
-    `fps` may be changed at any time. Enter it again after leaving it to restart it on its port.
+    `fps` and `show`, which draws another picture for a number, may be changed at any time. Enter
+    it again after leaving it to restart it on its port. At /snapshot, it gives one JPEG.
     """
 
     def __init__(
@@ -43,13 +46,14 @@ class MjpegServer:
         size: tuple[int, int] = (128, 64),
         login: str | None = None,
         certificate: Path | None = None,
+        show: Callable[[int], Image] | None = None,
     ) -> None:
         self.fps = fps
+        self.show = show or (lambda number: numbered_picture(number, size))
         self.port = 0
         self.sent = 0
         self.paths: list[str] = []
-        self._size = size
-        self._login = login
+        self.login = login
         self._certificate = certificate
         self._progress = Condition()
         self._stalled = False
@@ -87,9 +91,16 @@ class MjpegServer:
             assert self._progress.wait_for(lambda: self.sent >= count, timeout=60)
 
     def _admits(self, authorization: str | None) -> bool:
-        if self._login is None:
+        if self.login is None:
             return True
-        return authorization == f"Basic {base64.b64encode(self._login.encode()).decode()}"
+        return authorization == f"Basic {base64.b64encode(self.login.encode()).decode()}"
+
+    def _next_picture(self) -> bytes:
+        with self._progress:
+            picture = jpeg(self.show(self.sent))
+            self.sent += 1
+            self._progress.notify_all()
+        return picture
 
     def _parts(self):
         stopped, due = self._stopped, time.monotonic()
@@ -97,10 +108,7 @@ class MjpegServer:
             due = max(due + 1 / self.fps, time.monotonic())
             if self._stalled:
                 continue
-            with self._progress:
-                picture = jpeg(numbered_picture(self.sent, self._size))
-                self.sent += 1
-                self._progress.notify_all()
+            picture = self._next_picture()
             header = f"--frame\r\nContent-Type: image/jpeg\r\nContent-Length: {len(picture)}"
             yield header.encode() + b"\r\n\r\n" + picture + b"\r\n"
 
@@ -115,6 +123,14 @@ class _MjpegHandler(BaseHTTPRequestHandler):
             self.end_headers()
             return
         self.send_response(200)
+        if self.path == "/snapshot":
+            picture = camera._next_picture()
+            self.send_header("Content-Type", "image/jpeg")
+            self.send_header("Content-Length", str(len(picture)))
+            self.end_headers()
+            with suppress(OSError):
+                self.wfile.write(picture)
+            return
         self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
         self.end_headers()
         with suppress(OSError):  # The client has left.
@@ -131,12 +147,15 @@ class RtspServer:
     It speaks TCP only. Enter it again after leaving it to restart it on its port.
     """
 
-    def __init__(self, *, login: str = "", certificate: Path | None = None) -> None:
+    def __init__(
+        self, *, login: str = "", certificate: Path | None = None, pictures: Sequence[Image] = ()
+    ) -> None:
         if not _has_gstreamer():
             pytest.skip("GStreamer's RTSP server is missing; .ci/install-test-servers installs it")
         self.port = 0
         self._login = login
         self._certificate = certificate
+        self._pictures = pictures
 
     @property
     def url(self) -> str:
@@ -144,7 +163,8 @@ class RtspServer:
 
     def __enter__(self) -> "RtspServer":
         self._folder = TemporaryDirectory()
-        clip = numbered_video(Path(self._folder.name, "clip.mkv"), RTSP_FRAMES, gop_size=10)
+        pictures = self._pictures or map(numbered_picture, range(RTSP_FRAMES))
+        clip = write_video(Path(self._folder.name, "clip.mkv"), pictures, gop_size=10)
         arguments = [clip, str(self.port), self._login, self._certificate or ""]
         self._process = subprocess.Popen(
             [_DEBIAN_PYTHON, "-I", _RTSP_SERVER, *arguments],
