@@ -5,28 +5,20 @@ import shlex
 import signal
 import subprocess
 import sys
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
-from click.core import ParameterSource
 
 from ..cluster.config import Config
 from ..deploy.ansible_folder import has_initializer, write_folder
-from ..deploy.ansible_inventory import require_deployable, require_host
+from ..deploy.ansible_inventory import require_deployable
 from ..errors import ClusterError, ConfigError, MissingExtraError
 from ..proto.keys import read_key
 from ..sources.masking import mask
-from ..values import Address
 from .options import with_config
 from .terminal import say
 
-if TYPE_CHECKING:
-    from ..deploy.ansible_initializer import Initializer
-
-_OF_THE_ROLLOUT = ("config", "model", "weights", "trust_model_code", "key", "insecure")
 _ANSIBLE_INTERRUPTED = (99, -signal.SIGINT)
 
 
@@ -75,7 +67,10 @@ def ansible(
     service = None
     if not remove:
         read_key(config.key)
-        service = _read_initializer(config, *initializer) if initializer else None
+        if initializer:
+            from .deploy_initializer import read_initializer  # It loads all that a run needs.
+
+            service = read_initializer(config, *initializer)
     if has_initializer(output) and not (service or remove or no_initializer):
         raise ConfigError(
             f"the rollout in {output} has an initializer's service. Give --initializer again to "
@@ -130,44 +125,3 @@ def _run_playbook(arguments: list[str]) -> None:
             "again. If a host is unreachable, see that `ssh USER@HOST` asks nothing, and pass "
             "--user; if sudo wants a password, pass --ask-become-pass."
         )
-
-
-def _read_initializer(config: Config, host: str, line: str) -> "Initializer":
-    """The line is read by the initializer's own command, so that its mistakes show here."""
-    from ..deploy.ansible_initializer import pack_initializer, require_place_for_results
-    from .feed import initializer as command
-
-    try:
-        address = Address.parse(host)
-        context = command.make_context("initializer", shlex.split(line), help_option_names=[])
-    except ValueError as error:
-        raise ConfigError(f"--initializer: {mask(str(error))}") from None
-    except click.UsageError as error:
-        raise ConfigError(f"--initializer: {mask(error.format_message())}") from None
-    require_host(address)
-    values, options = context.params, []
-    for option in command.params:
-        name, flag = option.name or "", option.opts[-1]
-        if name == "sources" or context.get_parameter_source(name) is ParameterSource.DEFAULT:
-            continue
-        value = values[name]
-        if name in _OF_THE_ROLLOUT:
-            raise ConfigError(f"--initializer: give {flag} to `layerline deploy ansible` itself.")
-        if name in ("resume", "overwrite"):
-            raise ConfigError(
-                f"--initializer: leave out {flag}. A service that starts again adds to its results."
-            )
-        if name == "trace":
-            raise ConfigError(
-                "--initializer: leave out --trace. A trace cannot be added to, so the service "
-                "would not start a second time. --timings puts each hop's times in the results."
-            )
-        if name in ("output", "save_tensors", "stats"):
-            require_place_for_results(flag, str(value))
-        if name == "labels":
-            config = replace(config, labels=Path(value))
-        elif name != "append":
-            options.append(flag if value is True else f"{flag}={value}")
-    if values["output"] not in (None, "-") or values["save_tensors"]:
-        options.append("--append")
-    return pack_initializer(config, address.host, values["sources"], options)

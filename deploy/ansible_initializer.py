@@ -3,23 +3,27 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
 import yaml
 
-from ..cluster.config import Config
+from ..cluster.config import Config, Replicas, Role
 from ..cluster.entry import Entry
 from ..cluster.limits import MAX_BYTES
 from ..cluster.text import read_text
 from ..cluster.tree import tree_from_yaml
 from ..errors import ConfigError
 from ..initializer.preparing import compile_config
+from ..initializer.reading import scoring_for
+from ..results.annotating import is_video
 from ..sources.feed import open_feed
 from ..store import digest_of_values
 from .on_host import SETUP
 
 RESULTS = PurePosixPath("/var/lib/layerline")
+
+_WHOLE = Role("whole", (Replicas(count=1),))
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Initializer:
     """For the host's setup folder."""
     model_folder: PurePosixPath
     model_files: Mapping[str, Path]
+    is_keep_unasked: bool = False
+    """Whether it deletes old output by default, and not because --keep was given."""
 
 
 def pack_initializer(
@@ -38,7 +44,9 @@ def pack_initializer(
 ) -> Initializer:
     """The model travels as it was imported here: an ONNX graph with a file for each weight."""
     _require_live(sources)
-    compiled = compile_config(config)
+    # Without roles, the service plans for itself. Any cut will do for the checks here.
+    compiled = compile_config(replace(config, roles=config.roles or (_WHOLE,)))
+    scoring_for(compiled, config)
     model = compiled.model
     name = re.sub(r"[^\w-]+", "-", Path(config.model).stem, flags=re.ASCII)[:60]
     name += "-with-RANDOM-weights.onnx" if config.weights == "random" else ".onnx"
@@ -79,6 +87,11 @@ def require_place_for_results(option: str, written: str) -> None:
         )
     if option == "--output" and written != "-" and path.suffix.lower() not in (".jsonl", ".csv"):
         raise ConfigError(f"--output names {written}, but results go to a .jsonl or .csv file.")
+    if option == "--annotate" and is_video(Path(written)):
+        raise ConfigError(
+            f"--annotate names {written}, but a video cannot be added to after a restart, and "
+            "grows for ever. Name a folder."
+        )
 
 
 def _require_live(sources: Sequence[str]) -> None:

@@ -119,6 +119,7 @@ def _initializer(initializer: "Initializer") -> dict[str, Any]:
     return {
         "host": initializer.host,
         "has_camera": initializer.has_camera,
+        "is_keep_unasked": initializer.is_keep_unasked,
         "files": list(initializer.files),
         "digest": digest_of_values(initializer.files),
         "model": str(initializer.model_folder),

@@ -58,7 +58,8 @@ def wheels_for(wheel: Path, target: Target) -> Path:
 
     It is kept until the wheel's requirements change, so hosts do not drift with new releases.
     """
-    wanted = sorted(map(str, _requirements(wheel, target, "")))
+    # The extra is small, and with it any host can become an initializer that tells of events.
+    wanted = sorted(map(str, _requirements(wheel, target, "mqtt")))
     prefix = f"wheels-{target}-{digest_of_values(wanted)[:8]}"
     if known := sorted(wheel.parent.glob(f"{prefix}-*.zip")):
         return known[0]

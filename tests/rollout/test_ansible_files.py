@@ -13,12 +13,17 @@ import pytest
 import yaml
 
 from layerline.cli.deploy_ansible import ansible
+from layerline.cli.feed import initializer
 from layerline.cluster.load import load_config
 from layerline.deploy.rejoining import Use, not_yet_back
 from layerline.errors import ConfigError
 from layerline.initializer.preparing import compile_config
+from layerline.initializer.reading import scoring_for
 from layerline.proto.keygen import write_new_key
+from layerline.results.events.broker import read_broker
 from support import CHECKOUT
+from support.detectors import detector
+from support.graphs import save
 from support.processes import BIN, three_roles
 
 ROLE = "deploy/ansible/roles/layerline"
@@ -139,7 +144,7 @@ def test_the_initializer_takes_its_model_labels_and_options_along(write):
     url = "rtsp://me:s3cr3t@127.0.0.1/a b"
     line = f"'{url}' --labels names.txt --output=-x.csv -d --wait 3"
     assert list(write("--initializer", "pi1", line)["layerline_hosts"]["hosts"])[-1] == "pi1"
-    options = ["--debug", "--output=-x.csv", "--wait=3.0", "--append", "--", url]
+    options = ["--debug", "--output=-x.csv", "--wait=3.0", "--append", "--keep=1GB", "--", url]
     assert json.loads(Path("roll/files/initializer.json").read_text())[1:] == options
     files = [file for file in Path("roll").rglob("*") if file.is_file()]
     [secret] = [file for file in files if b"s3cr3t" in file.read_bytes()]
@@ -156,6 +161,48 @@ def test_the_initializer_takes_its_model_labels_and_options_along(write):
     assert not secret.exists() and not packed.exists()
 
 
+def test_a_watching_service_gets_its_options_its_detector_and_the_brokers_password(
+    write, monkeypatch, capsys
+):
+    password = "s3cr3t {{ x }}%41@/é"
+    monkeypatch.setenv("LAYERLINE_MQTT_PASSWORD", password)
+    line = (
+        "camera:0 --fps 0.5 --min-score 0.4 --classes 'blue patch' --classes 0 --annotate seen "
+        "--keep 1.5GB --mqtt mqtts://me@127.0.0.1"
+    )
+    write(
+        "--initializer",
+        "pi1",
+        line,
+        "--model",
+        str(save(detector(), Path("patches.onnx"))),
+        roles={"whole": {"nodes": "pi1"}},
+    )
+    monkeypatch.delenv("LAYERLINE_MQTT_PASSWORD")
+    arguments = json.loads(Path("roll/files/initializer.json").read_text())
+    given = initializer.make_context("initializer", arguments).params
+    wanted = {"fps": 0.5, "min_score": 0.4, "classes": ("blue patch", "0"), "keep": 15 * 10**8}
+    wanted |= {"annotate": Path("seen"), "append": True}
+    assert {name: given[name] for name in wanted} == wanted
+    assert read_broker(given["mqtt"]).password == password.encode()
+    assert given["mqtt"].endswith("@127.0.0.1")  # The host's name goes in the topics, not ours.
+
+    [secret] = [f for f in Path("roll").rglob("*") if f.is_file() and b"s3cr3t" in f.read_bytes()]
+    assert os.name == "nt" or secret.stat().st_mode & 0o777 == 0o600
+    assert "s3cr3t" not in capsys.readouterr().err
+    zipfile.ZipFile(*Path("roll/files").glob("model-*.zip")).extractall("model")
+    there = load_config("roll/files/cluster.yaml", model="model/patches.onnx", key="cluster.key")
+    assert scoring_for(compile_config(there), there).decoder
+
+
+def test_a_config_without_roles_stays_so_for_the_service(write, processes, small_model):
+    processes.config({"model": str(small_model), "nodes": ["pi1", "pi2"], "key": "cluster.key"})
+    ansible.main(["--output", "roll", "--initializer", "pi2", "camera:0"], standalone_mode=False)
+    inventory = yaml.load(Path("roll/inventory.yml").read_text(), yaml.BaseLoader)
+    assert list(inventory["layerline_hosts"]["hosts"]) == ["pi1", "pi2"]
+    assert "roles" not in yaml.safe_load(Path("roll/files/cluster.yaml").read_text())
+
+
 @pytest.mark.parametrize(
     ("line", "complaint"),
     [
@@ -169,6 +216,12 @@ def test_the_initializer_takes_its_model_labels_and_options_along(write):
         ("camera:0 --output out.txt", r"\.jsonl"),
         ("camera:0 --output out.jsonl --overwrite", "leave out --overwrite"),
         ("camera:0 --trace out.json", "leave out --trace"),
+        ("camera:0 --annotate out.mp4", "a video cannot be added to"),
+        ("camera:0 --annotate /srv/seen", "can write only in /var/lib/layerline"),
+        ("camera:0 --keep 1GB", "--keep limits"),
+        ("camera:0 --fps nan", "0.0001 or more"),
+        ("camera:0 --classes 77", "past the model's classes"),
+        ("camera:0 --mqtt mqtt://me:s3cr3t", "needs a broker's URL"),
         ("camera:0 --model resnet50", "give --model to"),
         ("camera:0 --labels absent.txt", "absent.txt"),
         ("'rtsp://me:s3cr3t@127.0.0.1", "No closing quotation"),

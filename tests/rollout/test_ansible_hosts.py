@@ -22,6 +22,7 @@ from layerline.deploy.wheelhouse import Target, wheels_for
 from layerline.initializer.preparing import compile_config
 from layerline.proto.keygen import write_new_key
 from layerline.sources.sample import sample_files
+from support.broker import Mosquitto
 from support.processes import Processes
 from support.systemd_hosts import LOGIN, Shelf, needs_systemd_hosts, wait_until
 
@@ -280,7 +281,14 @@ def test_a_host_that_fails_is_switched_back_and_stops_the_rollout(rollout):
     assert rollout.labels()[1] == "espresso"
 
 
-def test_cameras_are_labelled_again_after_a_power_cut(rollout):
+@pytest.fixture
+def broker(rollout, tmp_path, monkeypatch):
+    monkeypatch.setenv("LAYERLINE_MQTT_PASSWORD", PASSWORD)
+    with Mosquitto(tmp_path, login=("pi", PASSWORD), host=rollout.shelf.laptop_link) as broker:
+        yield broker
+
+
+def test_cameras_are_labelled_again_after_a_power_cut(rollout, broker):
     pi3, cat = rollout.boards[2], BytesIO()
     Image.open(sample_files()[0].path).save(cat, "JPEG", quality=95)
     pi3.run("cat >/srv/cat.jpg", given=cat.getvalue())
@@ -290,6 +298,11 @@ def test_cameras_are_labelled_again_after_a_power_cut(rollout):
     pi3.run(serve)
     rollout.configure()
     line = f"picamera:0 'http://admin:{PASSWORD}@127.0.0.1:8080/' --output 'my cat.jsonl' --top-k 1"
+    line += " --fps 1 --annotate seen --min-score 0.5 --classes 'Egyptian cat' --classes 0"
+    line += f" --mqtt {broker.url.replace('://', '://pi@')}"
+    pi3.run("mkdir /var/lib/layerline; echo {} >/var/lib/layerline/old.jsonl")
+    assert "has earlier results" in rollout.apply("--initializer", "pi3", line, status=1)
+    pi3.run("rm -r /var/lib/layerline")
     printed = rollout.apply("--initializer", "pi3", line, extra=["-vvv", "--diff"])
 
     def results():
@@ -302,6 +315,7 @@ def test_cameras_are_labelled_again_after_a_power_cut(rollout):
         return seen == {(source, "Egyptian cat") for source in sources}
 
     wait_until(lambda: sees_both_cameras(0))
+    broker.log.wait_for("Received PUBLISH .*/events'", times=2)
     key = (rollout.folder / "cluster.key").read_text().partition("PRIVATE KEY-----\n")[2][:40]
     assert "s3cr3t" not in printed + pi3.run(
         "journalctl --output=verbose; cat /proc/[0-9]*/cmdline"
@@ -316,15 +330,24 @@ def test_cameras_are_labelled_again_after_a_power_cut(rollout):
             assert board.run(f"systemd-analyze verify /etc/systemd/system/{unit} 2>&1") == ""
             print(board.run(f"systemd-analyze security --threshold=20 {unit}").splitlines()[-1])
 
+    # A real cut also loses the last lines, whose pictures may have been saved, and tears one.
+    wait_until(lambda: len(results()) > 10)
+    pi3.run(
+        f"systemctl kill --signal=STOP {INITIALIZER}; cd /var/lib/layerline; "
+        "truncate --size=-500 'my cat.jsonl'; truncate --size=+900 'my cat.jsonl'"
+    )
+    so_far = int(pi3.run("wc -l <'/var/lib/layerline/my cat.jsonl'"))
     for board in rollout.boards:
         board.cut_power()
     pi3.power_on()  # Before the nodes that it needs, and before its network camera.
-    so_far = len(results())
     for board in rollout.boards[:2]:
         board.power_on()
     pi3.run(serve)
     wait_until(lambda: sees_both_cameras(so_far))
     assert [result["frame"] for result in results()][:so_far] == list(range(so_far))
+    assert results()[so_far]["frame"] > so_far
+    pi3.run(f"test -s /var/lib/layerline/seen/{results()[-1]['frame']:06d}.jpg")
+    broker.log.wait_for("New client connected", times=2)
     assert set(changes_in(rollout.apply("--initializer", "pi3", line)).values()) == {0}
 
 

@@ -111,7 +111,7 @@ def test_the_base_install_has_wheels_for_raspberry_pi_os(tmp_path, target):
     runnable = {*cpython_tags(python, [abi], platforms), *compatible_tags(python, abi, platforms)}
     wheels = list(map(parse_wheel_filename, zipfile.ZipFile(packed).namelist()))
     assert [name for name, _, _, tags in wheels if not tags & runnable] == []
-    assert {"av", "grpcio", "hf-xet", "numpy", "onnxruntime", "pip"} <= {
+    assert {"av", "grpcio", "hf-xet", "numpy", "onnxruntime", "paho-mqtt", "pip"} <= {
         name for name, *_ in wheels
     }
     print(f"{target}: {len(wheels)} wheels, {packed.stat().st_size / 1e6:.0f} MB")

@@ -147,7 +147,7 @@ class Shelf:
         with ExitStack() as stack:
             stack.callback(shutil.rmtree, self._folder)
             network = stack.enter_context(Network())
-            self._laptop = network.host()
+            self.laptop_link = network.host()
             self.boards = [
                 Board(f"pi{number}", suite, network.host(), self._folder / f"pi{number}")
                 for number, suite in enumerate(self._suites, 1)
@@ -177,7 +177,7 @@ class Shelf:
         """Runs a command where the boards have names. What it leaves running ends with it."""
         names = ("sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"', self._folder / "hosts")
         apart = ("unshare", "--mount", "--pid", "--mount-proc", "--kill-child")
-        return (*self._laptop.prefix, *apart, *names)
+        return (*self.laptop_link.prefix, *apart, *names)
 
     @property
     def ssh_options(self):

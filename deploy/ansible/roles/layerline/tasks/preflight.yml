@@ -62,6 +62,25 @@
         is one machine with several names: {{ layerline_names.split() | join(', ') }}.
         Use one of them throughout.
 
+- name: Look for results that were kept without a limit
+  ansible.builtin.shell:
+    cmd: |
+      grep -qsF '"--keep=' /etc/layerline/current/initializer.json && exit
+      [ ! -d /var/lib/layerline ] || find /var/lib/layerline/ -type f -print -quit
+  register: layerline_unlimited
+  changed_when: false
+  check_mode: false
+  when: layerline_initializer is not none and layerline_initializer.is_keep_unasked
+
+- name: Require consent before such results are deleted
+  ansible.builtin.assert:
+    that: layerline_unlimited.stdout | default('') == ''
+    fail_msg: >-
+      {{ inventory_hostname }} has earlier results in /var/lib/layerline, and the service will delete
+      the oldest to stay within a limit. Move them away, or agree by adding --keep SIZE to the
+      initializer's options.
+    quiet: true
+
 - name: Fetch the host's wheels on the controller
   ansible.builtin.command:
     argv:
