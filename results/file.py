@@ -16,7 +16,8 @@ from .writing import Existing, already_used, explaining_failure, require_writabl
 
 
 class Format(Protocol):
-    header: str
+    @property
+    def header(self) -> str: ...
 
     def encode(self, result: Result) -> str: ...
 
