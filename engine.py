@@ -42,11 +42,13 @@ class Engine:
         lean: bool = False,
         optimise: bool = True,
         device: str = "cpu",
+        profile: Path | None = None,
     ) -> None:
         """`threads=0` takes every core. Spinning is faster only on cores that nobody shares.
 
         A `lean` engine computes straight from the weight files, which is slower but needs no
-        second copy of them. `device` is `cpu` or `gpu:N`.
+        second copy of them. `device` is `cpu` or `gpu:N`. With `profile`, the start of a file's
+        path, operators are timed until `end_profile`.
         """
         self._turn = devices.turn(device)
         options = ort.SessionOptions()
@@ -54,6 +56,8 @@ class Engine:
         options.add_session_config_entry("session.load_model_format", "ONNX")
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
+        if profile:
+            options.enable_profiling, options.profile_file_prefix = True, str(profile)
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if lean or not optimise:
@@ -78,6 +82,10 @@ class Engine:
     def __del__(self) -> None:
         with self._turn:  # Freeing a GPU's buffers must wait its turn too.
             self.__dict__.pop("_session", None)
+
+    def end_profile(self) -> Path:
+        """A JSON file of trace events."""
+        return Path(self._session.end_profiling())
 
     def run(self, tensors: Tensors, brake: Brake | None = None) -> dict[str, Array]:
         """Tensors that the graph does not read are ignored."""

@@ -114,6 +114,11 @@ class Store:
         with self._replacing(self.path(key).with_suffix(".note")) as file:
             file.write(hashlib.sha256(text).hexdigest().encode() + b"\n" + text)
 
+    def write_file(self, name: str, content: bytes) -> None:
+        """One that people read, and so has a name of its own."""
+        with self._replacing(self.folder / name) as file:
+            file.write(content)
+
     def _stamp(self, digest: Digest) -> tuple[int, int]:
         status = self.path(digest).stat()
         return status.st_size, status.st_mtime_ns

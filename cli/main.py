@@ -16,6 +16,7 @@ INTERRUPTED = 130
 
 _COMMANDS = {
     "init": ("init", "Write a first cluster.yaml."),
+    "plan": ("plan", "Measure the nodes, and find the best roles for them."),
     "run": ("feed", "Start this host's nodes, feed them frames, and stop them."),
     "node": ("node", "Run one node."),
     "initializer": ("feed", "Feed frames to nodes that are running."),

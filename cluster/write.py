@@ -46,9 +46,9 @@ roles:
 
 def starter_config(model: str, addresses: Sequence[Address], key: str | None) -> str:
     """The file's text. Paths in `model` and `key` must be relative to where it will be saved."""
-    settings = f"model: {_scalar(model)}\n"
+    settings = f"model: {scalar(model)}\n"
     if key:
-        settings += f"key: {_scalar(key)}  # every node needs a copy; keep it secret\n"
+        settings += f"key: {scalar(key)}  # every node needs a copy; keep it secret\n"
     elif not all(address.is_loopback for address in addresses):
         settings += (
             "# Nodes on other machines need a key: run `layerline keygen cluster.key`,\n"
@@ -57,7 +57,7 @@ def starter_config(model: str, addresses: Sequence[Address], key: str | None) ->
         )
     if model in _BUILT_IN_MODELS and not addresses:
         return f"{settings}\n{_THREE_ROLES}"
-    listed = "".join(f"\n      - {_scalar(address)}" for address in dict.fromkeys(addresses))
+    listed = "".join(f"\n      - {scalar(address)}" for address in dict.fromkeys(addresses))
     roles = _ONE_ROLE.format(
         nodes=listed or " 2  # `layerline run` starts this many here; or list addresses",
         model=shlex.quote(model) if model.isprintable() else "MODEL",
@@ -65,7 +65,7 @@ def starter_config(model: str, addresses: Sequence[Address], key: str | None) ->
     return f"{settings}\n{roles}"
 
 
-def _scalar(text: str) -> str:
+def scalar(text: str) -> str:
     """The text as YAML, with quotes only where it could be read as something else."""
     if re.fullmatch(r"[\w./][\w./:-]*\w", text) and text.lower() != "null":
         return text

@@ -7,13 +7,14 @@ Each shard owns its copy of the layer and of the followers that treat units one 
 of the role floats (see roles.py), so the concat and the softmax run wherever the result is used.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 
 import numpy as np
 from onnx import NodeProto, TensorProto, TypeProto, helper
 
+from ..cluster.config import Role
 from ..errors import ModelError
 from ..values import Array
 from .graph import int_attribute, is_random
@@ -59,6 +60,21 @@ def shard(model: Model, stretch: Stretch, subject: str) -> Rewrite:
     return _Splitter(model, stretch, subject).split()
 
 
+def units_to_share(model: Model, nodes: Iterable[int]) -> int:
+    """The most shards that a role of these nodes could have; 0 if it cannot be split."""
+    graph = model.graph
+    try:
+        node = graph.nodes[_Splitter(model, Stretch(Role("", ()), frozenset(nodes)), "").layer()]
+    except ModelError:
+        return 0
+    kernel = graph.shape(node.input[1]) or ()
+    if len(kernel) < 2:
+        return 0
+    axis = 0 if node.op_type == "Conv" or int_attribute(node, "transB", 0) else -1
+    groups = int_attribute(node, "group", 1)
+    return groups if groups > 1 else kernel[axis] or 0
+
+
 def divide_units(units: int, shares: Sequence[float]) -> list[slice]:
     """Runs of units in proportion to the shares, none of them empty."""
     ends = [round(units * share / sum(shares)) for share in accumulate(shares)]
@@ -80,12 +96,13 @@ class _Splitter:
         self._axes: dict[str, int] = {}
 
     def split(self) -> Rewrite:
-        self._split_layer(self._only_layer())
+        self._split_layer(self.layer())
         for index in sorted(self._stretch.nodes - self._rewrite.nodes.keys()):
             self._split_follower(index)
         return self._rewrite
 
-    def _only_layer(self) -> int:
+    def layer(self) -> int:
+        """The one node to split."""
         graph = self._graph
         heavy = [
             index

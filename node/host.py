@@ -19,6 +19,12 @@ def cores() -> int:
     return count
 
 
+def capacity() -> str:
+    """In words that change when the machine behind an address does."""
+    quota = min(_cpu_quotas(), default=math.inf) if sys.platform == "linux" else math.inf
+    return f"{min(cores(), quota):g} cores {psutil.virtual_memory().total / 2**30:.1f} GiB"
+
+
 def rss() -> int:
     return psutil.Process().memory_info().rss
 

@@ -18,7 +18,8 @@ from ..proto.outbox import Outbox
 from ..proto.tasks import first_of
 from ..proto.version import OURS, incompatibility
 from ..store import StoreError
-from . import board, host
+from . import host
+from .measuring import Measured
 from .reaching import Scout
 from .resources import Resources
 from .session import Session
@@ -56,7 +57,7 @@ class Service:
         self._instance = secrets.token_hex(8)
 
     def handler(self) -> grpc.GenericRpcHandler:
-        empty = wire.Empty
+        empty, measured = wire.Empty, Measured(self._resources)
         calls: dict[str, Any] = {
             "Connect": grpc.stream_stream_rpc_method_handler(self._connect),
             "Heartbeat": grpc.stream_stream_rpc_method_handler(
@@ -69,7 +70,16 @@ class Service:
                 self._describe, empty.FromString, wire.Description.SerializeToString
             ),
             "Examine": grpc.unary_unary_rpc_method_handler(
-                _examine, empty.FromString, wire.Vitals.SerializeToString
+                measured.examine, empty.FromString, wire.Vitals.SerializeToString
+            ),
+            "Measure": grpc.unary_unary_rpc_method_handler(
+                measured.measure, wire.Trial.FromString, wire.Timings.SerializeToString
+            ),
+            "Carry": grpc.unary_unary_rpc_method_handler(
+                measured.carry, wire.Load.FromString, wire.Load.SerializeToString
+            ),
+            "Gauge": grpc.unary_unary_rpc_method_handler(
+                measured.gauge, wire.Target.FromString, wire.Rate.SerializeToString
             ),
             "Reach": grpc.unary_unary_rpc_method_handler(
                 Scout(self._resources.key).reach,
@@ -195,10 +205,6 @@ class Service:
             cores=host.cores(),
             instance=self._instance,
         )
-
-
-async def _examine(_: wire.Empty, context: Context) -> wire.Vitals:
-    return await asyncio.to_thread(board.vitals)
 
 
 async def _read(

@@ -1,6 +1,8 @@
 """The slices that are loaded: shared by the pipelines that use them, and kept within memory."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -57,6 +59,21 @@ class Shelf:
         )
         self._costs: WeakKeyDictionary[Engine, int] = WeakKeyDictionary()
         self._lock = threading.RLock()  # One load at a time: loading is a node's peak of memory.
+
+    @property
+    def own_bytes(self) -> int:
+        return self._base
+
+    @property
+    def loaded_bytes(self) -> int:
+        return sum(self._costs.copy().values())
+
+    @contextmanager
+    def room(self, limit: int | None) -> Iterator[int]:
+        """The bytes that are free. Nothing is loaded meanwhile."""
+        with self._lock:
+            free = host.available_memory()
+            yield free if limit is None else min(free, limit - self._base - self.loaded_bytes)
 
     def must_be_lean(self, assignment: wire.Assignment, runner: Runner, limit: int | None) -> bool:
         """Raises ClusterError if the assignment cannot fit at all. Blocks during a load."""

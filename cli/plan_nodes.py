@@ -1,0 +1,105 @@
+"""The nodes that `layerline plan` plans for: real ones, or those of a file."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ..cluster.config import Config, Replicas, Role
+from ..deploy.local import LocalNodes, with_addresses
+from ..errors import ClusterError, ConfigError
+from ..initializer import loop
+from ..initializer.advice import explain
+from ..initializer.measuring.records import read_records
+from ..initializer.measuring.what_if import More, with_new
+from ..initializer.planning import Planning
+from ..initializer.probing import probe
+from ..node.ports import is_on_this_host
+from ..planner.facts import Fleet, Machine
+from ..proto.faults import Fault, LinkError
+from ..proto.keys import read_key
+from ..sources.frame import Frame
+from ..values import Address
+from .terminal import say
+
+
+class Known(NamedTuple):
+    planning: Planning
+    config: Config
+    """With addresses in place of its counts."""
+    fleet: Fleet
+
+
+def measured_fleet(
+    config: Config, frame: Frame | None, more: Sequence[More], check: bool, anew: bool
+) -> Known:
+    """This host's nodes are started for the purpose, if they do not run."""
+    if not check and any(part.count for role in config.roles for part in role.parts):
+        raise ConfigError(
+            f"{config.origin.at('roles')}a plan needs the nodes' addresses, but the roles have "
+            "counts. Put a list in their place, as in `nodes: [pi1.local, pi2.local]`."
+        )
+    answers = loop.run(probe(config.addresses, read_key(config.key)))
+    down = {
+        n: a for n, a in zip(config.addresses, answers, strict=True) if isinstance(a, LinkError)
+    }
+    own = [
+        n for n, error in down.items() if error.fault is Fault.NOT_LISTENING and is_on_this_host(n)
+    ]
+    absent = [(node, error) for node, error in down.items() if node not in own]
+    needed = {node for role in config.roles for node in role.addresses} if check else set()
+    if absent and (
+        len(absent) == len(config.addresses)
+        or any(error.fault.needs_a_person or node in needed for node, error in absent)
+    ):
+        raise ClusterError("\n".join(explain(absent, config)))
+    for node, error in absent:
+        say(f"Planning without {node}: {error}")
+    counts = sum(part.count for role in config.roles for part in role.parts)
+    with closing(LocalNodes()) as nodes:
+        counted = (Role("counted", (Replicas(count=counts),)),) if counts else ()
+        started = nodes.provide(replace(config, roles=counted, spares=tuple(own)))
+        config = with_addresses(config, started.roles[0].addresses if counts else ())
+        planning = Planning(config, frame)
+        present = [node for node in config.addresses if node not in dict(absent)]
+        machines = planning.census.machines(present, anew)
+    say(f"The nodes' figures are in {planning.census.path}")
+    return Known(
+        planning, config, planning.fleet(_with(machines, more), planning.census.initializer)
+    )
+
+
+def imagined_fleet(
+    config: Config, frame: Frame | None, file: Path, more: Sequence[More], check: bool
+) -> Known:
+    if not file.exists():
+        raise ConfigError(
+            f"--what-if {file}: there is no such file. Name a file of measurements, or give a "
+            "count of nodes to add, as in `--what-if 4`."
+        )
+    planning = Planning(config, frame)
+    records, machines = read_records(file, planning.chain), {}
+    for record in records.machines:
+        machines |= dict.fromkeys(record.addresses, record.machine)
+    for record in records.machines:
+        machines = with_new(machines, record.machine, record.count)
+    machines = _with(machines, more)
+    if check:
+        config = _placed_on(list(machines), config, file)
+    return Known(planning, config, planning.fleet(machines, records.initializer))
+
+
+def _with(machines: Mapping[Address, Machine], more: Sequence[More]) -> Mapping[Address, Machine]:
+    for each in more:
+        machines = each.added_to(machines)
+    return machines
+
+
+def _placed_on(nodes: Sequence[Address], config: Config, file: Path) -> Config:
+    for node in (n for role in config.roles for n in role.addresses if n not in nodes):
+        raise ConfigError(f"{file} has no figures for {node}. Add it to a machine's `nodes`.")
+    free = [node for node in nodes if node not in config.addresses]
+    if (counts := sum(part.count for role in config.roles for part in role.parts)) > len(free):
+        raise ConfigError(f"the roles count {counts} nodes, but {file} has {len(free)}. Add more.")
+    return with_addresses(config, free)

@@ -1,0 +1,1 @@
+"""Measuring the nodes, their links and the initializer, for the planner."""

@@ -1,0 +1,86 @@
+"""The calls with which a planner measures this node."""
+
+import asyncio
+import platform
+from typing import Any, TypeAlias
+
+import grpc
+
+from ..engine import Brake
+from ..errors import ClusterError
+from ..proto import gauging
+from ..proto import wire_pb2 as wire
+from ..proto.channels import calling
+from ..proto.faults import LinkError
+from ..values import Address
+from . import board, host
+from .resources import Resources
+from .shelf import Runner
+from .trials import need_of, run_trial
+
+Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+
+_LONGEST_GAUGING_S = 30.0
+
+
+class Measured:
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._trial: asyncio.Future[wire.Timings] | None = None
+        self._gauging = asyncio.Lock()
+
+    async def examine(self, _: wire.Empty, context: Context) -> wire.Vitals:
+        return await asyncio.to_thread(self._vitals)
+
+    async def measure(self, trial: wire.Trial, context: Context) -> wire.Timings:
+        """One at a time, even if its caller has left: two would not fit, and slow each other."""
+        while self._trial and not self._trial.done():
+            await asyncio.wait([self._trial])
+        brake = Brake()
+        self._trial = asyncio.ensure_future(asyncio.to_thread(self._run, trial, brake))
+        try:
+            return await asyncio.shield(self._trial)
+        finally:
+            brake.pull()
+
+    async def carry(self, load: wire.Load, context: Context) -> wire.Load:
+        return gauging.answer(load)
+
+    async def gauge(self, target: wire.Target, context: Context) -> wire.Rate:
+        try:
+            async with (
+                asyncio.timeout(_LONGEST_GAUGING_S),
+                self._gauging,
+                calling(Address.parse(target.address), self._resources.key) as stub,
+            ):
+                return wire.Rate(megabits=(await gauging.gauge(stub, fetch=True)).megabits)
+        except (ValueError, LinkError, TimeoutError):
+            return wire.Rate()
+
+    def _vitals(self) -> wire.Vitals:
+        vitals, shelf, flags = board.vitals(), self._resources.shelf, self._resources.flags
+        vitals.own_memory, vitals.slice_memory = shelf.own_bytes, shelf.loaded_bytes
+        vitals.memory_limit, vitals.device = flags.memory or 0, flags.device or ""
+        vitals.hardware = " ".join(
+            [
+                platform.machine(),
+                host.capacity(),
+                *[f"{flags.threads} threads"] * bool(flags.threads),
+            ]
+        )
+        return vitals
+
+    def _run(self, trial: wire.Trial, brake: Brake) -> wire.Timings:
+        resources, settings = self._resources, trial.settings
+        flags, share = resources.flags, max(host.cores() // max(settings.nodes_on_host, 1), 1)
+        threads = flags.threads or settings.threads or share
+        runner = Runner(threads, flags.device or settings.device or "cpu")
+        try:
+            with resources.shelf.room(flags.memory or settings.memory or None) as room:
+                if need_of(trial) > room:
+                    raise ClusterError("it has no room for it.")
+                return run_trial(trial, runner, resources.cache.store.folder, brake)
+        except Exception as error:  # Whatever a graph does with zeros, the node must go on.
+            return wire.Timings(error=str(error) or type(error).__name__)
+        finally:
+            host.return_free_memory()

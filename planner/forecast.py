@@ -1,0 +1,169 @@
+"""How a layout would run."""
+
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Literal, NamedTuple, TypeAlias
+
+from ..values import Address, Codec, Need
+from .costs import FEEDER, Costs, Traffic
+from .layout import Layout, Stage
+
+Resource: TypeAlias = Literal["processor", "incoming link", "outgoing link"]
+
+_RESOURCES: tuple[Resource, ...] = ("processor", "incoming link", "outgoing link")
+_BALANCING_ROUNDS = 60
+
+
+class Busy(NamedTuple):
+    """Milliseconds a frame."""
+
+    processor: float = 0.0
+    incoming: float = 0.0
+    outgoing: float = 0.0
+
+
+class Holding(NamedTuple):
+    """All that a node's parts take."""
+
+    lean: int = 0
+    fast: int = 0
+    queue: int = 0
+
+    def plus(self, need: Need, queue: int) -> "Holding":
+        return Holding(self.lean + need.lean, self.fast + need.fast, max(self.queue, queue))
+
+    @property
+    def least(self) -> int:
+        return self.lean + self.queue
+
+
+@dataclass(frozen=True)
+class NodeForecast:
+    busy: Busy
+    """For each frame of the whole cluster."""
+    memory: int
+    is_lean: bool
+    lacks: int
+    """Bytes of memory."""
+
+    @property
+    def bottleneck(self) -> Resource:
+        return _RESOURCES[self.busy.index(max(self.busy))]
+
+
+@dataclass(frozen=True)
+class Forecast:
+    fps: float
+    latency_ms: float
+    """Of a frame that travels alone."""
+    nodes: dict[Address, NodeForecast]
+    """With the initializer."""
+
+    @property
+    def fits(self) -> bool:
+        return not any(node.lacks for node in self.nodes.values())
+
+    @property
+    def bottleneck(self) -> Address:
+        return max(self.nodes, key=lambda address: max(self.nodes[address].busy))
+
+
+def forecast(costs: Costs, layout: Layout) -> Forecast:
+    held = holdings(costs, layout)
+    lean = {node for node, holding in held.items() if holding.fast > costs.machines[node].room}
+    busy = _balanced(_parts(costs, layout, lean))
+    feeder = busy[FEEDER]
+    busy[FEEDER] = feeder._replace(processor=max(feeder.processor, costs.fleet.decode_ms))
+    nodes = {}
+    for node, times in busy.items():
+        machine, holding = costs.machines[node], held.get(node, Holding())
+        memory = machine.own_memory + (holding.lean if node in lean else holding.fast)
+        nodes[node] = NodeForecast(
+            times, memory, node in lean, max(holding.least - machine.room, 0)
+        )
+    stages = (costs.feeding(), *layout, costs.collecting())
+    latency = sum(crossing_ms(costs, one, other, one.codec) for one, other in pairwise(stages))
+    latency += sum(running_ms(costs, stage, lean) for stage in layout)
+    return Forecast(1000 / max(*map(max, busy.values()), 1e-6), latency, nodes)
+
+
+def holdings(costs: Costs, layout: Layout) -> dict[Address, Holding]:
+    held: dict[Address, Holding] = {}
+    for stage in layout:
+        for replicas, piece in zip(stage.parts, costs.pieces(stage), strict=True):
+            for node in replicas:
+                held[node] = held.get(node, Holding()).plus(piece.need, costs.queue_bytes(stage))
+    return held
+
+
+def running_ms(costs: Costs, stage: Stage, lean: set[Address] | frozenset[Address]) -> float:
+    """For a frame alone: until the slowest part is done, on its replicas in turn."""
+    alone = stage if stage.batch == 1 else replace(stage, batch=1)
+    return max(
+        sum(costs.compute_ms(alone, piece, node, node in lean) for node in replicas) / len(replicas)
+        for replicas, piece in zip(stage.parts, costs.pieces(stage), strict=True)
+    )
+
+
+def crossing_ms(costs: Costs, before: Stage, after: Stage, codec: Codec) -> float:
+    """For a frame alone: encoding, the busiest link, and decoding follow each other."""
+    senders, receivers = costs.traffic(before, after, codec)
+    out, into = [*map(_mean, senders)], [*map(_mean, receivers)]
+    wire = max(max(each.out_ms for each in out), max(each.in_ms for each in into))
+    delay = max(costs.machines[node].round_trip_ms for node in (*before.nodes, *after.nodes)) / 2
+    handling = max(each.send_ms for each in out) + max(each.receive_ms for each in into)
+    return handling + (wire + delay if wire else 0)
+
+
+def _mean(replicas: dict[Address, Traffic]) -> Traffic:
+    if len(replicas) == 1:
+        return next(iter(replicas.values()))
+    columns = zip(*(vars(each).values() for each in replicas.values()), strict=True)
+    return Traffic(*(sum(column) / len(replicas) for column in columns))
+
+
+def _parts(costs: Costs, layout: Layout, lean: set[Address]) -> list[dict[Address, Busy]]:
+    """For each part, what a frame costs the replica that gets it."""
+    stages = (costs.feeding(), *layout, costs.collecting())
+    cuts = [costs.traffic(one, other, one.codec) for one, other in pairwise(stages)]
+    fed, collected = cuts[0][0][0][FEEDER], cuts[-1][1][0][FEEDER]
+    parts = [{FEEDER: Busy(fed.send_ms + collected.receive_ms, collected.in_ms, fed.out_ms)}]
+    for stage, ((_, into), (out, _)) in zip(layout, pairwise(cuts), strict=True):
+        for piece, received, sent in zip(costs.pieces(stage), into, out, strict=True):
+            parts.append({})
+            for node in received:
+                compute = costs.compute_ms(stage, piece, node, node in lean)
+                processor = received[node].receive_ms + compute + sent[node].send_ms
+                parts[-1][node] = Busy(processor, received[node].in_ms, sent[node].out_ms)
+    return parts
+
+
+def _balanced(parts: list[dict[Address, Busy]]) -> dict[Address, Busy]:
+    """Replicas share their frames so that they are equally busy, as the dispatcher has them do."""
+    weights = [{node: 1 / max(*busy, 1e-9) for node, busy in part.items()} for part in parts]
+    totals = _totals(parts, weights)
+    has_shared_nodes = len(totals) < sum(map(len, parts))
+    for _ in range(_BALANCING_ROUNDS if has_shared_nodes else 0):
+        for shares in weights:
+            lightest = min(max(*totals[node], 1e-9) for node in shares)
+            for node in shares:
+                shares[node] *= lightest / max(*totals[node], 1e-9)
+        totals = _totals(parts, weights)
+    return totals
+
+
+def _totals(
+    parts: list[dict[Address, Busy]], weights: list[dict[Address, float]]
+) -> dict[Address, Busy]:
+    totals: dict[Address, Busy] = defaultdict(Busy)
+    for part, shares in zip(parts, weights, strict=True):
+        whole = sum(shares.values())
+        for node, (processor, incoming, outgoing) in part.items():
+            share, so_far = shares[node] / whole, totals[node]
+            totals[node] = Busy(
+                so_far.processor + processor * share,
+                so_far.incoming + incoming * share,
+                so_far.outgoing + outgoing * share,
+            )
+    return dict(totals)

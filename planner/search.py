@@ -1,0 +1,160 @@
+"""The best layout for a goal."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import sqrt
+
+from ..values import Codec, Need
+from . import pools
+from .costs import QUEUED_FRAMES, Costs
+from .facts import BATCH, Chain, Fleet
+from .forecast import Forecast, forecast
+from .latency import quickest
+from .layout import Goal, Layout, Stage, nodes_of
+from .rates import Table
+from .sharing import everyone_in_everything, with_help_for_the_heaviest
+from .thinning import heaviest_shardable, thinned
+from .throughput import fastest
+from .tidying import tidied
+
+EXACT_CODECS: tuple[Codec, ...] = ("none", "lossless")
+ALL_CODECS: tuple[Codec, ...] = (*EXACT_CODECS, "q8", "q4")
+"""Mildest first. `fp16` saves less than `q8`, and `q2` changes too many answers."""
+
+_WORK = 2e8
+"""Moves times pairs of joints, for one pass: about a second."""
+
+_MOST_MOVES = 7000
+_MOST_JOINTS = 700
+_FEWEST_CUTS = 24
+_MOST_SHARDABLE = 4
+
+# Forecasts are not exact, and plainer layouts keep closer to theirs.
+_GAIN_TO_CUT = 1.04
+_GAIN_TO_SHARE = 1.15
+
+
+@dataclass(frozen=True)
+class Wishes:
+    goal: Goal = "throughput"
+    lossy: bool = False
+    batches: bool = True
+
+    @property
+    def codecs(self) -> tuple[Codec, ...]:
+        return ALL_CODECS if self.lossy else EXACT_CODECS
+
+
+@dataclass(frozen=True)
+class Plan:
+    layout: Layout
+    forecast: Forecast
+
+
+def search(chain: Chain, fleet: Fleet, wishes: Wishes) -> Plan | None:
+    """None if nothing fits."""
+    costs = Costs(chain, fleet)
+    if wishes.goal == "latency":
+        layouts = [quickest(costs, wishes.codecs)]
+        if not layouts[0]:  # Its few cuts may be too few to fill small nodes.
+            layouts = [pipeline(costs, wishes.codecs, (1,))]
+        best = min(_fitting(costs, layouts), key=lambda p: p.forecast.latency_ms, default=None)
+    else:
+        best = _most_frames(costs, wishes)
+    if best is None:
+        return None
+    layout = tidied(costs, best.layout, wishes.goal, wishes.codecs)
+    return Plan(layout, forecast(costs, layout))
+
+
+def best_single_node(chain: Chain, fleet: Fleet, goal: Goal) -> Plan | None:
+    costs = Costs(chain, fleet)
+    plans = _fitting(costs, [(Stage(0, len(chain), (kind[:1],)),) for kind in pools.kinds(fleet)])
+    if goal == "latency":
+        return min(plans, key=lambda plan: plan.forecast.latency_ms, default=None)
+    return max(plans, key=lambda plan: plan.forecast.fps, default=None)
+
+
+def missing_memory(chain: Chain, fleet: Fleet) -> int:
+    """The least that every node would need on top, to within a megabyte or 2%."""
+    whole = Need(chain.weights_before[-1], max(layer.held for layer in chain.layers)).lean
+    poorest = min(machine.room for machine in fleet.nodes.values())
+    low, high = 0, whole + QUEUED_FRAMES * chain.input_bytes - poorest
+    while high - low > max(1e6, high / 50):
+        more = (low + high) // 2
+        richer = {m: replace(m, memory=m.memory + more) for m in set(fleet.nodes.values())}
+        nodes = {node: richer[machine] for node, machine in fleet.nodes.items()}
+        fits = _most_frames(Costs(chain, replace(fleet, nodes=nodes)), Wishes(batches=False))
+        low, high = (low, more) if fits else (more, high)
+    return high
+
+
+def pipeline(costs: Costs, codecs: Sequence[Codec], batches: Sequence[int]) -> Layout | None:
+    """The most frames a second with each node in one stage."""
+    chain, fleet = costs.chain, costs.fleet
+    starts = heaviest_shardable(costs, _worth_sharding(costs, batches), _MOST_SHARDABLE)
+    keep = [*starts, *(chain.shardable[start] for start in starts)]
+    if pools.count_every_way(fleet) <= _MOST_MOVES:
+        ways = [list(pools.every_way(fleet))]
+    else:
+        ways = [list(pools.in_order(order)) for order in pools.promising_orders(fleet)]
+    joints = sqrt(_WORK / sum(map(len, ways)) / len(batches))
+    cuts = thinned(costs, max(int(min(joints, _MOST_JOINTS) / len(codecs)), _FEWEST_CUTS), keep)
+    table = Table(costs, cuts, starts, codecs, batches)
+    best = _fastest_of(costs, [fastest(table, moves) for moves in ways])
+    if cuts == chain.cuts:
+        return best and best.layout
+    # With the groups settled, there is time to look at many more cuts.
+    keep += [stage.stop for stage in best.layout] if best else []
+    table = Table(costs, thinned(costs, _MOST_JOINTS // len(codecs), keep), starts, codecs, batches)
+    singly = [pools.Move(n, n + 1, (node,)) for n, node in enumerate(fleet.nodes)]
+    finer = fastest(table, pools.as_in(best.layout) if best else singly)
+    best = _fastest_of(costs, [best and best.layout, finer])
+    return best and best.layout
+
+
+def _most_frames(costs: Costs, wishes: Wishes) -> Plan | None:
+    gains = (min(m.batched_dense, m.batched_other) for m in costs.fleet.nodes.values())
+    batches = (1, BATCH) if wishes.batches and min(gains) < 1 else (1,)
+    cut = _fastest_of(costs, [pipeline(costs, wishes.codecs, batches)])
+    whole = _fastest_of(costs, [_replicas(costs, batch) for batch in batches])
+    best = _preferring(whole, cut, _GAIN_TO_CUT)
+    shared = [
+        *everyone_in_everything(costs),
+        *with_help_for_the_heaviest(costs, best.layout if best else ()),
+    ]
+    best = _preferring(best, _fastest_of(costs, shared), _GAIN_TO_SHARE)
+    # Tiles never beat replicas, but each needs room for only a part of the picture.
+    return best or _fastest_of(costs, [quickest(costs, wishes.codecs)])
+
+
+def _replicas(costs: Costs, batch: int) -> Layout | None:
+    stage = Stage(0, len(costs.chain), ((),), batch=batch)
+    least = costs.pieces(stage)[0].need.lean + costs.queue_bytes(stage)
+    able = tuple(node for node, machine in costs.fleet.nodes.items() if machine.room >= least)
+    return (replace(stage, parts=(able,)),) if able else None
+
+
+def _worth_sharding(costs: Costs, batches: Sequence[int]) -> list[int]:
+    """Where every node could run the layer at ease, replicas are faster than shards."""
+    poorest = min(machine.room for machine in costs.fleet.nodes.values())
+    stages = [Stage(*ends, ((),), batch=max(batches)) for ends in costs.chain.shardable.items()]
+    return [
+        s.start for s in stages if costs.pieces(s)[0].need.fast + costs.queue_bytes(s) > poorest
+    ]
+
+
+def _preferring(plain: Plan | None, other: Plan | None, gain: float) -> Plan | None:
+    if plain and other:
+        return other if other.forecast.fps > gain * plain.forecast.fps else plain
+    return plain or other
+
+
+def _fastest_of(costs: Costs, layouts: Sequence[Layout | None]) -> Plan | None:
+    plans = _fitting(costs, layouts)
+    return max(plans, key=lambda p: (p.forecast.fps, -len(nodes_of(p.layout))), default=None)
+
+
+def _fitting(costs: Costs, layouts: Sequence[Layout | None]) -> Iterator[Plan]:
+    plans = (Plan(layout, forecast(costs, layout)) for layout in layouts if layout)
+    return (plan for plan in plans if plan.forecast.fits)
