@@ -33,7 +33,7 @@ def scoring_for(compiled: Compiled, config: Config) -> Scoring:
         return scoring
     count = count or _classifiers_count(compiled)
     if config.min_score is not None:
-        is_share = decoder is not None or config.scores != "raw" or model.export is not None
+        is_share = bool(decoder or {config.scores, model.last_operator} & {"softmax", "sigmoid"})
         scoring = replace(scoring, min_score=checked_score(config.min_score, is_share=is_share))
     if config.classes is not None:
         scoring = replace(scoring, classes=chosen_classes(config.classes, compiled.labels, count))

@@ -132,9 +132,4 @@ def _files(deployment: Deployment) -> list[Digest]:
 
 def _scores(model: Model, config: Config) -> Scores:
     """A model that ends in the function asked for must not have it applied twice."""
-    graph = model.graph
-    node = graph.producer.get(graph.outputs[0])
-    while node is not None and graph.nodes[node].op_type == "Identity":
-        node = graph.producer.get(graph.nodes[node].input[0])
-    applied = node is not None and graph.nodes[node].op_type.lower() == config.scores
-    return "raw" if applied else config.scores
+    return "raw" if model.last_operator == config.scores else config.scores

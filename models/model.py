@@ -72,3 +72,12 @@ class Model:
     @cached_property
     def layers(self) -> Layers:
         return Layers(self.graph, self.traits.names, self.traits.layers)
+
+    @cached_property
+    def last_operator(self) -> str:
+        """What makes the first output, in lower case."""
+        graph = self.graph
+        node = graph.producer.get(graph.outputs[0])
+        while node is not None and graph.nodes[node].op_type == "Identity":
+            node = graph.producer.get(graph.nodes[node].input[0])
+        return "" if node is None else str(graph.nodes[node].op_type).lower()

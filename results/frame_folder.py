@@ -1,10 +1,12 @@
 """A folder with one file for each frame, named by the frame's number."""
 
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import ConfigError
+from .result import Result
 from .writing import Existing, already_used, explaining_failure, require_writable
 
 # Exactly the names that we write, since --overwrite deletes them.
@@ -15,7 +17,7 @@ def frame_files(folder: Path, suffix: str) -> list[Path]:
     return [path for path in folder.glob(f"*{suffix}") if _FRAME_NUMBER.fullmatch(path.stem)]
 
 
-class FrameFolder:
+class FrameFolder(ABC):
     def __init__(self, option: str, folder: Path, suffix: str, existing: Existing) -> None:
         nearest = next(path for path in (folder, *folder.parents) if path.exists())
         if not nearest.is_dir():
@@ -27,6 +29,9 @@ class FrameFolder:
         self.option, self.folder, self.suffix = option, folder, suffix
         self._stale = saved if existing == "overwrite" else []
         self.next_frame = 0 if self._stale else max((int(p.stem) + 1 for p in saved), default=0)
+
+    @abstractmethod
+    def write(self, result: Result) -> None: ...
 
     def put(self, frame: int, save: Callable[[Path], None] | None) -> None:
         """The file appears whole or not at all. Without `save`, the frame has none."""
@@ -45,5 +50,5 @@ class FrameFolder:
             finally:
                 partial.unlink(missing_ok=True)
 
-    def close(self) -> None:
+    def close(self) -> None:  # noqa: B027
         """Nothing stays open between frames."""

@@ -100,7 +100,7 @@ def open_sinks(
         ) from None
     # Folders go first, so that a frame with a line has everything, and --resume may pass over it.
     chosen: list[Sink | None] = [tensors, pictures, lines, timeline]
-    folders: list[FrameFolder] = [s for s in (tensors, pictures) if isinstance(s, FrameFolder)]
+    folders = [sink for sink in chosen if isinstance(sink, FrameFolder)]
     chosen += [FolderCap(folder, share) for folder in folders if share]
     earlier = _earlier(lines, folders, existing, may_skip=bool(keep))
     sinks = Sinks([sink for sink in chosen if sink], earlier)

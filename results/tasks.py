@@ -6,7 +6,7 @@ from ..models.model import Model
 from .boxes import AnchorColumns, Decoder, ObjectRows
 
 _BESIDE_BOXES = {"detect": "", "segment": "masks", "pose": "key points"}
-_RAW = "Results hold its outputs as they are; --save-tensors saves them."
+_RAW = "--save-tensors saves the model's outputs as they are."
 
 
 class Task(NamedTuple):

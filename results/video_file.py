@@ -7,6 +7,7 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
+import numpy as np
 from av.video.reformatter import ColorRange, Colorspace
 from PIL import Image
 
@@ -151,7 +152,7 @@ class _Encoder:
         self._is_sound = True
 
     def add(self, picture: Image.Image, shown: int, lasts: int) -> None:
-        frame = av.VideoFrame.from_image(picture).reformat(
+        frame = av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24").reformat(
             format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG
         )
         frame.pts, frame.time_base = shown, Fraction(1, _TICKS)

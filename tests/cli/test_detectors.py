@@ -2,6 +2,7 @@
 
 import json
 import signal
+from contextlib import suppress
 
 import av
 import numpy as np
@@ -79,6 +80,7 @@ def test_keywords_choose_among_boxes_and_tensors_keep_the_models_pixels(tmp_path
         assert found.box == box
 
 
+@pytest.mark.slow
 def test_a_turned_video_is_annotated_upright_and_not_over_itself(processes, tmp_path, nodes):
     processes.config(config_for(detector(), tmp_path, nodes))
     size = (360, 640)
@@ -108,8 +110,11 @@ def test_the_video_plays_however_the_run_ends(processes, tmp_path, nodes, how):
     run.out.wait_for_count(80)
     run.process.send_signal(getattr(signal, how))
     lines = run.finish(130 if how == "SIGINT" else -9).stdout.splitlines()
-    with av.open(tmp_path / "out.mp4") as video:
-        count = sum(1 for _ in video.decode(video=0))
+    count = 0
+    # A kill may tear the last fragment, which holds a second: 25 frames.
+    with av.open(tmp_path / "out.mp4") as video, suppress(av.InvalidDataError):
+        for _ in video.decode(video=0):
+            count += 1
     assert count == len(lines) if how == "SIGINT" else count >= len(lines) - 27
 
 

@@ -70,3 +70,9 @@ def test_labels_replace_the_names_and_a_wrong_count_is_noticed(read, tmp_path, c
 def test_choices_are_refused_where_they_would_do_nothing(read):
     with pytest.raises(ConfigError, match="neither a classifier nor a detector"):
         read(detector(task=None), {"min_score": 0.5})
+
+
+def test_a_percentage_is_refused_where_scores_are_shares(read):
+    for model in (detector(), classifier()):
+        with pytest.raises(ConfigError, match="from 0 to 1"):
+            read(model, {"min_score": 50})
