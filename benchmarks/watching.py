@@ -156,6 +156,8 @@ def main(minutes: float) -> int:
 
     steady = with_login(mjpeg.url, "***")
     results = list(zip(run.out.times, map(json.loads, run.out.lines), strict=True))
+    failed = sum("error" in result for _, result in results)
+    results = [(at, result) for at, result in results if "error" not in result]
     wall = time.time() - time.monotonic()
     sent_ages = [clock.age(r, at) for at, r in results if r["source"] == steady]
     read_ages = [
@@ -172,6 +174,7 @@ def main(minutes: float) -> int:
     status = report(
         [
             Row("Minutes; share of a core", f"{minutes:g}; {cpu:.1%}"),
+            Row("Frames that failed", str(failed), "0", not failed),
             *flatness(samples),
             *freshness("MJPEG, from sending", sent_ages, FPS * seconds),
             *freshness("RTSP, from reading", read_ages, FPS * seconds),
