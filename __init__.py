@@ -12,13 +12,14 @@ from .release import VERSION
 
 if TYPE_CHECKING:
     from .api import Cluster, connect, launch
-    from .results.result import Prediction, Result
+    from .results.result import Detection, Prediction, Result
 
 __version__ = VERSION
 __all__ = [
     "Cluster",
     "ClusterError",
     "ConfigError",
+    "Detection",
     "FrameError",
     "LayerlineError",
     "Prediction",
@@ -35,5 +36,5 @@ def __getattr__(name: str) -> object:
     """Import on first use, so that a node never loads what only an initializer needs."""
     if name not in __all__:
         raise AttributeError(f"module 'layerline' has no attribute '{name}'")
-    module = ".results.result" if name in ("Prediction", "Result") else ".api"
+    module = ".results.result" if name in ("Detection", "Prediction", "Result") else ".api"
     return getattr(import_module(module, __name__), name)

@@ -2,24 +2,27 @@
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self, TypeAlias
 
 from .cluster.config import Config
 from .cluster.load import load_config
-from .deploy.opening import open_pipeline
+from .deploy.opening import open_steward
+from .deploy.steward import Steward
 from .errors import ConfigError, FrameError
 from .initializer import loop
 from .initializer.ordering import in_order
-from .initializer.pipeline import Pipeline
 from .initializer.waiting import result_of
 from .results.result import Result
 from .sources.items import as_frame
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Source: TypeAlias = PathLike | Mapping[str, Any]
+Classes: TypeAlias = Iterable[str | int] | str
 
 
 class Cluster:
@@ -29,11 +32,16 @@ class Cluster:
     inputs. It is copied at once, so its buffer may be used again.
     """
 
-    def __init__(self, pipeline: Pipeline, resources: ExitStack) -> None:
+    def __init__(
+        self, steward: Steward, load: Callable[[Source], Config], resources: ExitStack
+    ) -> None:
         """Use `launch` or `connect`."""
-        self._pipeline = pipeline
+        self._steward = steward
+        self._pipeline = steward.pipeline
+        self._load = load
         self._resources = resources
-        self._places = threading.Semaphore(pipeline.places)
+        self._unfinished = 0
+        self._room = threading.Condition()
 
     def infer(self, frame: object) -> Result:
         """Raises FrameError if this frame fails, and ClusterError if the cluster does."""
@@ -45,7 +53,9 @@ class Cluster:
         checked.set_running_or_notify_cancel()
 
         def finish(done: Future[Result]) -> None:
-            self._places.release()
+            with self._room:
+                self._unfinished -= 1
+                self._room.notify_all()
             if error := done.exception():
                 checked.set_exception(error)
             elif (result := done.result()).error is not None:
@@ -54,7 +64,9 @@ class Cluster:
                 checked.set_result(result)
 
         copy = as_frame(frame)
-        self._places.acquire()
+        with self._room:
+            self._room.wait_for(lambda: self._unfinished < self._pipeline.places)
+            self._unfinished += 1
         self._pipeline.submit(copy).add_done_callback(finish)
         return checked
 
@@ -68,6 +80,14 @@ class Cluster:
             raise ConfigError("map() takes several frames, such as a list. For one, use infer().")
         pipeline = self._pipeline
         return in_order(map(as_frame, frames), pipeline.submit, lambda: pipeline.places)
+
+    def apply(self, config: Source) -> None:
+        """Change to this config's roles and nodes, while frames flow and without losing any.
+
+        It must name the same model and `input`; the keywords of `launch` or `connect` still hold.
+        If this raises, the cluster goes on as it was.
+        """
+        self._steward.apply(self._load(config))
 
     def stats(self) -> dict[str, Any]:
         """The figures so far, as `--stats` writes them."""
@@ -85,7 +105,7 @@ class Cluster:
 
 
 def launch(
-    config: PathLike | Mapping[str, Any] = "cluster.yaml",
+    config: Source = "cluster.yaml",
     *,
     model: object = None,
     weights: PathLike | None = None,
@@ -95,18 +115,20 @@ def launch(
     wait: float | None = None,
     trust_model_code: bool = False,
     ray: str | None = None,
+    min_score: float | None = None,
+    classes: Classes | None = None,
 ) -> Cluster:
     """Start the config's nodes that belong on this host, and connect to all of its nodes.
 
     The keywords are the command line's options of the same names. `model` may also be a
     `keras.Model` or an `onnx.ModelProto`. With `ray`, the nodes start on that Ray cluster.
     """
-    loaded = _load(config, model, weights, key, insecure, trust_model_code)
-    return _open(loaded, window, wait, start_nodes=True, ray=ray)
+    load = _loader(model, weights, key, insecure, trust_model_code, min_score, classes)
+    return _open(config, load, window, wait, start_nodes=True, ray=ray)
 
 
 def connect(
-    config: PathLike | Mapping[str, Any] = "cluster.yaml",
+    config: Source = "cluster.yaml",
     *,
     model: object = None,
     weights: PathLike | None = None,
@@ -115,44 +137,58 @@ def connect(
     window: int | None = None,
     wait: float | None = None,
     trust_model_code: bool = False,
+    min_score: float | None = None,
+    classes: Classes | None = None,
 ) -> Cluster:
     """Like `launch`, for nodes that are started some other way."""
-    loaded = _load(config, model, weights, key, insecure, trust_model_code)
-    return _open(loaded, window, wait, start_nodes=False)
+    load = _loader(model, weights, key, insecure, trust_model_code, min_score, classes)
+    return _open(config, load, window, wait, start_nodes=False)
 
 
-def _load(
-    source: PathLike | Mapping[str, Any],
+def _loader(
     model: object,
     weights: PathLike | None,
     key: PathLike | None,
     insecure: bool,
     trust_model_code: bool,
-) -> Config:
+    min_score: float | None,
+    classes: Classes | None,
+) -> Callable[[Source], Config]:
+    """Reads any config with these keywords in force."""
     name, held = None, None
     if isinstance(model, str | os.PathLike):
         name = os.fspath(model)
     elif model is not None:
         name, held = "model", model
     weights = None if weights is None else os.fspath(weights)
-    config = load_config(source, model=name, weights=weights, key=key, insecure=insecure)
-    if held is not None:
-        config = replace(config, model="the model", model_object=held)
-    return replace(config, trust_model_code=trust_model_code)
+    read = partial(load_config, model=name, weights=weights, key=key, insecure=insecure)
+    wanted = classes if classes is None or isinstance(classes, str) else tuple(classes)
+
+    def load(source: Source) -> Config:
+        config = read(source)
+        if held is not None:
+            config = replace(config, model="the model", model_object=held)
+        return replace(
+            config, trust_model_code=trust_model_code, min_score=min_score, classes=wanted
+        )
+
+    return load
 
 
 def _open(
-    config: Config,
+    source: Source,
+    load: Callable[[Source], Config],
     window: int | None,
     wait: float | None,
     *,
     start_nodes: bool,
     ray: str | None = None,
 ) -> Cluster:
+    config = load(source)
     if window is not None and window < 1:
         raise ConfigError(f"window must be 1 or more, but it is {window}.")
     with ExitStack() as resources:
-        pipeline = open_pipeline(
+        steward = open_steward(
             resources, config, start_nodes=start_nodes, ray=ray, window=window, wait=wait
         )
-        return Cluster(pipeline, resources.pop_all())
+        return Cluster(steward, load, resources.pop_all())

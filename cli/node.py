@@ -44,7 +44,12 @@ def _device(context: click.Context, option: click.Parameter, text: str | None) -
 
 @click.command()
 @click.option("--role", help="Listen on this role's first address that is on this host and free.")
-@click.option("--config", metavar="FILE", help=f"The cluster's file.  [default: {DEFAULT_CONFIG}]")
+@click.option(
+    "--config",
+    metavar="FILE",
+    help="The cluster's file. If it has no roles, listen on one of its `nodes`.  "
+    f"[default: {DEFAULT_CONFIG}]",
+)
 @click.option("--listen", metavar="ADDRESS", help="Listen here. Needs no config.")
 @key_option
 @insecure_option
@@ -87,14 +92,16 @@ def node(
             # The model is of no concern to a node, so the file need not name one.
             loaded = load_config(config or DEFAULT_CONFIG, model="any", key=key, insecure=insecure)
             key_file, insecure = loaded.key, loaded.insecure
-            listed = find_role(loaded, role).addresses if role else ()
+            unplanned = () if loaded.roles else loaded.spares
+            listed = find_role(loaded, role).addresses if role else unplanned
             addresses = addresses or listed
         if not addresses:
             raise ConfigError(
                 f"role '{role}' has a count of nodes and no addresses. List them in the config, "
                 "or let `layerline run` start its nodes."
                 if role
-                else "say where to listen, with --role NAME or --listen ADDRESS."
+                else "say where to listen, with --role NAME or --listen ADDRESS; or with "
+                "--config FILE, if that file has no roles."
             )
         cache = SliceCache(Store(cache_folder("slices")), cache_size or DEFAULT_CACHE_BYTES)
         require(device or "cpu")

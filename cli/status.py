@@ -64,7 +64,7 @@ def node_table(checkup: Checkup, width: float) -> str:
 
 def _row(address: Address, answer: Answer | LinkError, config: Config) -> dict[str, str]:
     roles = ", ".join(role.name for role in config.roles if address in role.addresses)
-    row = {"Node": _short(address), "Role": roles or "spare"}
+    row = {"Node": _short(address), "Role": roles or ("spare" if config.roles else "")}
     if isinstance(answer, LinkError):
         return row | {"State": "refused" if answer.fault.needs_a_person else "down"}
     node, vitals = answer.description, answer.vitals

@@ -5,12 +5,13 @@ import sys
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
 import click
 
-from ..cluster.config import Config
+from ..cluster.config import Config, Replicas, Role
 from ..cluster.paths import locate
 from ..deploy.opening import open_pipeline
 from ..engine import EngineError
@@ -96,6 +97,8 @@ def verify(
     files = TradeOffFiles(output, overwrite=overwrite) if varies or truth or output else None
     if files and not files.plot:
         say(f"There will be a table, but no plot. {MissingExtraError('The plot', 'plot')}")
+    if cuts and not config.roles:  # Those cuts stand in for the config's own.
+        config = replace(config, roles=(Role("whole", (Replicas(count=1),)),))
     compiled = compile_config(config)
     _check_for_spaced_lists(sources, compiled, cuts=bool(cuts), compress=bool(compress))
     if not live and any(host.device not in (None, "cpu") for host in config.hosts.values()):

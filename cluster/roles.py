@@ -1,5 +1,6 @@
 """The `roles` key."""
 
+import shlex
 from dataclasses import replace
 
 from ..errors import ConfigError, did_you_mean
@@ -13,7 +14,22 @@ _PLACEMENT_KEYS = ("nodes", "shards", "tiles")
 _ROLE_KEYS = ("until", *_PLACEMENT_KEYS, "compress", "batch")
 
 
+def require_roles(config: Config) -> None:
+    """For commands that work on one fixed cut."""
+    if not config.roles:
+        raise ConfigError(
+            f"{config.origin.name} has no roles, so each run chooses its own cut, and this command "
+            "needs a fixed one. Write a plan, and name that file with --config:\n"
+            f"  layerline plan --config {shlex.quote(config.origin.name)} --output planned.yaml"
+        )
+
+
 def find_role(config: Config, name: str) -> Role:
+    if not config.roles:
+        raise ConfigError(
+            f"{config.origin.name} has no roles. Leave out --role, and the node takes one of the "
+            "addresses under `nodes`."
+        )
     roles = {role.name: role for role in config.roles}
     if name not in roles:
         raise ConfigError(

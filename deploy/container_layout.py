@@ -48,7 +48,8 @@ class Layout:
 
     def sharing(self, cores: int) -> "Layout":
         """For one machine. Each container would take itself for the only node on its host."""
-        share = max(cores // max(len(self.containers) - len(self.spares), 1), 1)
+        idle = len(self.spares) if self.roles else 0
+        share = max(cores // max(len(self.containers) - idle, 1), 1)
         containers = (
             replace(one, settings=replace(one.settings, threads=one.settings.threads or share))
             for one in self.containers
@@ -78,7 +79,7 @@ def lay_out(config: Config) -> Layout:
         replace(role, parts=tuple(place(role.name, part) for part in role.parts))
         for role in config.roles
     )
-    spares = place("spare", Replicas(config.spares)).addresses
+    spares = place("spare" if roles else "node", Replicas(config.spares)).addresses
     return Layout(tuple(containers), roles, spares)
 
 

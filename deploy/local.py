@@ -6,8 +6,8 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
 from ..cluster.config import Config, Replicas
@@ -21,23 +21,49 @@ _RESTART_AFTER_S = 1.0
 _STOP_TIMEOUT_S = 5.0
 
 
+class LocalNodes:
+    """The nodes of one config, and during a change those of the next one too."""
+
+    def __init__(self) -> None:
+        self._nodes: list[_LocalNode] = []
+        self._is_closed = False
+        self._lock = threading.Lock()
+
+    def provide(self, config: Config) -> Config:
+        """Starts those that do not run yet. Gives the config with addresses in place of counts."""
+        with self._lock:
+            if self._is_closed:
+                raise ClusterError("the cluster is closed.")
+            running = [node.address for node in self._nodes]
+            listed = [at for at in config.addresses if at not in running and is_on_this_host(at)]
+            counts = sum(part.count for role in config.roles for part in role.parts)
+            host = _reachable_host(config) if counts else ""
+            free = [at for at in running if at.host == host and at not in config.addresses]
+            for address in (*listed, *[Address.of(host, 0)] * (counts - len(free))):
+                self._nodes.append(_LocalNode(address, config))
+            new = self._nodes[len(running) :]
+        started = [node.wait_until_listening() for node in new]
+        return with_addresses(config, [*free, *started[len(listed) :]])
+
+    def keep_only(self, addresses: Collection[Address]) -> None:
+        with self._lock:
+            unwanted = [node for node in self._nodes if node.address not in addresses]
+            self._nodes = [node for node in self._nodes if node not in unwanted]
+            for node in unwanted:
+                node.ask_to_stop()
+            for node in unwanted:
+                node.wait_until_stopped()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.keep_only(())
+
+
 @contextmanager
 def local_nodes(config: Config) -> Iterator[Config]:
     """Gives the config with an address in place of each counted node."""
-    listed = [address for address in config.addresses if is_on_this_host(address)]
-    counts = sum(part.count for role in config.roles for part in role.parts)
-    counted = [Address.of(_reachable_host(config), 0)] * counts if counts else []
-    nodes: list[_LocalNode] = []
-    try:
-        for address in (*listed, *counted):
-            nodes.append(_LocalNode(address, config))
-        started = [node.wait_until_listening() for node in nodes]
-        yield with_addresses(config, started[len(listed) :])
-    finally:
-        for node in nodes:
-            node.ask_to_stop()
-        for node in nodes:
-            node.wait_until_stopped()
+    with closing(LocalNodes()) as nodes:
+        yield nodes.provide(config)
 
 
 def with_addresses(config: Config, counted: Iterable[Address]) -> Config:
@@ -56,7 +82,7 @@ class _LocalNode:
     """A node that is started again, on the same address, if it ends too early."""
 
     def __init__(self, address: Address, config: Config) -> None:
-        self._address = address
+        self.address = address
         self._options = [f"--key={config.key}"] if config.key else []
         self._options += ["--insecure"] if config.insecure else []
         self._options += ["--debug"] if log.isEnabledFor(logging.DEBUG) else []
@@ -70,9 +96,9 @@ class _LocalNode:
                 announcement = json.loads(line)
                 if "error" in announcement:
                     raise ClusterError(announcement["error"])
-                self._address = Address(announcement["address"])
+                self.address = Address(announcement["address"])
                 threading.Thread(target=self._keep_running, daemon=True).start()
-                return self._address
+                return self.address
         raise ClusterError(f"a node {_ending(self._process.wait())} before it could listen.")
 
     def ask_to_stop(self) -> None:
@@ -90,7 +116,7 @@ class _LocalNode:
 
     def _keep_running(self) -> None:
         while (status := self._process.wait()) and not self._stopping.wait(_RESTART_AFTER_S):
-            log.warning("The node on %s %s. Starting it again.", self._address, _ending(status))
+            log.warning("The node on %s %s. Starting it again.", self.address, _ending(status))
             with self._starting:
                 if not self._stopping.is_set():
                     self.wait_until_stopped()
@@ -101,7 +127,7 @@ class _LocalNode:
         command = [sys.executable, "-P", "-m", "layerline", "node", "--attached"]
         # In a group of its own, a node is spared the Ctrl-C that asks for frames to be finished.
         return subprocess.Popen(
-            [*command, "--listen", self._address, *self._options],
+            [*command, "--listen", self.address, *self._options],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,

@@ -185,6 +185,12 @@ def _parse(text: str) -> Address:
 
 
 def _require_counts(config: Config) -> None:
+    if not config.roles:
+        raise ConfigError(
+            f"{config.origin.name} has no roles, but with --ray there are no nodes to measure "
+            "before Ray has started them. Replace `nodes` with `roles` that give counts, such as "
+            "`roles: {whole: {nodes: 2}}`."
+        )
     for role in config.roles:
         if role.addresses:
             key = "tiles" if role.tiled else "shards" if len(role.parts) > 1 else "nodes"

@@ -115,7 +115,7 @@ def _how_to_start(addresses: Sequence[Address], config: Config) -> str:
     lines = [f"Start {which} host, or let `layerline run` start this host's nodes:"]
     for address in addresses:
         role = next((role.name for role in config.roles if address in role.addresses), None)
-        if role and config.origin.name != "config":
+        if role and config.origin.at("roles", role):  # Not for a role that the planner made.
             options = ["--role", role, "--config", config.origin.name]
         else:
             options = ["--listen", address, *(["--key", config.key.name] if config.key else [])]

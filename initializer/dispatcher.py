@@ -7,6 +7,9 @@
 Each sending is a new attempt, and only a frame's latest attempt counts. So a frame ends exactly
 once, however many of its earlier attempts are still on their way. Events come in as method
 calls; `decide` then returns what to do about them.
+
+Each deployment has a router. After a `switch`, frames in flight go on by the earlier one, and its
+events name it. Whatever is sent, or sent again, takes the new one.
 """
 
 import heapq
@@ -56,6 +59,7 @@ Action: TypeAlias = Send | Abandon | GiveUp
 
 @dataclass
 class _Frame:
+    router: Router
     attempts: int = 0
     crashes: int = 0
     route: Route = ()
@@ -111,9 +115,16 @@ class Dispatcher:
         is_narrowed = self.window < self.full_window
         self.window, self.full_window = min(self.window, window) if is_narrowed else window, window
 
+    def switch(self, router: Router, window: int) -> None:
+        self.router, self.full_window = router, window
+        self._resize(window)
+
+    def in_flight_by(self, router: Router) -> int:
+        return len(self._routed(router, lambda _: True))
+
     def admit(self, frame: int) -> None:
         """Frames come in rising order."""
-        self._frames[frame] = _Frame()
+        self._frames[frame] = _Frame(self.router)
         self._next_frame = frame + 1
         heapq.heappush(self._waiting, frame)
 
@@ -121,7 +132,8 @@ class Dispatcher:
         """False for an attempt that no longer counts, whose result must be discarded."""
         if not self.is_current(attempt):
             return False
-        self.router.give_back(self._in_flight.pop(attempt.frame).route)
+        frame = self._in_flight.pop(attempt.frame)
+        frame.router.give_back(frame.route)
         del self._frames[attempt.frame]
         self._pause = SHORTEST_PAUSE_S
         self._finished_since_resize += 1
@@ -148,13 +160,16 @@ class Dispatcher:
         if not self._in_flight:
             self._pause = min(PAUSE_GROWTH * self._pause, LONGEST_PAUSE_S)
 
-    def node_up(self, address: Address) -> None:
-        self.router.node_up(address)
+    def node_up(self, address: Address, router: Router | None = None) -> None:
+        (router or self.router).node_up(address)
         self._to_tell.add(address)  # Tensors of abandoned attempts may yet reach it.
 
-    def node_down(self, address: Address, *, crashed: bool, now: float = 0.0) -> None:
-        self.router.node_down(address)
-        for number in self._routed(lambda route: address in route):
+    def node_down(
+        self, address: Address, *, crashed: bool, now: float = 0.0, router: Router | None = None
+    ) -> None:
+        router = router or self.router
+        router.node_down(address)
+        for number in self._routed(router, lambda route: address in route):
             self._frames[number].lost_at.add(address)
             self._replay(number)
         for number in [n for n, frame in self._frames.items() if address in frame.lost_at]:
@@ -165,9 +180,10 @@ class Dispatcher:
     def link_up(self, source: Address, target: Address) -> None:
         self.router.link_up(source, target)
 
-    def link_down(self, source: Address, target: Address) -> None:
-        self.router.link_down(source, target)
-        for number in self._routed(lambda route: self.router.uses_link(route, source, target)):
+    def link_down(self, source: Address, target: Address, router: Router | None = None) -> None:
+        router = router or self.router
+        router.link_down(source, target)
+        for number in self._routed(router, lambda route: router.uses_link(route, source, target)):
             self._frames[number].lost_at.add(target)
             self._replay(number)
 
@@ -187,7 +203,7 @@ class Dispatcher:
             actions.append(Send(Attempt(number, frame.attempts), route))
             self.replayed += frame.attempts > 0
             frame.attempts += 1
-            frame.route = route
+            frame.route, frame.router = route, self.router
             self.router.take(route)
         return actions
 
@@ -200,8 +216,9 @@ class Dispatcher:
         pair = (self._frames[self._waiting[0]], next(iter(self._in_flight.values())))
         return all(frame.crashes < SUSPECT_AFTER_CRASHES for frame in pair)
 
-    def _routed(self, matches: Callable[[Route], bool]) -> list[int]:
-        return [number for number, frame in self._in_flight.items() if matches(frame.route)]
+    def _routed(self, router: Router, matches: Callable[[Route], bool]) -> list[int]:
+        frames = self._in_flight.items()
+        return [n for n, frame in frames if frame.router is router and matches(frame.route)]
 
     def _blame(self, number: int, crashed: Address, now: float) -> None:
         frame = self._frames[number]
@@ -223,7 +240,7 @@ class Dispatcher:
 
     def _abandon(self, number: int) -> None:
         frame = self._in_flight.pop(number)
-        self.router.give_back(frame.route)
+        frame.router.give_back(frame.route)
         self._abandoned = {**dict(self.abandoned), number: frame.attempts - 1}
         self._to_tell.update(frame.route)
 

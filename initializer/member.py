@@ -40,6 +40,8 @@ class Member:
         self.error: LinkError | None = None
         self.link_faults: dict[str, str] = {}
         """For each next hop that the node has reported on: empty if the link is up."""
+        self.is_crowded = False
+        """Whether it waits for the pipeline's other deployment to make room."""
         self.threads = 0
         self.bytes_pushed = 0
         self.peak_rss: int | None = None
@@ -58,6 +60,10 @@ class Member:
     def clock_ahead_s(self) -> float | None:
         return self._link.clock.ahead_s if self._link else None
 
+    @property
+    def is_willing(self) -> bool:
+        return self.outbox is not None or self.is_crowded
+
     async def keep(self, key: Key | None, pipeline: str) -> NoReturn:
         while True:
             try:
@@ -68,6 +74,7 @@ class Member:
                         await link.run(self._receive, self._prepare(link), self._reassigned.wait())
                     finally:
                         self._link, self.outbox, self.link_faults = None, None, {}
+                        self.is_crowded = False
             except LinkError as error:
                 previous, self.error = self.error, error
                 if previous is None or previous.fault is not error.fault:
@@ -77,6 +84,7 @@ class Member:
     def reassign(self, assignment: wire.Assignment) -> None:
         """The link is made anew, which releases all that the node held for the old assignment."""
         self.assignment, self.outbox, self.link_faults = assignment, None, {}
+        self.is_crowded = False
         self._reassigned.set()
 
     async def measure_memory(self) -> None:
@@ -111,8 +119,9 @@ class Member:
     async def _assign(self, link: Link) -> wire.Prepared:
         link.outbox.send(wire.Message(assignment=self.assignment))
         link.liveness.is_loading = True
-        reply = await self._replies.get()
-        link.liveness.is_loading = False
+        while (reply := await self._replies.get()).crowded:
+            self.is_crowded = True
+        link.liveness.is_loading = self.is_crowded = False
         return reply
 
     async def _push(self, link: Link, files: list[Digest]) -> None:

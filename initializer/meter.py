@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..results.result import Result
 from ..values import Address, Part
 from .member import Member
-from .stats import NodeStats
+from .stats import NodeStats, Stats
 
 _BUCKET = math.log(1.005)
 """Latencies are counted in buckets that are half a percent wide."""
@@ -81,6 +81,21 @@ class Meter:
 
     def share_of_time(self, seconds: float) -> float:
         return min(seconds / self.elapsed_s, 1.0) if self.elapsed_s else 0.0
+
+    def stats(self, nodes: tuple[NodeStats, ...], window: int, faults: int) -> Stats:
+        return Stats(
+            frames=self.frames,
+            errors=self.errors,
+            replayed=0,
+            fps=self.fps,
+            p50_ms=self.latency_ms(0.5),
+            p99_ms=self.latency_ms(0.99),
+            window=window,
+            window_full=self.window_full,
+            nodes=nodes,
+            faults=faults,
+            bytes_in=self.bytes_in,
+        )
 
     def node_stats(self, index: int, part: Part, member: Member) -> NodeStats:
         load = self.loads[index, member.address]

@@ -4,8 +4,10 @@ import logging
 from dataclasses import replace
 
 from ..cluster.config import Config
+from ..cluster.roles import require_roles
 from ..models.compiling import Compiled, compile_model
 from ..models.importing import import_model
+from ..models.model import Model
 from ..proto.keys import read_key
 from ..results.labels import read_labels
 from ..values import LOSSY_CODECS, Deployment
@@ -15,9 +17,21 @@ log = logging.getLogger(__name__)
 
 def compile_config(config: Config) -> Compiled:
     """The quick checks come first, as a model may take minutes to fetch."""
+    require_roles(config)
+    check_files(config)
+    return compile_for(import_model(config), config)
+
+
+def check_files(config: Config) -> None:
     read_key(config.key)
+    if config.labels:
+        read_labels(config.labels)
+
+
+def compile_for(model: Model, config: Config) -> Compiled:
+    """For the config's model, once it is imported."""
     labels = read_labels(config.labels) if config.labels else None
-    compiled = compile_model(import_model(config), config)
+    compiled = compile_model(model, config)
     _warn_of_idle_settings(compiled.deployment, config)
     if not labels:
         return compiled

@@ -36,6 +36,7 @@ class Roster:
         store: Store,
         listener: Listener,
         wait: float,
+        pipeline: str = "",
     ) -> None:
         self.members = {
             address: Member(address, assignment, store, listener)
@@ -46,19 +47,25 @@ class Roster:
         self.key = read_key(config.key)
         self.remedy = ""
         """For a node that is gone, where it is not the user who starts nodes."""
+        self.expects_room = False
+        """Whether crowded nodes are about to get room, and so are worth waiting for."""
+        self.is_closed = False
         self._config = config
         self._store = store
         self._listener = listener
-        self._pipeline = uuid.uuid4().hex
+        self._pipeline = pipeline or uuid.uuid4().hex
         self._keepers: dict[Address, asyncio.Task[None]] = {}
         self._departed: set[Address] = set()
-        self._is_closed = False
 
     @property
     def working(self) -> list[Member]:
         """All but the spares that have no parts, and the addresses that nodes have left."""
         present = (m for m in self.members.values() if m.address not in self._departed)
         return [member for member in present if member.assignment.parts]
+
+    @property
+    def crowded(self) -> list[Address]:
+        return [member.address for member in self.working if member.is_crowded]
 
     def enlist(self, address: Address, assignment: wire.Assignment) -> None:
         self._departed.discard(address)
@@ -72,34 +79,58 @@ class Roster:
         if keeper := self._keepers.pop(member.address, None):
             keeper.cancel()
 
-    async def start(self, can_work: Callable[[], bool]) -> None:
-        """Wait for every node; or after a while, until `can_work` finds a way without some."""
+    def call_all(self) -> None:
         for address in self.members:
             if address not in self._keepers and address not in self._departed:
                 self._keep(address)
 
+    async def start(
+        self, can_work: Callable[[], bool], patience: float = SPARE_REPLICA_WAIT_S
+    ) -> None:
+        """Wait for every node; or after a while, until `can_work` finds a way without some.
+
+        `patience` is for those that are down. Others may be slow to take their slices.
+        """
+        self.call_all()
+        works_since = math.inf
+
         def is_settled(waited: float) -> bool:
-            errors = [member.error for member in self.working if member.error]
-            if self._is_busy():
+            nonlocal works_since
+            if self.is_closed:
+                raise ClusterError("the cluster is closed.")
+            missing, now = self._missing(), time.monotonic()
+            is_refused = any(m.error and m.error.fault.needs_a_person for m in self.working)
+            overdue = self._is_overdue(waited, min(self.wait, patience))
+            works = (overdue or not missing) and can_work()
+            works_since = min(works_since, now) if works else math.inf
+            if self._is_busy() and now - works_since < SPARE_REPLICA_WAIT_S:
                 return False
-            if any(error.fault.needs_a_person for error in errors):
+            if is_refused:
                 raise ClusterError(self._explanation())
-            overdue = self._is_overdue(waited, min(self.wait, SPARE_REPLICA_WAIT_S))
-            return not self._missing() or (overdue and can_work())
+            return works or not missing
 
         await self.wait_until(is_settled)
         if missing := self._missing():
             log.warning("Going on without %s. It is used as soon as it can be.", missing)
+        if slow := ", ".join(map(str, self._on_their_way())):
+            log.warning("Going on while %s still takes its slice", slow)
         for member in self.members.values():
             if member.error and not member.assignment.parts:
                 log.warning("%s is down: %s", member, member.error)
 
-    async def wait_until(self, is_settled: Callable[[float], bool]) -> None:
+    async def until_at_rest(self) -> None:
+        """Until each node is either ready or down."""
+        await self.wait_until(lambda _: self.is_closed or not self._is_busy())
+
+    async def wait_until(
+        self, is_settled: Callable[[float], bool], has_hope: Callable[[], bool] = bool
+    ) -> None:
         """Says whom it waits for. It never gives up while a node is taking its slice."""
         missing_since, waited, said = math.inf, 0.0, ""
         while not is_settled(waited):
             missing = self._missing()
-            if missing and self._is_overdue(waited, self.wait) and not self._is_busy():
+            is_late = self._is_overdue(waited, self.wait)
+            if missing and is_late and not self._is_busy() and not has_hope():
                 raise ClusterError(f"gave up after {self.wait:g} s (--wait). {self._explanation()}")
             if missing and missing != said and self._is_overdue(waited, 0.25):
                 left = max(self.wait - waited, 0)
@@ -113,14 +144,22 @@ class Roster:
                 await asyncio.wait_for(self.changed.wait(), 0.25)
             waited = max(time.monotonic() - missing_since, 0)
 
-    async def close(self) -> None:
-        self._is_closed = True
-        for keeper in self._keepers.values():
+    def leave(self) -> None:
+        """Nothing more is sent to the nodes, or heard of them."""
+        if self.is_closed:
+            return
+        self.is_closed = True
+        for address, keeper in self._keepers.items():
+            self.members[address].reassign(self.members[address].assignment)
             keeper.cancel()
+        self.changed.set()
+
+    async def close(self) -> None:
+        self.leave()
         await asyncio.gather(*self._keepers.values(), return_exceptions=True)
 
     def _keep(self, address: Address) -> None:
-        if not self._is_closed:
+        if not self.is_closed:
             keeping = self.members[address].keep(self.key, self._pipeline)
             self._keepers[address] = asyncio.create_task(keeping)
 
@@ -130,9 +169,13 @@ class Roster:
         needs_no_retry = is_node_down and not self._broken_links()
         return waited >= (limit if needs_no_retry else max(limit, 3 * RETRY_S))
 
+    def _on_their_way(self) -> list[Member]:
+        unready = (member for member in self.working if not member.error and not member.outbox)
+        return [member for member in unready if self.expects_room or not member.is_crowded]
+
     def _is_busy(self) -> bool:
         """Whether a node or link is on its way up."""
-        return any(not member.error and not member.outbox for member in self.working) or any(
+        return bool(self._on_their_way()) or any(
             target.address not in source.link_faults for source, target in self._links()
         )
 

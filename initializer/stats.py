@@ -1,7 +1,7 @@
 """What a run achieved, and what held it back."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -33,6 +33,7 @@ class Stats:
     window: int
     window_full: float
     nodes: tuple[NodeStats, ...]
+    """Those of the deployment in use, since it took over."""
     faults: int = 0
     """How often a node or link went down."""
     dropped: int = 0
@@ -40,6 +41,9 @@ class Stats:
     window_is_fixed: bool = False
     bytes_in: int = 0
     """What the initializer sent."""
+    changes: int = 0
+    since_change: "Stats | None" = None
+    """The figures of the deployment in use, if an earlier one had frames too."""
 
     def as_record(self) -> dict[str, Any]:
         def rounded(value: float | None) -> float | None:
@@ -51,6 +55,7 @@ class Stats:
             "dropped": self.dropped,
             "skipped": self.skipped,
             "replayed": self.replayed,
+            "changes": self.changes,
             "fps": float(f"{self.fps:.4g}"),
             "latency_ms": {"p50": rounded(self.p50_ms), "p99": rounded(self.p99_ms)},
             "nodes": [
@@ -68,6 +73,9 @@ class Stats:
         }
 
     def bottleneck(self) -> str:
+        if latest := self.since_change:
+            same = replace(latest, dropped=self.dropped, window_is_fixed=self.window_is_fixed)
+            return same.bottleneck()
         if self.frames - self.errors < 2 * self.window:
             return "Too few frames to name a bottleneck."
         on_node: dict[Address, float] = defaultdict(float)

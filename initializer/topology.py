@@ -26,7 +26,10 @@ def possible_flow(config: Config) -> Flow:
 
 
 def links(config: Config, flow: Flow) -> list[Link]:
-    """In the config's order. A spare may step in at either end of any link."""
+    """In the config's order. A spare may step in at either end of any link.
+
+    With no roles, a plan may have any node send to any other.
+    """
     holders = {role.name: (*role.addresses, *config.spares) for role in config.roles}
     needed = {
         (source, target) for one, to in flow for source in holders[one] for target in holders[to]
@@ -36,5 +39,5 @@ def links(config: Config, flow: Flow) -> list[Link]:
         Link(source, target)
         for source in addresses
         for target in addresses
-        if source != target and (source, target) in needed
+        if source != target and ((source, target) in needed or not config.roles)
     ]

@@ -7,6 +7,7 @@ from ..values import MOST_FRAME_BYTES, MOST_FRAMES
 from .cache import SliceCache
 from .join import JoinBuffer
 from .shelf import Shelf
+from .tenants import Tenants
 from .worker import Worker
 
 
@@ -17,6 +18,7 @@ class Resources:
         self.flags = flags
         """From the node's own command line. They win over an assignment's."""
         self.shelf = Shelf(cache.store)
+        self.tenants = Tenants()
         self.joins: JoinBuffer[Tensor] = JoinBuffer(MOST_FRAMES, MOST_FRAME_BYTES)
         self.worker = Worker()
         self.frames = 0

@@ -2,14 +2,15 @@
 
 import asyncio
 import logging
+from contextlib import suppress
 from typing import NoReturn
 
 from ..devices import require
-from ..errors import LayerlineError
+from ..errors import ClusterError, LayerlineError
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Encoded, ProtocolError, Tensor, decode
 from ..proto.outbox import Outbox
-from ..values import INITIALIZER, Attempt
+from ..values import INITIALIZER, Attempt, Digest
 from . import host
 from .join import JoinKey, Outcome
 from .next_hops import NextHops
@@ -19,10 +20,14 @@ from .step import Step
 
 log = logging.getLogger(__name__)
 
+_SETTLE_S = 0.1
+
 
 class Session:
     def __init__(self, hello: wire.Hello, outbox: Outbox, resources: Resources) -> None:
         self._address = hello.address
+        self._name = hello.pipeline
+        self._is_closed = False
         self._initializer = outbox
         self._resources = resources
         self._joins = resources.joins
@@ -36,7 +41,12 @@ class Session:
     def part_names(self) -> list[str]:
         return [part.spec.name for part in self._parts.values()]
 
+    @property
+    def _is_changing(self) -> bool:
+        return self._resources.tenants.has_kin(self._name)
+
     def close(self) -> None:
+        self._is_closed = True
         self._joins.close(self)
         self._cancel_unwanted()
         self._next_hops.keep(())
@@ -64,32 +74,65 @@ class Session:
                 log.error("Cannot take the slice: %s", error)
                 prepared = wire.Prepared(error=str(error))
             self._initializer.send(wire.Message(prepared=prepared))
+            if self._parts and self._is_changing:
+                await self._resources.tenants.until_alone(self._name)
+                await self._limit_frames(assignment)  # The other's room is ours now.
 
     async def _prepare(self, assignment: wire.Assignment) -> wire.Prepared:
         resources = self._resources
         shelf, flags, sizes = resources.shelf, resources.flags, dict(assignment.file_sizes)
         share = max(host.cores() // max(assignment.nodes_on_host, 1), 1)
         threads = flags.threads or assignment.threads or share
-        memory = flags.memory or assignment.memory or None
+        memory = self._memory(assignment)
         device = flags.device or assignment.device or "cpu"
         runner = Runner(threads, device)
         # Refuse before any file travels.
         await asyncio.to_thread(require, device)
-        await asyncio.to_thread(shelf.must_be_lean, assignment, runner, memory)
+        if self._is_changing:
+            if lacking := await self._wait_for_room(assignment, runner):
+                return wire.Prepared(lacking=lacking)
+        else:
+            await asyncio.to_thread(shelf.must_be_lean, assignment, runner, memory)
         resources.cache.hold(self, sizes)
         lacking = await asyncio.to_thread(resources.cache.make_room_for, sizes)
         if lacking or assignment.files_only:
             return wire.Prepared(lacking=lacking)
-        for part in await asyncio.to_thread(shelf.load, assignment, runner, memory):
+        parts = await asyncio.to_thread(shelf.load, assignment, runner, memory)
+        resources.tenants.add(self._name, parts)
+        for part in parts:
             self._parts[assignment.deployment, part.spec.index] = part
-        if memory:
-            resources.limit_frames(
-                self, await asyncio.to_thread(shelf.room_for_frames, assignment, memory)
-            )
+        await self._limit_frames(assignment)
         self._next_hops.keep(set(assignment.next_hops) - {self._address})
         where = f"threads: {threads}" if device == "cpu" else device
         log.info("Ready to run %s (%s)", ", ".join(self.part_names) or "as a spare", where)
         return wire.Prepared(threads=threads)
+
+    async def _wait_for_room(self, assignment: wire.Assignment, runner: Runner) -> list[Digest]:
+        """Beside the deployment that this one replaces, or else after it. Files come first."""
+        resources, sizes = self._resources, dict(assignment.file_sizes)
+        resources.cache.hold(self, sizes)
+        with suppress(ClusterError):  # It may still fit alone.
+            if lacking := await asyncio.to_thread(resources.cache.make_room_for, sizes):
+                return lacking
+            # Squeezed in beside the other, its slices would stay slower than they need be.
+            memory = self._memory(assignment)
+            if not await asyncio.to_thread(
+                resources.shelf.must_be_lean, assignment, runner, memory
+            ):
+                return []
+        self._initializer.send(wire.Message(prepared=wire.Prepared(crowded=True)))
+        await resources.tenants.until_alone(self._name)
+        host.return_free_memory()
+        return []
+
+    def _memory(self, assignment: wire.Assignment) -> int | None:
+        return self._resources.flags.memory or assignment.memory or None
+
+    async def _limit_frames(self, assignment: wire.Assignment) -> None:
+        if memory := self._memory(assignment):
+            room_for_frames = self._resources.shelf.room_for_frames
+            room = await asyncio.to_thread(room_for_frames, assignment, memory)
+            self._resources.limit_frames(self, room)
 
     def _join(self, tensor: Tensor) -> None:
         head = tensor.head
@@ -115,7 +158,8 @@ class Session:
                 step.cancel()
 
     def _report(self, outcome: Outcome, attempt: Attempt, part: LoadedPart) -> None:
-        if outcome is Outcome.REFUSED:
+        # During a change, room is short only until the old deployment is released.
+        if outcome is Outcome.REFUSED or (outcome is Outcome.TOO_LARGE and self._is_changing):
             self._fail(attempt, "no room", refused=True)
         elif outcome is Outcome.TOO_LARGE:
             limit = self._joins.most_bytes / 1e6
@@ -128,6 +172,8 @@ class Session:
     def _send_on(self, step: Step) -> None:
         key = step.key
         self._steps.remove(step)
+        if self._is_closed and not self._steps:  # This one still holds its slice, but not for long.
+            asyncio.get_running_loop().call_later(_SETTLE_S, host.return_free_memory)
         if step.error is not None and self._joins.wants(key):
             self._fail(key.attempt, f"{self._who(step.part)}: {step.error}")
         if step.error is not None or not self._joins.wants(key):

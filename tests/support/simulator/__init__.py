@@ -3,7 +3,7 @@
 The deciding code is the product's own: Dispatcher, Router, with_spares and JoinBuffer. What
 carries its decisions out is mirrored here without the I/O, and must change when the original does:
 
-    initializer.py   initializer/pipeline.py and member.py
+    initializer.py   initializer/traffic.py, crew.py and member.py
     reader.py        initializer/ordering.py
     node.py          node/service.py, session.py, next_hops.py and worker.py
     network.py       proto/link.py, outbox.py and liveness.py

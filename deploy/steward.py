@@ -1,0 +1,165 @@
+"""A running pipeline with all that serves it, for callers that block: its nodes and its plans."""
+
+import asyncio
+import os
+import threading
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from ..cluster.config import Config
+from ..errors import ClusterError, ConfigError
+from ..initializer import loop
+from ..initializer.first_plan import Planner, first_plan
+from ..initializer.pipeline import Pipeline
+from ..initializer.placing import require_addresses
+from ..initializer.preparing import check_files, compile_config, compile_for
+from ..initializer.replanning import Replanner
+from ..models.compiling import Compiled
+from ..values import Address
+from .local import LocalNodes
+from .ray_nodes import RayNodes
+
+
+@dataclass(frozen=True)
+class _Setup:
+    """A config made ready to run."""
+
+    placed: Config
+    compiled: Compiled
+    given: Config
+    planner: Planner | None = None
+    present: frozenset[Address] = frozenset()
+
+    def replanner(self, pipeline: Pipeline) -> Replanner | None:
+        if self.planner is None:
+            return None
+        return Replanner(pipeline, self.given, self.planner, self.present)
+
+
+class Steward:
+    """It ends with `resources`. `open_steward` makes one."""
+
+    def __init__(
+        self,
+        resources: ExitStack,
+        config: Config,
+        compiled: Compiled | None,
+        nodes: LocalNodes | RayNodes | None,
+        *,
+        window: int | None,
+        wait: float,
+        first_frame: int,
+    ) -> None:
+        self._nodes = nodes
+        self._applying = threading.Lock()
+        self._changing = asyncio.Lock()
+        self._is_closed = False
+        if isinstance(nodes, RayNodes):
+            compiled = compiled or compile_config(config)
+            setup = _Setup(resources.enter_context(nodes), compiled, config)
+        else:
+            if nodes:
+                resources.callback(nodes.close)
+            setup = self._set_up(config, compiled, wait)
+
+        async def create() -> Pipeline:
+            pipeline = Pipeline(
+                setup.compiled, setup.placed, window=window, wait=wait, first_frame=first_frame
+            )
+            if isinstance(nodes, RayNodes):
+                nodes.serve(pipeline)
+            return pipeline
+
+        self.pipeline = loop.run(create())
+        self._setup = setup
+        self._replanner = setup.replanner(self.pipeline)
+        resources.callback(lambda: loop.run(self._close()))
+        loop.run(self._start_replanning())
+        loop.run(self.pipeline.start())
+
+    def apply(self, config: Config) -> None:
+        """Change to other roles or nodes in mid-stream. If this raises, all goes on as before."""
+        with self._applying:
+            self._check(config)
+            model = self.pipeline.compiled.model
+            try:
+                compiled = compile_for(model, config) if config.roles else None
+                setup = self._set_up(config, compiled, self.pipeline.roster.wait)
+                if setup.compiled.model.whole != model.whole:
+                    raise ConfigError(
+                        f"{model.name} has changed since this cluster was opened. Open another."
+                    )
+                loop.run(self._change(setup))
+            finally:
+                if isinstance(self._nodes, LocalNodes):
+                    self._nodes.keep_only(loop.run(self._needed_nodes()))
+
+    def _set_up(self, config: Config, compiled: Compiled | None, wait: float) -> _Setup:
+        """Nodes start last, as most mistakes show before."""
+        nodes = self._nodes if isinstance(self._nodes, LocalNodes) else None
+        if config.roles:
+            if not nodes:
+                require_addresses(config)
+            compiled = compiled or compile_config(config)
+            return _Setup(nodes.provide(config) if nodes else config, compiled, config)
+        check_files(config)
+        planner = _planner_for(config)
+        if nodes:
+            nodes.provide(config)
+        planned, present = first_plan(config, planner, wait)
+        return _Setup(planned, compile_for(planner.model, planned), config, planner, present)
+
+    def _check(self, config: Config) -> None:
+        if self._is_closed:
+            raise ClusterError("the cluster is closed.")
+        if isinstance(self._nodes, RayNodes):
+            raise ConfigError("a cluster on Ray cannot be changed while it runs. Launch a new one.")
+        now = self._setup.given
+        for key in ("model", "weights"):
+            if _identity(getattr(config, key)) != _identity(getattr(now, key)):
+                raise ConfigError(
+                    f"{config.origin.at(key)}`{key}` is {getattr(config, key) or 'left out'}, but "
+                    f"in the running cluster it is {getattr(now, key) or 'left out'}. Only how the "
+                    "model is cut and placed can change. Open another cluster for another model."
+                )
+        if config.input != now.input:
+            raise ConfigError(
+                f"{config.origin.at('input')}`input` is not that of the running cluster, whose "
+                "frames are fitted already. Keep it as it was, or open another cluster."
+            )
+
+    async def _change(self, setup: _Setup) -> None:
+        async with self._changing:
+            try:
+                if self._replanner:
+                    await self._replanner.stop()
+                await self.pipeline.change(setup.compiled, setup.placed)
+            finally:
+                if self.pipeline.config is setup.placed:  # Also if interrupted while draining.
+                    self._setup, self._replanner = setup, setup.replanner(self.pipeline)
+                await self._start_replanning()
+
+    async def _needed_nodes(self) -> set[Address]:
+        async with self._changing:  # One that was interrupted takes a moment to end.
+            return {*self._setup.given.spares, *self._setup.placed.addresses}
+
+    async def _start_replanning(self) -> None:
+        if self._replanner and not self._is_closed:
+            await self._replanner.start()
+
+    async def _close(self) -> None:
+        self._is_closed = True
+        if self._replanner:
+            await self._replanner.stop()
+        await self.pipeline.close()
+
+
+def _planner_for(config: Config) -> Planner:
+    from ..initializer.planning import Planning  # A config with roles never loads the planner.
+
+    return Planning(config)
+
+
+def _identity(name: str | None) -> str:
+    """The same for all ways to write one model, or one set of weights."""
+    return os.path.realpath(name or "imagenet")
