@@ -114,7 +114,7 @@ def made_up_inputs(deployment: Deployment, frames: int) -> Iterator[Tensors]:
         made = np.asarray(random.random(shape))
         if kind.dtype == "object":
             return made.astype(str)
-        return (made.round() if np.dtype(kind.dtype).kind in "iub" else made).astype(kind.dtype)
+        return np.asarray(made.round() if np.dtype(kind.dtype).kind in "iub" else made, kind.dtype)
 
     for _ in range(frames):
         yield {kind.name: values(kind) for kind in deployment.inputs}

@@ -13,12 +13,11 @@ from ..values import Address, Codec
 from .costs import Costs
 from .forecast import Holding, crossing_ms, running_ms
 from .layout import Group, Layout, Stage
-from .splitting import sharded, tiled
+from .splitting import USUAL_PARTS, sharded, tiled
 from .thinning import heaviest_shardable, thinned
 
 _BEAM_CUTS = 20
 _BEAM_SHARDABLE = 4
-_GROUP_SIZES = (2, 3, 4, 6, 8, 12, 16)
 _EXACT_NODES = 4
 _EXACT_CUTS = 10
 _EXACT_TRIES = 50_000
@@ -56,7 +55,7 @@ class _Search:
         machines = costs.fleet.nodes
         self._by_speed = tuple(sorted(machines, key=lambda node: machines[node].model_ms))
         by_link = tuple(sorted(self._by_speed, key=lambda node: -machines[node].megabits))
-        sizes = {min(size, len(machines)) for size in _GROUP_SIZES} - {1}
+        sizes = {min(size, len(machines)) for size in USUAL_PARTS} - {1}
         self._groups = sorted(
             {self._in_order(order[:size]) for order in (self._by_speed, by_link) for size in sizes}
         )

@@ -5,13 +5,13 @@ State 0 has taken none, and no path takes a node twice.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import product
 from math import prod
 from typing import NamedTuple
 
 from .facts import Fleet, Machine
-from .layout import Group, Layout
+from .layout import Group
 
 _MOST_STEPS = 40
 
@@ -65,7 +65,3 @@ def in_order(nodes: Group, most_steps: int = _MOST_STEPS) -> Iterator[Move]:
     for before in range(steps):
         for after in range(before + 1, steps + 1):
             yield Move(before, after, nodes[ends[before] : ends[after]])
-
-
-def as_in(layout: Layout) -> Sequence[Move]:
-    return [Move(number, number + 1, stage.nodes) for number, stage in enumerate(layout)]

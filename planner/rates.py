@@ -1,6 +1,6 @@
 """The rates of all the stages that a group of nodes could run: forecast.py, in bulk."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from ..values import Array, Codec, Need
 from .costs import FEEDER, QUEUED_FRAMES, Costs, handling_ms, link_ms
 from .facts import Machine
 from .layout import Group, Stage
-from .splitting import MOST_PARTS, sharded
+from .splitting import sharded
 
 _CACHED_BYTES = 200e6
 
@@ -29,17 +29,17 @@ class Table:
         self,
         costs: Costs,
         cuts: Sequence[int],
-        shardable: Sequence[int],
+        shards: Mapping[int, Sequence[int]],
         codecs: Sequence[Codec],
         batches: Sequence[int],
     ) -> None:
-        self._costs, self._batches = costs, batches
-        chain, most = costs.chain, min(len(costs.fleet.nodes), MOST_PARTS)
+        """`shards` has the counts of them to try, by the cut before their layer."""
+        self._costs, self._batches, self._shards, chain = costs, batches, shards, costs.chain
         self.joints = [
             Joint(cut, codec, copies)
             for cut in cuts
             for codec in (codecs if 0 < cut < len(chain) else codecs[:1])
-            for copies in range(1, most + 1 if cut in shardable else 2)
+            for copies in (1, *shards.get(cut, ()))
         ]
         self._cuts = np.array([joint.cut for joint in self.joints])
         self._copies = np.array([joint.copies for joint in self.joints], float)
@@ -52,7 +52,6 @@ class Table:
         self._weights = weights - weights[:, None]
         runs = np.array([0, *map(costs.held, cuts, cuts[1:])], float)
         self._held = np.maximum.accumulate(np.triu(np.tile(runs, (len(cuts), 1)), 1), axis=1)
-        self._shardable = shardable
         kept = max(int(_CACHED_BYTES / 4 / len(self.joints) ** 2 / len(batches) / 2), 2)
         self._alone = lru_cache(kept)(self._rates_alone)
         self._together = lru_cache(kept)(self._rates_together)
@@ -61,11 +60,8 @@ class Table:
 
     def first_rates(self) -> Array:
         """What the initializer can send to each joint at the model's start."""
-        _, _, send, out = self._ends(self._costs.machines[FEEDER])
-        receive = self._ends(self._costs.machines[FEEDER])[0][-1]
-        rates: Array = np.where(
-            self._cuts == 0, 1 / np.maximum(np.maximum(send + receive, out), 1e-9), 0
-        )
+        receive, _, send, out = self._ends(self._costs.machines[FEEDER])
+        rates: Array = (self._cuts == 0) / np.maximum(np.maximum(send + receive[-1], out), 1e-9)
         # Every layout bears the cost of one copy, so it must not hide which of them is best.
         rates[0] = np.inf
         return rates
@@ -74,9 +70,9 @@ class Table:
         """By batch size, first joint and last joint."""
         machines = tuple(self._costs.machines[node] for node in nodes)
         rates = self._together(machines)
-        if self._shardable and 1 < len(nodes) <= MOST_PARTS:
+        if starts := [start for start, counts in self._shards.items() if len(nodes) in counts]:
             rates = rates.copy()
-            for start in self._shardable:
+            for start in starts:
                 for batch, size in enumerate(self._batches):
                     if found := self._sharded(nodes, start, size):
                         rates[batch][found[0]] = found[1]

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import sqrt
 
 from ..values import Codec, Need
 from . import pools
@@ -11,23 +10,16 @@ from .facts import BATCH, Chain, Fleet
 from .forecast import Forecast, forecast
 from .latency import quickest
 from .layout import Goal, Layout, Stage, nodes_of
-from .rates import Table
+from .pipelines import pipeline
 from .sharing import everyone_in_everything, with_help_for_the_heaviest
-from .thinning import heaviest_shardable, thinned
-from .throughput import fastest
 from .tidying import tidied
 
 EXACT_CODECS: tuple[Codec, ...] = ("none", "lossless")
 ALL_CODECS: tuple[Codec, ...] = (*EXACT_CODECS, "q8", "q4")
 """Mildest first. `fp16` saves less than `q8`, and `q2` changes too many answers."""
 
-_WORK = 2e8
-"""Moves times pairs of joints, for one pass: about a second."""
-
-_MOST_MOVES = 7000
-_MOST_JOINTS = 700
-_FEWEST_CUTS = 24
-_MOST_SHARDABLE = 4
+_WORTH_TRYING_BATCHES = 0.02
+"""What they must save of the whole model's time."""
 
 # Forecasts are not exact, and plainer layouts keep closer to theirs.
 _GAIN_TO_CUT = 1.04
@@ -89,33 +81,8 @@ def missing_memory(chain: Chain, fleet: Fleet) -> int:
     return high
 
 
-def pipeline(costs: Costs, codecs: Sequence[Codec], batches: Sequence[int]) -> Layout | None:
-    """The most frames a second with each node in one stage."""
-    chain, fleet = costs.chain, costs.fleet
-    starts = heaviest_shardable(costs, _worth_sharding(costs, batches), _MOST_SHARDABLE)
-    keep = [*starts, *(chain.shardable[start] for start in starts)]
-    if pools.count_every_way(fleet) <= _MOST_MOVES:
-        ways = [list(pools.every_way(fleet))]
-    else:
-        ways = [list(pools.in_order(order)) for order in pools.promising_orders(fleet)]
-    joints = sqrt(_WORK / sum(map(len, ways)) / len(batches))
-    cuts = thinned(costs, max(int(min(joints, _MOST_JOINTS) / len(codecs)), _FEWEST_CUTS), keep)
-    table = Table(costs, cuts, starts, codecs, batches)
-    best = _fastest_of(costs, [fastest(table, moves) for moves in ways])
-    if cuts == chain.cuts:
-        return best and best.layout
-    # With the groups settled, there is time to look at many more cuts.
-    keep += [stage.stop for stage in best.layout] if best else []
-    table = Table(costs, thinned(costs, _MOST_JOINTS // len(codecs), keep), starts, codecs, batches)
-    singly = [pools.Move(n, n + 1, (node,)) for n, node in enumerate(fleet.nodes)]
-    finer = fastest(table, pools.as_in(best.layout) if best else singly)
-    best = _fastest_of(costs, [best and best.layout, finer])
-    return best and best.layout
-
-
 def _most_frames(costs: Costs, wishes: Wishes) -> Plan | None:
-    gains = (min(m.batched_dense, m.batched_other) for m in costs.fleet.nodes.values())
-    batches = (1, BATCH) if wishes.batches and min(gains) < 1 else (1,)
+    batches = (1, BATCH) if wishes.batches and _gains_by_batches(costs) else (1,)
     cut = _fastest_of(costs, [pipeline(costs, wishes.codecs, batches)])
     whole = _fastest_of(costs, [_replicas(costs, batch) for batch in batches])
     best = _preferring(whole, cut, _GAIN_TO_CUT)
@@ -128,20 +95,19 @@ def _most_frames(costs: Costs, wishes: Wishes) -> Plan | None:
     return best or _fastest_of(costs, [quickest(costs, wishes.codecs)])
 
 
+def _gains_by_batches(costs: Costs) -> bool:
+    machines = set(costs.fleet.nodes.values())
+    batched = (costs.time_before(machine, False, BATCH)[-1] for machine in machines)
+    return any(
+        t < (1 - _WORTH_TRYING_BATCHES) * m.model_ms for t, m in zip(batched, machines, strict=True)
+    )
+
+
 def _replicas(costs: Costs, batch: int) -> Layout | None:
     stage = Stage(0, len(costs.chain), ((),), batch=batch)
     least = costs.pieces(stage)[0].need.lean + costs.queue_bytes(stage)
     able = tuple(node for node, machine in costs.fleet.nodes.items() if machine.room >= least)
     return (replace(stage, parts=(able,)),) if able else None
-
-
-def _worth_sharding(costs: Costs, batches: Sequence[int]) -> list[int]:
-    """Where every node could run the layer at ease, replicas are faster than shards."""
-    poorest = min(machine.room for machine in costs.fleet.nodes.values())
-    stages = [Stage(*ends, ((),), batch=max(batches)) for ends in costs.chain.shardable.items()]
-    return [
-        s.start for s in stages if costs.pieces(s)[0].need.fast + costs.queue_bytes(s) > poorest
-    ]
 
 
 def _preferring(plain: Plan | None, other: Plan | None, gain: float) -> Plan | None:

@@ -7,6 +7,8 @@ from .layout import Group, Stage
 MOST_PARTS = 16
 """Of one role. Beyond that, the copies of its input cost more than further nodes give."""
 
+USUAL_PARTS = (2, 3, 4, 6, 8, 12, MOST_PARTS)
+
 _STEPS = 1000
 
 

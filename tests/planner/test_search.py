@@ -11,7 +11,8 @@ from layerline.planner.facts import BATCH, Chain, Fleet, Layer, Machine
 from layerline.planner.forecast import forecast
 from layerline.planner.latency import quickest
 from layerline.planner.layout import Stage, nodes_of
-from layerline.planner.search import Wishes, best_single_node, missing_memory, pipeline, search
+from layerline.planner.pipelines import pipeline
+from layerline.planner.search import Wishes, best_single_node, missing_memory, search
 from layerline.planner.splitting import sharded, tiled
 from layerline.values import LOSSY_CODECS
 from support.fleets import MB, random_chain, random_fleet

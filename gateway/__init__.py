@@ -1,0 +1,1 @@
+"""Serving pipelines to other programs, and showing them to people."""
