@@ -61,6 +61,7 @@ def test_the_initializers_config_keeps_every_setting(tmp_path):
     )
     # So that a key which is added to cluster.yaml cannot be left out unnoticed.
     blank, unwritten = Config("", ()), {"insecure", "origin", "model_object", "trust_model_code"}
+    unwritten |= {"min_score", "classes"}  # Only flags set them.
     same = {f.name for f in fields(Config) if getattr(config, f.name) == getattr(blank, f.name)}
     assert same <= unwritten
     for field in fields(Role):

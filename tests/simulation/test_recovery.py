@@ -90,7 +90,7 @@ def test_without_the_attempt_number_in_the_join_key_attempts_mix(monkeypatch):
 
 
 def test_without_replay_frames_are_lost(monkeypatch):
-    monkeypatch.setattr(Dispatcher, "_routed", lambda self, matches: [])
+    monkeypatch.setattr(Dispatcher, "_routed", lambda self, router, matches: [])
     assert_some_seed_fails("was lost")
 
 
