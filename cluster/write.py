@@ -32,7 +32,8 @@ roles:
   whole:
     nodes:{nodes}
 
-# To cut the model, choose a layer from `layerline inspect {model}`
+# If it does not, `layerline plan --output planned.yaml` measures the nodes and cuts the model.
+# To cut it yourself, choose a layer from `layerline inspect {model}`
 # and divide the nodes among roles:
 #
 # roles:

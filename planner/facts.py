@@ -34,6 +34,7 @@ class Layer:
     """That tiles could share out."""
     reach: float = 0.0
     """What it reads beyond a band of its input, above and below together, as a share of all."""
+    is_softmax: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +69,10 @@ class Chain:
     @cached_property
     def shardable(self) -> dict[int, int]:
         """From the cut before each layer that shards can take, to the cut at which they end."""
-        cuts, weights, found = set(self.cuts), self.weights_before, {}
+        cuts, found = set(self.cuts), {}
         for start in (cut for cut in self.cuts[:-1] if self.layers[cut].units > 1):
             # A closing softmax is run by the initializer, and needs no node.
-            if weights[start + 1] == weights[-1] and start + 2 == len(self):
+            if start + 2 == len(self) and self.layers[-1].is_softmax:
                 found[start] = len(self)
             elif start + 1 in cuts:
                 found[start] = start + 1

@@ -70,6 +70,7 @@ class _Walk:
             units=units_to_share(self._model, layer.nodes),
             rows=rows,
             reach=reach,
+            is_softmax=graph.nodes[layer.nodes[0]].op_type == "Softmax",
         )
 
     def _size(self, name: str) -> int:

@@ -159,7 +159,7 @@ def _entry(record: Record) -> dict[str, Any]:
 
     return {
         "nodes": list(map(str, record.addresses)),
-        "hardware": record.hardware,
+        "hardware": record.hardware or None,
         "model_ms": _short(machine.model_ms),
         "memory": f"{machine.memory / 1e6:.1f}MB",
         "own_memory": f"{machine.own_memory / 1e6:.1f}MB",
