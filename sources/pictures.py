@@ -22,7 +22,7 @@ if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 
 # Not all that Pillow knows: some formats start other programs, and some claim any text file.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
 _TOO_LARGE = f"the picture has more than {MAX_PIXELS:,} pixels. Scale it down first."
 
 _TURN_FOR_ORIENTATION = {
@@ -64,7 +64,7 @@ class StoredPicture:
 def is_picture(path: str) -> bool:
     """Whether the file starts as a picture does, whatever its name."""
     try:
-        with Image.open(path, formats=_FORMATS):
+        with Image.open(path, formats=FORMATS):
             return True
     except Exception:
         return False
@@ -85,7 +85,7 @@ def _viewed(image: Image.Image, turn: Image.Transpose | None) -> Image.Image:
 
 def _decode(file: BinaryIO, spec: PictureInput | None) -> Reduced:
     try:
-        image = Image.open(file, formats=_FORMATS)
+        image = Image.open(file, formats=FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         if spec and isinstance(image, JpegImageFile):
@@ -115,7 +115,7 @@ def _why_unidentified(file: BinaryIO) -> str:
         return "this TIFF is damaged, or of a kind that cannot be read. Convert it to PNG."
     if start.startswith((b"\xff\xd8\xff", b"\x89PNG")):
         return "the picture is cut off or damaged in its header"
-    return f"not a picture in a known format ({', '.join(_FORMATS)})"
+    return f"not a picture in a known format ({', '.join(FORMATS)})"
 
 
 def _turn_upright(image: Image.Image) -> Image.Transpose | None:

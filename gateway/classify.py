@@ -1,0 +1,96 @@
+"""`POST /classify`: a picture in, a line of the JSONL output out."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import suppress
+from http import HTTPStatus
+from io import BytesIO
+
+from PIL import Image
+from python_multipart.exceptions import FormParserError
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from ..errors import FrameError
+from ..results.lines import as_json
+from ..sources.fit import Reduced
+from ..sources.frame import Frame
+from ..sources.pictures import FORMATS, StoredPicture
+from ..values import PictureInput
+from .refusal import bad_request
+from .registry import Registry
+
+MOST_PIXELS = 64_000_000
+"""A file of a few kilobytes can claim gigabytes of them."""
+
+_DEFAULT_TOP_K = 5
+_UNNAMED = "upload"
+_HOW = "Send it as `curl --data-binary @cat.jpg` or `curl -F picture=@cat.jpg` does."
+
+
+def classify_route(registry: Registry) -> Route:
+    async def classify(request: Request) -> Response:
+        query = request.query_params
+        if unknown := query.keys() - {"model", "top_k"}:
+            raise bad_request(f"unknown parameter '{min(unknown)}'. Valid here: model, top_k.")
+        top_k = _top_k(query.get("top_k", str(_DEFAULT_TOP_K)))
+        served = registry.find(query["model"]) if "model" in query else registry.default()
+        if (compiled := served.pipeline.compiled).deployment.picture is None:
+            raise bad_request(compiled.no_pictures)
+        with served.place():
+            async with registry.bodies.read(request) as body:
+                source, picture = await _picture_in(request, body)
+                frame = Frame(source, _SentPicture(picture))
+                result = await served.infer(frame, picture, request.receive)
+            if result.has_detections:  # Working out boxes takes milliseconds.
+                line = await asyncio.to_thread(as_json, result, top_k)
+            else:
+                line = as_json(result, top_k)
+        status = HTTPStatus.OK if result.error is None else HTTPStatus.BAD_REQUEST
+        return Response(line + "\n", status, media_type="application/json")
+
+    return Route("/classify", classify, methods=["POST"])
+
+
+class _SentPicture(StoredPicture):
+    def decode(self, spec: PictureInput | None) -> Reduced:
+        pixels = 0
+        if isinstance(self.origin, bytes):
+            with suppress(Exception):  # Decoding says what is wrong with it.
+                width, height = Image.open(BytesIO(self.origin), formats=FORMATS).size
+                pixels = width * height
+        if pixels > MOST_PIXELS:
+            raise FrameError(f"the picture has more than {MOST_PIXELS:,} pixels. Scale it down.")
+        return super().decode(spec)
+
+
+def _top_k(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 10 and int(text)):
+        raise bad_request(f"top_k must be a whole number, 1 or more, but it is '{text:.40}'.")
+    return int(text)
+
+
+async def _picture_in(request: Request, body: bytes) -> tuple[str, bytes]:
+    """Its name and its bytes. curl calls any body a URL-encoded form, so that means nothing."""
+    if not body:
+        raise bad_request(f"the request holds no picture. {_HOW}")
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        return _UNNAMED, body
+
+    async def whole() -> AsyncGenerator[bytes, None]:
+        yield body
+
+    try:
+        form = await MultiPartParser(request.headers, whole(), max_files=8, max_fields=8).parse()
+    except (MultiPartException, FormParserError) as error:
+        raise bad_request(f"the form cannot be read: {str(error).rstrip('.')}. {_HOW}") from None
+    try:
+        files = [value for _, value in form.multi_items() if isinstance(value, UploadFile)]
+        if len(files) != 1:
+            raise bad_request(f"the form must hold one file, but it has {len(files)}. {_HOW}")
+        return files[0].filename or _UNNAMED, await files[0].read()
+    finally:
+        await form.close()

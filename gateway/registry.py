@@ -1,0 +1,58 @@
+"""The models that a gateway serves, by name."""
+
+from collections.abc import Callable
+from http import HTTPStatus
+from pathlib import PurePath
+from typing import Any
+
+from ..errors import did_you_mean
+from ..initializer.pipeline import Pipeline
+from .bodies import Bodies
+from .cache import Cache
+from .refusal import RefusalError
+from .served import Served
+
+DEFAULT_MOST_BODY_BYTES = 64 * 10**6
+
+
+def name_of(model: str) -> str:
+    """A built-in name as it is, `VGG16` for `keras:VGG16`, and a file's stem."""
+    return PurePath(model.removeprefix("keras:")).stem
+
+
+class Registry:
+    """Only the loop may use it."""
+
+    def __init__(
+        self, most_body_bytes: int = DEFAULT_MOST_BODY_BYTES, cache_bytes: int | None = None
+    ) -> None:
+        self.models: dict[str, Served] = {}
+        self.progress: dict[str, Callable[[], dict[str, Any]]] = {}
+        """Tells how far each model is that is being loaded or changed."""
+        self.bodies = Bodies(most_body_bytes)
+        self.cache = Cache(cache_bytes) if cache_bytes else None
+
+    def add(self, name: str, pipeline: Pipeline) -> Served:
+        self.models[name] = Served(name, pipeline, self.cache)
+        return self.models[name]
+
+    def find(self, name: str, version: str = "") -> Served:
+        if name not in self.models:
+            if name in self.progress:
+                raise RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, f"'{name}' is still loading.")
+            raise RefusalError(
+                HTTPStatus.NOT_FOUND,
+                f"unknown model '{name:.100}'.{did_you_mean(name[:100], self.models)} "
+                f"Served here: {', '.join(self.models) or 'none'}.",
+            )
+        if version not in ("", "1"):
+            raise RefusalError(
+                HTTPStatus.NOT_FOUND, f"'{name}' has no version '{version:.100}', only version 1."
+            )
+        return self.models[name]
+
+    def default(self) -> Served:
+        """The one that has been served longest, so that loading another changes no answer."""
+        if not self.models:
+            raise RefusalError(HTTPStatus.NOT_FOUND, "no model is loaded.")
+        return next(iter(self.models.values()))

@@ -1,0 +1,134 @@
+"""One model as its callers share it.
+
+    refused <- no place left | holding a place: body read -> waiting -> in the pipeline -> answered
+
+The pipeline gets no more frames than it can use. The rest wait here, where those whose callers
+have hung up can still be dropped.
+"""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from http import HTTPStatus
+from typing import Literal, TypeAlias
+
+from ..initializer.pipeline import Pipeline
+from ..results.result import Result
+from ..sources.frame import Frame
+from ..values import Tensors
+from .cache import Cache, fingerprint
+from .refusal import RefusalError, bad_request, overloaded
+
+State: TypeAlias = Literal["READY", "UNAVAILABLE", "UNLOADING"]
+HangUp: TypeAlias = Callable[[], Awaitable[object]]
+
+LEAST_PLACES = 64
+
+
+class Served:
+    def __init__(self, name: str, pipeline: Pipeline, cache: Cache | None = None) -> None:
+        self.name = name
+        self.pipeline = pipeline
+        self.holding = 0
+        """Requests that have a place."""
+        self.refused = 0
+        """Requests that found none."""
+        self._cache = cache
+        self._edition = object()
+        self._in_pipeline = 0
+        self._waiting: OrderedDict[asyncio.Future[Result], Frame] = OrderedDict()
+        self._drained: asyncio.Event | None = None
+
+    @property
+    def state(self) -> State:
+        if self._drained:
+            return "UNLOADING"
+        return "READY" if self.pipeline.has_route else "UNAVAILABLE"
+
+    @property
+    def is_full(self) -> bool:
+        return self.holding >= max(LEAST_PLACES, 2 * self.pipeline.places)
+
+    @contextmanager
+    def place(self) -> Iterator[None]:
+        """Held from before a request's body is read until its answer is made."""
+        if self._drained:
+            raise RefusalError(HTTPStatus.NOT_FOUND, f"the model '{self.name}' is being unloaded.")
+        if self.is_full:
+            self.refused += 1
+            raise overloaded(
+                f"'{self.name}' has {self.holding} requests in hand, and takes no more"
+            )
+        self.holding += 1
+        try:
+            yield
+        finally:
+            self.holding -= 1
+            if self._drained and not self.holding:
+                self._drained.set()
+
+    async def infer(
+        self, frame: Frame, content: bytes | Tensors, hang_up: HangUp | None = None
+    ) -> Result:
+        """For the holder of a place. `content` is what the frame was made from."""
+        if self._cache is None:
+            return await self._run(frame, hang_up)
+        key = self._edition, await asyncio.to_thread(fingerprint, content)
+        if known := self._cache.get(key):
+            return replace(known, source=frame.source)
+        result = await self._run(frame, hang_up)
+        self._cache.put(key, result)
+        return result
+
+    def forget_results(self) -> None:
+        """After a change, since another codec or other labels give other answers."""
+        self._edition = object()
+
+    async def drain(self) -> None:
+        """Take no more requests, and wait for those in hand."""
+        self._drained = asyncio.Event()
+        if self.holding:
+            await self._drained.wait()
+
+    async def _run(self, frame: Frame, hang_up: HangUp | None) -> Result:
+        answer: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        self._waiting[answer] = frame
+        self._feed()
+
+        def give_up(watching: asyncio.Future[object]) -> None:
+            if not watching.cancelled() and not answer.done():
+                answer.set_exception(bad_request("the client hung up."))
+
+        watching = asyncio.ensure_future(hang_up()) if hang_up else None
+        if watching:
+            watching.add_done_callback(give_up)
+        try:
+            return await answer
+        finally:
+            self._waiting.pop(answer, None)
+            if watching:
+                watching.cancel()
+
+    def _feed(self) -> None:
+        while self._waiting and self._in_pipeline < self.pipeline.places:
+            self._submit(*self._waiting.popitem(last=False))
+
+    def _submit(self, answer: asyncio.Future[Result], frame: Frame) -> None:
+        def finish(done: asyncio.Future[Result]) -> None:
+            self._in_pipeline -= 1
+            error = done.exception()
+            # If the cluster has failed, those behind would each wait for it all over again.
+            for caller in (answer, *self._waiting) if error and self.state != "READY" else [answer]:
+                self._waiting.pop(caller, None)
+                if caller.done():
+                    continue
+                if error:
+                    caller.set_exception(error)
+                else:
+                    caller.set_result(done.result())
+            self._feed()
+
+        self._in_pipeline += 1
+        asyncio.wrap_future(self.pipeline.submit(frame)).add_done_callback(finish)
