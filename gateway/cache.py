@@ -39,7 +39,7 @@ class Cache:
             self._room += self._entries.popitem(last=False)[1][1]
 
 
-def fingerprint(content: bytes | Tensors) -> bytes:
+def fingerprint(content: "bytes | Tensors") -> bytes:
     """Of a picture's file, or of a model's inputs. Blocks."""
     if isinstance(content, bytes):
         return b"picture" + hashlib.sha256(content).digest()

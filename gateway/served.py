@@ -70,7 +70,7 @@ class Served:
                 self._drained.set()
 
     async def infer(
-        self, frame: Frame, content: bytes | Tensors, hang_up: HangUp | None = None
+        self, frame: Frame, content: "bytes | Tensors", hang_up: HangUp | None = None
     ) -> Result:
         """For the holder of a place. `content` is what the frame was made from."""
         if self._cache is None:
