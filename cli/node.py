@@ -16,23 +16,16 @@ import click
 from ..cluster.config import HostSettings
 from ..cluster.load import load_config
 from ..cluster.roles import find_role
-from ..cluster.sizes import SIZE_WANTED, parse_size
 from ..devices import require
 from ..errors import ConfigError, LayerlineError
 from ..node.cache import DEFAULT_CACHE_BYTES, SliceCache
+from ..node.host import use_one_heap
 from ..node.server import serving
 from ..proto.keys import read_key
 from ..store import Store, cache_folder
 from ..values import DEVICE_WANTED, Address, parse_device
-from .options import DEFAULT_CONFIG, debug_option, insecure_option, key_option
+from .options import DEFAULT_CONFIG, debug_option, insecure_option, key_option, read_size
 from .terminal import start_log
-
-
-def _size(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
-    size = None if text is None else parse_size(text)
-    if text is not None and size is None:
-        raise click.BadParameter(f"'{text}' is not {SIZE_WANTED}.")
-    return size
 
 
 def _device(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
@@ -54,12 +47,14 @@ def _device(context: click.Context, option: click.Parameter, text: str | None) -
 @key_option
 @insecure_option
 @click.option("--threads", type=click.IntRange(min=1), metavar="N", help="Cores to compute on.")
-@click.option("--memory", metavar="SIZE", callback=_size, help="The most to use, such as 350MB.")
+@click.option(
+    "--memory", metavar="SIZE", callback=read_size, help="The most to use, such as 350MB."
+)
 @click.option("--device", metavar="cpu|gpu|gpu:N", callback=_device, help="What to compute on.")
 @click.option(
     "--cache-size",
     metavar="SIZE",
-    callback=_size,
+    callback=read_size,
     help=f"Disk for slices.  [default: {DEFAULT_CACHE_BYTES / 1e9:g}GB]",
 )
 @debug_option
@@ -107,6 +102,7 @@ def node(
         require(device or "cpu")
         flags = HostSettings(threads, memory, device)
         server = serving(addresses, cache, flags, read_key(key_file), insecure=insecure)
+        use_one_heap()
         asyncio.run(_serve(server, attached))
     except LayerlineError as error:
         if not attached:

@@ -1,6 +1,6 @@
 """The nodes that `layerline plan` plans for: real ones, or those of a file."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -79,9 +79,8 @@ def imagined_fleet(
             "count of nodes to add, as in `--what-if 4`."
         )
     planning = Planning(config, frame)
-    records, machines = read_records(file, planning.chain), {}
-    for record in records.machines:
-        machines |= dict.fromkeys(record.addresses, record.machine)
+    records = read_records(file, planning.chain)
+    machines = {node: record.machine for record in records.machines for node in record.addresses}
     for record in records.machines:
         machines = with_new(machines, record.machine, record.count)
     machines = _with(machines, more)
@@ -90,7 +89,7 @@ def imagined_fleet(
     return Known(planning, config, planning.fleet(machines, records.initializer))
 
 
-def _with(machines: Mapping[Address, Machine], more: Sequence[More]) -> Mapping[Address, Machine]:
+def _with(machines: dict[Address, Machine], more: Sequence[More]) -> dict[Address, Machine]:
     for each in more:
         machines = each.added_to(machines)
     return machines

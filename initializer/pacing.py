@@ -36,7 +36,7 @@ class Pacer:
         """Results that may have to wait for an earlier one, among replicas of like speeds."""
         self.is_live = False
         self.speeds = Speeds()
-        self._parts = deployment.parts
+        self._parts, self._placement = deployment.parts, placement
         self._last_arrival_ms: dict[tuple[int, Address], float] = {}
         self._results = self._in_flight = 0
         self._needed_ms = self._taken_ms = 0.0
@@ -73,6 +73,8 @@ class Pacer:
     def _decide(self) -> None:
         share, slack = self._needed_ms / self._taken_ms, _LIVE_SLACK if self.is_live else _SLACK
         wanted = 2 * self.window if share > _NO_QUEUES else round(self.window * share * slack + 1)
+        if to_fill := self.speeds.frames_to_fill(self._placement, self.is_live):
+            wanted = max(wanted, round(to_fill * slack) + len(self._placement))
         was_full = self._in_flight / self._results > 0.7 * self.window
         self.window = max(min(wanted, self.most if was_full else self.window), 2)
         self._results = self._in_flight = 0

@@ -2,7 +2,9 @@
 
 Replicas take strict turns, so the jitter of equal machines does not tip the balance. When turns
 would leave one idle while another has a queue, they are unequal: for a while, frames then go to
-whichever has the fewest unfinished. A replica that is at its limit comes last.
+whichever has the fewest unfinished. That says little in a long pipeline, where a frame is mostly
+at other parts. So once their times are known to differ, each is given an equal amount of work.
+A replica that is at its limit comes last.
 """
 
 import math
@@ -21,6 +23,8 @@ class Router:
         self.placement = placement
         self.limits: Mapping[int, Mapping[Address, int]] = {}
         """By part: the most unfinished frames that its slow replicas should have."""
+        self.times: Mapping[int, Mapping[Address, float]] = {}
+        """By part, if its replicas are unequal: each one's time for a frame."""
         self._flows = {
             (e.source, e.target) for e in edges if INITIALIZER not in (e.source, e.target)
         }
@@ -31,6 +35,8 @@ class Router:
         self._nodes: set[Address] = set()
         self._links: set[tuple[Address, Address]] = set()
         self._unfinished: Counter[tuple[int, Address]] = Counter()
+        self._work: dict[tuple[int, Address], float] = {}
+        self._latest = [0.0] * len(placement)
         self._turn = [0] * len(placement)
         self._uneven_routes = [0] * len(placement)
 
@@ -60,6 +66,10 @@ class Router:
                 self._uneven_routes[part] = _UNEVEN_ROUNDS * len(self.placement[part])
             self._uneven_routes[part] = max(self._uneven_routes[part] - 1, 0)
             self._unfinished[part, address] += 1
+            if part in self.times:
+                self._work[part, address] = self._latest[part] = self._work_with_one_more(
+                    part, address
+                )
             self._turn[part] = self.placement[part].index(address) + 1
 
     def give_back(self, route: Route) -> None:
@@ -82,11 +92,33 @@ class Router:
 
     def _candidates(self, part: int) -> list[Address]:
         in_turn = self._in_turn(part)
-        if self._uneven_routes[part] or self._would_starve(part):
+        if part in self.times:
+            self._sort_by_work(part, in_turn)
+        elif self._uneven_routes[part] or self._would_starve(part):
             in_turn.sort(key=lambda address: self._unfinished[part, address])
         if limits := self.limits.get(part):
             in_turn.sort(key=lambda at: self._unfinished[part, at] >= limits.get(at, math.inf))
         return in_turn
+
+    def _sort_by_work(self, part: int, replicas: list[Address]) -> None:
+        """Times can be wrong, so one with twice its share of the unfinished frames must wait."""
+        rates = {address: 1 / self._time(part, address) for address in replicas}
+        each = sum(self._unfinished[part, at] for at in replicas) / (sum(rates.values()) or 1)
+        replicas.sort(
+            key=lambda at: (
+                self._unfinished[part, at] > 2 * each * rates[at] + 1,
+                self._work_with_one_more(part, at),
+            )
+        )
+
+    def _work_with_one_more(self, part: int, address: Address) -> float:
+        """One that was away does not make up for it."""
+        work = self._work.get((part, address), 0) + self._time(part, address)
+        return max(work, self._latest[part])
+
+    def _time(self, part: int, address: Address) -> float:
+        times = self.times[part]
+        return times.get(address) or max(times.values())
 
     def _in_turn(self, part: int) -> list[Address]:
         replicas, turn = self.placement[part], self._turn[part]

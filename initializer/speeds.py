@@ -1,4 +1,4 @@
-"""How many frames a slow replica may hold. No I/O, no threads and no clock.
+"""How fast replicas are, and how many frames a slow one may hold. No I/O, no threads and no clock.
 
 Results leave in order, and only so many may wait for an earlier one. If the others finish more
 than that while a slow replica works on its frames, they all stand still, and the cluster is
@@ -6,6 +6,7 @@ slower with it than without. Such a replica gets fewer frames at a time, or none
 """
 
 from collections import Counter, defaultdict, deque
+from statistics import harmonic_mean, median
 from typing import TypeAlias
 
 from ..values import Address, Placement
@@ -16,7 +17,10 @@ Replica: TypeAlias = tuple[int, Address]
 _SAMPLES = 3
 """Its time is the best of these, so that one hiccup does not count against it."""
 
+_KEPT = 9
+_DIFFERENT = 1.2
 _UNEQUAL = 1.5
+_TOO_SLOW = 6
 _JITTER_MS = 10
 _TRIES_APART = 50
 """One that gets no frames is tried again after this many times its time for a frame."""
@@ -24,7 +28,7 @@ _TRIES_APART = 50
 
 class Speeds:
     def __init__(self) -> None:
-        self._times_ms: dict[Replica, deque[float]] = defaultdict(lambda: deque(maxlen=_SAMPLES))
+        self._times_ms: dict[Replica, deque[float]] = defaultdict(lambda: deque(maxlen=_KEPT))
         self._frames: Counter[int] = Counter()
         self._last_frame: dict[Replica, int] = {}
 
@@ -33,12 +37,33 @@ class Speeds:
         self._frames[replica[0]] += 1
         self._last_frame[replica] = self._frames[replica[0]]
 
+    def unequal(self, placement: Placement) -> dict[int, dict[Address, float]]:
+        """For each part whose replicas plainly differ, their usual times."""
+        return {
+            part: times
+            for part, times in enumerate(self._usual(placement))
+            if times and max(times.values()) > _DIFFERENT * min(times.values()) + _JITTER_MS
+        }
+
+    def frames_to_fill(self, placement: Placement, is_live: bool) -> float:
+        """How many unequal replicas need in flight, all to be busy; 0 if they are equal.
+
+        Queues form before that, at one while another idles, so they tell nothing here. A live
+        frame keeps its place until those before it are done, so each counts as the slowest does.
+        """
+        usual = [sorted(times.values()) for times in self._usual(placement)]
+        if not all(usual) or not self.unequal(placement):
+            return 0
+        useful = [[time for time in times if time < _TOO_SLOW * times[0]] for times in usual]
+        rate = min(sum(1 / time for time in times) for times in useful)
+        return rate * sum(times[-1] if is_live else harmonic_mean(times) for times in useful)
+
     def limits(self, placement: Placement, places: int) -> dict[int, dict[Address, int]]:
         """For each part with slow replicas, the most unfinished frames that each should have."""
         limits: dict[int, dict[Address, int]] = defaultdict(dict)
         for part, addresses in enumerate(placement):
             samples = {address: self._times_ms[part, address] for address in addresses}
-            times = {address: min(each) for address, each in samples.items() if each}
+            times = {at: min(list(each)[-_SAMPLES:]) for at, each in samples.items() if each}
             rate, best = sum(1 / time for time in times.values()), min(times.values(), default=0)
             for address, time in times.items():
                 if time > _UNEQUAL * best + _JITTER_MS:
@@ -47,3 +72,9 @@ class Speeds:
                     is_due = len(samples[address]) < _SAMPLES or unused > _TRIES_APART * meanwhile
                     limits[part][address] = max(int(places / meanwhile), int(is_due))
         return dict(limits)
+
+    def _usual(self, placement: Placement) -> list[dict[Address, float]]:
+        return [
+            {at: median(each) for at in addresses if (each := self._times_ms[part, at])}
+            for part, addresses in enumerate(placement)
+        ]

@@ -211,3 +211,4 @@ class Traffic:
                 dispatcher.set_full_window(pacer.window)
             if dispatcher.full_window > 1:  # Or no frame can hold up another.
                 router.limits = pacer.speeds.limits(router.placement, self.places)
+                router.times = pacer.speeds.unequal(router.placement)

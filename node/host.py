@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+_M_ARENA_MAX = -8
+
 
 def cores() -> int:
     """Physical cores, or fewer where affinity or a container's CPU quota allows fewer."""
@@ -33,6 +35,12 @@ def available_memory() -> int:
     """What the host has free, or what a container's limit leaves if that is less."""
     limits = _group_figures("memory", ["memory.limit_in_bytes"], ["memory.max"])
     return min([psutil.virtual_memory().available, *(limit - rss() for [limit] in limits)])
+
+
+def use_one_heap() -> None:
+    """Before any thread starts. glibc gives each its own, and never returns the ends of those."""
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_M_ARENA_MAX, 1)
 
 
 def return_free_memory() -> None:

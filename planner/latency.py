@@ -44,7 +44,7 @@ def quickest(costs: Costs, codecs: Sequence[Codec]) -> Layout | None:
     search.with_a_beam()
     if len(costs.fleet.nodes) <= _EXACT_NODES and len(costs.chain.cuts) <= _EXACT_CUTS:
         search.through_all(search.empty)
-    return search.best and search.best.stages[1:-1]
+    return search.best.stages[1:-1] if search.best else None
 
 
 class _Search:

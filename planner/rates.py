@@ -102,7 +102,8 @@ class Table:
         for batch in self._batches:
             time = self._compute_ms(machine, batch)[np.ix_(self._at, self._at)]
             rates.append(1 / np.maximum(np.maximum(time + overhead, link), 1e-9))
-        return np.array(rates, np.float32) * (self._copies == 1)[:, None]
+        as_replicas: Array = np.array(rates, np.float32) * (self._copies == 1)[:, None]
+        return as_replicas
 
     def _compute_ms(self, machine: Machine, batch: int) -> Array:
         """Between any two cuts. Infinite for what does not fit."""

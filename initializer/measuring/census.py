@@ -69,11 +69,9 @@ class Census:
                     machine, (node,), hardware="in use" if node in busy else hardware[node]
                 )
         for node in nodes:
-            memory = {
-                "own_memory": vitals[node].own_memory,
-                "memory": self._memory(node, vitals[node]),
-            }
-            records[node] = replace(records[node], machine=replace(records[node].machine, **memory))
+            memory, itself = self._memory(node, vitals[node]), vitals[node].own_memory
+            machine = replace(records[node].machine, memory=memory, own_memory=itself)
+            records[node] = replace(records[node], machine=machine)
         self.initializer = own or cached.initializer
         self._save(Records(list(records.values())[-_MOST_CACHED:], self.initializer))
         return {node: records[node].machine for node in nodes}

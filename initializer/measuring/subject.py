@@ -79,7 +79,8 @@ class Subject:
             self.batched_dense = min(batch.ms / BATCH / self._dense[is_tight][1], 1)
 
     async def time_model(self, trials: ModelTrials, lean: bool) -> tuple[float, ...]:
-        usual, times = usual_times(trials.chain), {}
+        usual = usual_times(trials.chain)
+        times: dict[int, float] = {}
         for run in trials.runs(int(self.room * _ROOM_TO_USE)):
             seconds = max(_MODEL_S * sum(usual[run.start : run.stop]) / sum(usual), _STOCK_S)
             trial = await asyncio.to_thread(trials.trial, run)

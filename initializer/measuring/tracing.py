@@ -133,7 +133,7 @@ def _bands(whole: Compiled, found: Trace) -> dict[str, tuple[int, float]]:
         nodes = sorted(node for layer in layers[:count] for node in layer.nodes)
         nodes = [node for node in nodes if not floats(model.graph, node)]
         try:
-            return sized and Survey(model, sized, [TiledRole(range(2), (1, 1), nodes, "")])
+            return Survey(model, sized, [TiledRole(range(2), (1, 1), nodes, "")]) if sized else None
         except ModelError:
             return None
 

@@ -50,6 +50,7 @@ def simulate(stages, window=None, batch=1, is_live=False, every=0):
             router.give_back([hop.address for hop in hops])
             if pacer.record(hops, sent, now - sent, len(flying) + 1):
                 router.limits = pacer.speeds.limits(placement, places())
+                router.times = pacer.speeds.unequal(placement)
             ends.append(now)
             latencies.append(now - sent)
         time = now = max(now, frame * every)
@@ -114,9 +115,19 @@ def test_the_jitter_of_quick_replicas_sets_no_limit():
     assert speeds.limits([["a", "b"]], places=4) == {}
 
 
-def test_unequal_replicas_add_up():
-    times = [100, 200, 200, 400, 400]
-    assert simulate([(5, times)])[0] > 0.95 * sum(1 / time for time in times)
+@pytest.mark.parametrize(("is_live", "share"), [(False, 0.95), (True, 0.85)])
+@pytest.mark.parametrize(
+    "stages",
+    [
+        [(5, [100, 200, 200, 400, 400])],
+        [(12, [165, 660]), (8, [200, 400]), (4, [125])],
+        [(12, [300, 300, 300]), (8, [150, 600, 600]), (2, [20])],
+        [(5, [100, 140]), (5, [100, 140]), (5, [58])],
+    ],
+)
+def test_unequal_replicas_add_up_wherever_they_are_in_the_pipeline(stages, is_live, share):
+    best = min(sum(1 / time for time in times) for _, times in stages)
+    assert simulate(stages, is_live=is_live)[0] > share * best
 
 
 def test_a_replica_that_was_slow_is_used_again_once_it_has_recovered():
