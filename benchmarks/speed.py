@@ -6,15 +6,10 @@ PHOTOS, each case rewrites its part of the table and the plot in docs/performanc
 It exits with 1 if a bar is missed.
 """
 
-import os
 import sys
-import tempfile
-from pathlib import Path
 
 from boards import costs, scaling
-from boards.publishing import publish
-from boards.workload import write_photos
-from reporting import machine, report
+from boards.suite import run_cases
 
 CASES = {
     "resnet": scaling.resnet,
@@ -28,25 +23,5 @@ CASES = {
 }
 
 
-def main() -> int:
-    chosen, given = os.environ.get("CASES", "").split(), os.environ.get("PHOTOS")
-    if unknown := set(chosen) - set(CASES):
-        sys.exit(f"There is no case '{unknown.pop()}'. CASES may name: {' '.join(CASES)}.")
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        photos = (
-            sorted(Path(given).resolve().glob("*.[jJ][pP]*[gG]")) if given else write_photos(folder)
-        )
-        if not photos:
-            sys.exit(f"{given} holds no JPEG files. Name a folder that does, or leave PHOTOS out.")
-        setting, outcomes = scaling.Setting(folder, photos), []
-        for case in chosen or CASES:
-            print(f"{case}:", file=sys.stderr)
-            outcomes.append(outcome := CASES[case](setting))
-            if given:
-                publish(case, outcome, f"{machine()}; {len(photos)} photos.", list(CASES))
-    return report([row for outcome in outcomes for row in outcome.rows])
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run_cases("speed", CASES))

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple, TypeAlias
 
 from layerline.proto.keygen import write_new_key
 from support.network import Host, Network
@@ -14,8 +15,18 @@ BOARD_MEGABITS = 100
 INITIALIZER_MEGABITS = 1000
 
 _PERIOD_US = 10_000
+_LEAST_QUOTA_US = 1000
 _VERSION_1 = Path("/sys/fs/cgroup/cpu")
 _UNSHAPED_MEGABITS = 20_000
+
+
+class Limits(NamedTuple):
+    cores: float
+    megabits: int = BOARD_MEGABITS
+
+
+Cores: TypeAlias = float | Sequence[Limits]
+"""The same for all boards, or each one's own."""
 
 
 class Board:
@@ -31,12 +42,13 @@ class Board:
 
     def limit(self, cores: float | None, megabits: int = BOARD_MEGABITS) -> None:
         """None lifts both limits."""
-        quota = None if cores is None else round(cores * _PERIOD_US)
+        period = max(_PERIOD_US, round(_LEAST_QUOTA_US / (cores or 1)))
+        quota = None if cores is None else round(cores * period)
         if self._group.parent == _VERSION_1:
-            (self._group / "cpu.cfs_period_us").write_text(str(_PERIOD_US))
+            (self._group / "cpu.cfs_period_us").write_text(str(period))
             (self._group / "cpu.cfs_quota_us").write_text(str(quota or -1))
         else:
-            (self._group / "cpu.max").write_text(f"{quota or 'max'} {_PERIOD_US}")
+            (self._group / "cpu.max").write_text(f"{quota or 'max'} {period}")
         self._host.limit_rate(megabits if cores else _UNSHAPED_MEGABITS)
 
 
@@ -47,11 +59,11 @@ class Bed:
         self.boards = boards
         self.key = folder / "cluster.key"
 
-    def limit(self, cores: float | None) -> None:
+    def limit(self, cores: Cores | None) -> None:
         """Starting and loading go quicker with None, and are not what is measured."""
         self.initializer.limit_rate(INITIALIZER_MEGABITS if cores else _UNSHAPED_MEGABITS)
-        for board in self.boards:
-            board.limit(cores)
+        for number, board in enumerate(self.boards):
+            board.limit(*cores[number]) if isinstance(cores, Sequence) else board.limit(cores)
 
     def start_nodes(self, processes: Processes) -> list[str]:
         """One on each board, with a cache of its own."""

@@ -64,8 +64,13 @@ def direct(job: Job) -> Job:
     return {}
 
 
+def _tensors(path: str) -> list[dict[str, Array]]:
+    stacks = dict(np.load(path)) if path.endswith(".npz") else {"input": np.load(path)}
+    return [dict(zip(stacks, each, strict=True)) for each in zip(*stacks.values(), strict=True)]
+
+
 def on_layerline(job: Job) -> Job:
-    frames = job["photos"] or [{"input": array} for array in np.load(job["inputs"])]
+    frames = job["photos"] or _tensors(job["inputs"])
     with layerline.connect(job["config"], window=job.get("window")) as cluster:
         measured = Round(job)
         fed = map(frames.__getitem__, measured.indices(len(frames)))

@@ -10,31 +10,32 @@ from reporting import Row
 from .scaling import Outcome
 
 _DOCS = Path(__file__).parent.parent.parent / "docs"
-_FIGURES = Path(__file__).with_name("figures.json")
-_TABLE = re.compile(r"(?<=<!-- make bench -->\n).*(?=<!-- end -->)", re.DOTALL)
 _COLOURS = {"Layerline": "#1f6fb2", "Ray": "#a6a6a6"}
 
 
-def publish(case: str, outcome: Outcome, method: str, order: Sequence[str]) -> None:
+def publish(suite: str, case: str, outcome: Outcome, method: str, order: Sequence[str]) -> None:
     """The other cases keep the figures of their own last runs."""
-    cases = json.loads(_FIGURES.read_text()) if _FIGURES.exists() else {}
+    figures = Path(__file__).with_name(f"{suite}.json")
+    cases = json.loads(figures.read_text()) if figures.exists() else {}
     rows = [row._replace(holds=bool(row.holds)) for row in outcome.rows]
     cases[case] = {"method": method, "rows": rows, "gains": outcome.gains}
     cases = {name: cases[name] for name in order if name in cases}
-    _FIGURES.write_text(json.dumps(cases, indent=1, ensure_ascii=False) + "\n")
+    figures.write_text(json.dumps(cases, indent=1, ensure_ascii=False) + "\n")
     methods = " ".join(dict.fromkeys(each["method"] for each in cases.values()))
-    _write_table([Row(*row) for each in cases.values() for row in each["rows"]], methods)
-    _write_plot({name: gain for each in cases.values() for name, gain in each["gains"].items()})
+    _write_table(suite, [Row(*row) for each in cases.values() for row in each["rows"]], methods)
+    if gains := {name: gain for each in cases.values() for name, gain in each["gains"].items()}:
+        _write_plot(gains)
 
 
-def _write_table(rows: Sequence[Row], method: str) -> None:
+def _write_table(suite: str, rows: Sequence[Row], method: str) -> None:
     lines = [method, "", "| Measure | Figure | Bar |", "| --- | --- | --- |"]
     for row in rows:
         lines.append(
             f"| {row.what} | {row.figure} | {row.bar}{'' if row.holds else ': **missed**'} |"
         )
     page = _DOCS / "performance.md"
-    text, found = _TABLE.subn(lambda _: "\n".join(lines) + "\n", page.read_text())
+    table = re.compile(f"(?<=<!-- {suite} -->\n).*?(?=<!-- end -->)", re.DOTALL)
+    text, found = table.subn(lambda _: "\n".join(lines) + "\n", page.read_text())
     if not found:
         raise SystemExit(f"{page} has lost the comments between which the table goes.")
     page.write_text(text)

@@ -5,7 +5,7 @@ import math
 import subprocess
 import sys
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +16,11 @@ import psutil
 
 from layerline.values import Array
 
-from .bed import Bed
+from .bed import Bed, Cores
 
 ROUNDS = 3
 
+_FAR_BEHIND = 0.75
 _HERE = Path(__file__).parent
 
 
@@ -67,7 +68,7 @@ def cores_in_use() -> float:
     return (1 - (times.idle + times.iowait + times.steal) / 100) * psutil.cpu_count()
 
 
-def one_round(way: Way, bed: Bed, cores: float, expected: Array) -> Figures:
+def one_round(way: Way, bed: Bed, cores: Cores, expected: Array) -> Figures:
     """Nothing of another way is running meanwhile, not even its heartbeats."""
     command = [sys.executable, "-P", _HERE / "driver.py", way.driver, job_file(way.job, bed.folder)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -94,10 +95,18 @@ def one_round(way: Way, bed: Bed, cores: float, expected: Array) -> Figures:
     )
 
 
-def medians(ways: Mapping[str, Way], bed: Bed, cores: float, expected: Array) -> dict[str, Figures]:
-    """The ways take turns, so that a change in the machine's speed reaches them all."""
+def medians(
+    ways: Mapping[str, Way], bed: Bed, cores: Cores, expected: Array, rivals: Collection[str] = ()
+) -> dict[str, Figures]:
+    """The ways take turns, so that a change in the machine's speed reaches them all.
+
+    One of the `rivals` that is far behind the first way has only one round.
+    """
     rounds: dict[str, list[Figures]] = {name: [] for name in ways}
     for name, way in [*ways.items()] * ROUNDS:
+        first = next(iter(rounds.values()))
+        if name in rivals and rounds[name] and rounds[name][0].fps < _FAR_BEHIND * first[0].fps:
+            continue
         rounds[name].append(latest := one_round(way, bed, cores, expected))
         busy = "".join(f" {node['busy']:.0%}" for node in latest.stats.get("nodes", ()))
         print(

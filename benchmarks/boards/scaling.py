@@ -15,7 +15,7 @@ from support.graphs import Sketch, save
 
 from .rounds import Figures
 from .trial import on_ray, trial
-from .workload import Workload, with_outputs, workload
+from .workload import Workload, sentences, with_outputs, workload
 
 CORES = 0.2
 RESNET_CORES = 0.19
@@ -67,6 +67,16 @@ class Setting:
     def vgg(self) -> Workload:
         some = self.photos[:: max(len(self.photos) // _VGG_PHOTOS, 1)]
         return workload({"model": "vgg16", "weights": "random"}, some, self.folder)
+
+    @cached_property
+    def mobilenet(self) -> Workload:
+        return workload(
+            {"model": "keras:MobileNetV2", "weights": "random"}, self.photos, self.folder
+        )
+
+    @cached_property
+    def minilm(self) -> Workload:
+        return sentences({"model": "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"}, 128, self.folder)
 
 
 def stages(nodes: Sequence[object], **settings: str) -> dict[str, Any]:

@@ -1,19 +1,22 @@
 """The ways of running a workload on a bed, to be measured in turns."""
 
 import json
+import re
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import yaml
+
 from support.processes import Processes
 from support.ray_cluster import ray_cluster
 
-from .bed import Bed, emulated_boards
+from .bed import Bed, Cores, emulated_boards
 from .rounds import ROUNDS, Figures, Way, cores_in_use, correct_a_second, job_file, medians
 from .workload import Workload
 
@@ -40,8 +43,26 @@ class Trial:
         described = {"config": config, "photos": work.photos, "inputs": work.inputs, **job}
         self._ways[name] = Way("layerline", described, [bed.initializer.prefix], lossy)
 
-    def measure(self, cores: float) -> dict[str, Figures]:
-        return medians(self._ways, self._bed, cores, self._work.expected)
+    def plan(self, config: Mapping[str, Any], cores: Cores, *options: str) -> tuple[dict, Path]:
+        """What `layerline plan` writes on the initializer's host, and its file of measurements."""
+        bed, work = self._bed, self._work
+        given, planned = (
+            job_file({**work.model, "key": bed.key, **config}, bed.folder),
+            bed.folder / "planned.yaml",
+        )
+        command = [sys.executable, "-P", "-m", "layerline", "plan", work.typical_frame, *options]
+        command += ["--config", given, "--output", planned, "--overwrite"]
+        bed.limit(cores)
+        done = subprocess.run([*bed.initializer.prefix, *command], capture_output=True, text=True)
+        print(done.stdout, file=sys.stderr)
+        if done.returncode:
+            raise SystemExit(done.stderr)
+        return yaml.safe_load(planned.read_text()), Path(
+            re.findall("figures are in (.*)", done.stderr)[0]
+        )
+
+    def measure(self, cores: Cores, rivals: Collection[str] = ()) -> dict[str, Figures]:
+        return medians(self._ways, self._bed, cores, self._work.expected, rivals)
 
 
 @contextmanager

@@ -19,6 +19,8 @@ from layerline.values import Array
 
 MADE_PHOTOS = 200
 
+_SENTENCES = 40
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -27,8 +29,16 @@ class Workload:
     graph: Path
     photos: Sequence[Path]
     inputs: Path
-    """The photos as the model takes them, in one .npy file."""
+    """The photos as the model takes them, in one .npy file; or several inputs in an .npz."""
     expected: Array
+
+    @property
+    def typical_frame(self) -> Path:
+        if self.photos:
+            return self.photos[0]
+        path = self.inputs.with_name("typical.npz")
+        np.savez(path, **{name: stack[0] for name, stack in np.load(self.inputs).items()})
+        return path
 
     def compiled(self, roles: Mapping[str, Any]) -> Compiled:
         return compile_config(load_config({**self.model, "roles": roles}, insecure=True))
@@ -50,6 +60,18 @@ def workload(model: Mapping[str, Any], photos: Sequence[Path], folder: Path) -> 
     pixels = (prepare(as_frame(photo), compiled).tensors[kind.name] for photo in photos)
     inputs = np.stack([normalise(each, picture, kind) for each in pixels])
     return with_outputs(model, compiled, photos, inputs, folder)
+
+
+def sentences(model: Mapping[str, Any], tokens: int, folder: Path) -> Workload:
+    """Seeded token ids, for a model of BERT's kind."""
+    compiled = compile_config(load_config({**model, "roles": {"whole": {"nodes": 1}}}))
+    graph, path = compiled.model.store.path(compiled.model.whole.graph), folder / "sentences.npz"
+    ids = np.random.default_rng(0).integers(1000, 20_000, (_SENTENCES, 1, tokens))
+    stacks = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+    np.savez(path, **stacks)
+    engine = Engine(graph)
+    runs = (engine.run({name: s[n] for name, s in stacks.items()}) for n in range(_SENTENCES))
+    return Workload(model, graph, (), path, np.stack([run[engine.outputs[0]] for run in runs]))
 
 
 def with_outputs(

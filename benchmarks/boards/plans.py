@@ -1,0 +1,168 @@
+"""Plans on emulated boards: against their forecasts, and against what users would write."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from layerline.cluster.load import load_config
+from layerline.initializer.measuring.records import read_records
+from layerline.initializer.planning import Planning
+from layerline.planner.estimates import usual_times
+from layerline.sources.feed import open_feed
+from reporting import Row
+
+from .bed import Limits
+from .scaling import Outcome, Setting
+from .trial import trial
+from .workload import Workload
+
+Roles = dict[str, Any]
+
+MIXED = (0.4, 0.2, 0.2, 0.1, 0.1)
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    model: str
+    """An attribute of Setting."""
+    cores: Sequence[float]
+    megabits: int = 100
+    memory: int | None = None
+    """In MB."""
+    lossy: bool = False
+    share_of_sum: float | None = None
+    """The bar against all that the boards do on their own."""
+    seconds: float = 8
+
+    def __call__(self, setting: Setting) -> Outcome:
+        work, out = getattr(setting, self.model), Outcome()
+        limits = [Limits(cores, self.megabits) for cores in self.cores]
+        hosts = {"hosts": {"default": {"memory": f"{self.memory}MB"}}} if self.memory else {}
+        timing = {"warm_up": 3 * len(limits), "seconds": self.seconds}
+        with trial(setting.folder, len(limits), work) as run:
+            options = ["--remeasure", *["--lossy"] * self.lossy]
+            planned, figures = run.plan({"nodes": run.nodes, **hosts}, limits, *options)
+            run.layerline("plan", planned, self.lossy, **timing)
+            rivals = dict(_rivals(work, run.nodes, hosts, figures))
+            distinct = {n: roles for n, roles in rivals.items() if roles != planned["roles"]}
+            for name, roles in distinct.items():
+                warm_up = 3 if name == "one node" else len(limits)
+                run.layerline(name, {"roles": roles, **hosts}, **timing | {"warm_up": warm_up})
+            if self.share_of_sum:
+                run.direct("sum", len(limits), seconds=self.seconds)
+            got = run.measure(limits, distinct)
+        fps, promised = got["plan"].fps, planned["forecast"]["fps"]
+        out.rows.append(Row(f"{self.title}: {_shape(planned['roles'])}", f"{fps:.3g} frames/s"))
+        _near(out, f"… against the forecast, {promised:.3g}", fps / promised)
+        if rivals:
+            best = max(rivals, key=lambda name: got.get(name, got["plan"]).fps)
+            same = ", which it is" * (best not in distinct)
+            out.at_least(f"… against {best}{same}", fps / got.get(best, got["plan"]).fps, 0.9)
+        if self.share_of_sum:
+            out.at_least(
+                "… against all boards, each directly", fps / got["sum"].fps, self.share_of_sum
+            )
+        if self.memory:
+            peak = max(node["peak_rss_mb"] for node in got["plan"].stats["nodes"])
+            bar = f"at most {self.memory} MB"
+            out.rows.append(
+                Row("… the highest peak RSS", f"{peak:.0f} MB", bar, peak <= self.memory)
+            )
+        return out
+
+
+def poor_boards(setting: Setting) -> Outcome:
+    out, limits = Outcome(), [*map(Limits, MIXED), Limits(0.02), Limits(0.2, 2)]
+    added = {"none": [], "A board of 0.02 core": [5], "A board with 2 Mbit/s": [6]}
+    with trial(setting.folder, len(limits), setting.resnet) as run:
+        run.plan({"nodes": run.nodes}, limits, "--remeasure")
+        plans = {}
+        for name, more in added.items():
+            nodes = [*run.nodes[:5], *(run.nodes[number] for number in more)]
+            plans[name], _ = run.plan({"nodes": nodes}, limits)
+            run.layerline(name, plans[name], warm_up=18, seconds=10)
+        got = run.measure(limits)
+    for name in list(added)[1:]:
+        fate = "left out" if "nodes" in plans[name] else "used"
+        out.at_least(
+            f"{name} added to the mixed ones ({fate})", got[name].fps / got["none"].fps, 0.95
+        )
+    return out
+
+
+def latency(setting: Setting) -> Outcome:
+    out, limits = Outcome(), [Limits(0.2)] * 4
+    with trial(setting.folder, len(limits), setting.vgg) as run:
+        planned, _ = run.plan({"nodes": run.nodes}, limits, "--remeasure", "--goal", "latency")
+        run.layerline("plan", planned, window=1, warm_up=2, seconds=6)
+        taken = run.measure(limits)["plan"].latency_ms
+    promised = planned["forecast"]["latency_ms"]
+    out.rows.append(
+        Row(f"VGG16, 4 boards, for latency: {_shape(planned['roles'])}", f"{taken:,.0f} ms")
+    )
+    _near(out, f"… against the forecast, {promised:,.0f}", taken / promised)
+    return out
+
+
+def _near(out: Outcome, what: str, ratio: float) -> None:
+    out.rows.append(Row(what, f"{ratio:.2f}×", "within 15%", abs(ratio - 1) <= 0.15))  # noqa: RUF001
+
+
+def _shape(roles: Roles) -> str:
+    def size(role: Mapping[str, Any]) -> str:
+        split = next(key for key in ("nodes", "shards", "tiles") if key in role)
+        return f"{len(role[split])}{f' {split}' * (split != 'nodes')}"
+
+    return " + ".join(map(size, roles.values())) + " replicas" * (list(roles) == ["whole"])
+
+
+def _rivals(
+    work: Workload, nodes: list[str], hosts: Mapping[str, Any], figures: Path
+) -> Iterator[tuple[str, Roles]]:
+    """Those that fit the boards' memory. The first board is the fastest."""
+    settings = {**work.model, **hosts, "insecure": True}
+    frame = next(iter(open_feed([str(work.typical_frame)])))
+    planning = Planning(load_config({**settings, "nodes": nodes}), frame)
+    records, chain = read_records(figures, planning.chain), planning.chain
+    machines = {node: record.machine for record in records.machines for node in record.addresses}
+    fleet = planning.fleet({node: machines[node] for node in nodes}, records.initializer)
+
+    def even(amounts: Sequence[float]) -> Roles:
+        before = [0, *accumulate(amounts)]
+        inner, marks = chain.cuts[1:-1], [before[-1] * n / len(nodes) for n in range(1, len(nodes))]
+        cuts = sorted({min(inner, key=lambda cut: abs(before[cut] - mark)) for mark in marks})
+        ends = [{"until": list(chain.layers[cut - 1].until)} for cut in cuts]
+        return {f"r{n}": {**end, "nodes": [nodes[n]]} for n, end in enumerate([*ends, {}])}
+
+    layouts = {
+        "whole-model replicas": {"whole": {"nodes": nodes}},
+        "one node": {"whole": {"nodes": nodes[:1]}},
+        "an even split of the work": even(usual_times(chain)),
+        "an even split of the weights": even([layer.weights for layer in chain.layers]),
+        **(_published(nodes) if work.model["model"] == "vgg16" else {}),
+    }
+    for name, roles in layouts.items():
+        seen = planning.check(load_config({**settings, "roles": roles}), fleet).plan.forecast
+        print(
+            f"  {name}: " + (f"forecast {seen.fps:.2f}" if seen.fits else "does not fit"),
+            file=sys.stderr,
+        )
+        if seen.fits:
+            yield name, roles
+
+
+def _published(nodes: list[str]) -> dict[str, Roles]:
+    """Their counts of devices include the initializer."""
+    dense = {"fc1": {"until": "fc1", "shards": nodes[-3:-1]}, "fc2": {"nodes": nodes[-1:]}}
+    eleven = {"conv": {"until": "flatten", "nodes": nodes[:7]}}
+    nine = {
+        "block1": {"until": "block1_pool", "nodes": nodes[:1]},
+        "block234": {"until": "block4_pool", "nodes": nodes[1:4]},
+        "block5": {"until": "flatten", "nodes": nodes[4:5]},
+    }
+    layouts = {"the published 11 devices": eleven | dense, "the published 9 devices": nine | dense}
+    return layouts if len(nodes) >= 10 else {}
