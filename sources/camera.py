@@ -6,9 +6,15 @@ from dataclasses import dataclass
 from threading import Event
 
 import av
+from av.container import Flags
 
 from .capture import capture
 from .live import Loaders, SetupError
+
+_WITHOUT_BLOCKING = {
+    "fflags": f"+{Flags.non_block.value}",  # No timeout reaches a read that waits in the driver.
+    "max_ts_probe": "0",  # Or opening then spins until the first frame comes.
+}
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,7 @@ class Camera:
             errno.EPERM: f"this container or service is not allowed to open {device}",
             **dict.fromkeys((errno.ENODEV, errno.ENOTTY, errno.EINVAL), not_a_camera),
         }
-        return capture(device, format="v4l2", options={}, remedies=remedies)
+        return capture(device, format="v4l2", options=_WITHOUT_BLOCKING, remedies=remedies)
 
     def _avfoundation(self) -> Loaders:
         # AVFoundation reports every fault as an I/O error.

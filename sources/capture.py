@@ -112,5 +112,5 @@ def _payloads(container: InputContainer, stream: av.VideoStream) -> Generator[by
                 last_heard = time.monotonic()
                 yield payload
             return
-        except BlockingIOError:  # How macOS says that the next frame is not there yet.
+        except BlockingIOError:  # How a webcam says that the next frame is not there yet.
             time.sleep(_POLL_SECONDS)

@@ -2,7 +2,11 @@
 
 import errno
 import json
+import os
+import shutil
+import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import av
@@ -12,6 +16,7 @@ import pytest
 from layerline.errors import SourceError
 from layerline.sources.feed import open_feed
 from support.media import jpeg, number_in, numbered_picture, numbered_video
+from support.processes import PATIENCE_S
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-ins need Linux")
 
@@ -20,6 +25,18 @@ while True:
     print("#1 (30.00 fps) " * 5000, file=sys.stderr)  # More than a pipe holds.
     os.write(1, picture)
     time.sleep(0.01)
+"""
+
+READ_UNTIL_IT_IS_BACK = """
+import logging
+from layerline.sources import capture, feed
+logging.basicConfig(level=logging.INFO)
+logger, lines, capture.TIMEOUT_SECONDS = logging.getLogger("layerline.sources.live"), [], 1.0
+logger.addFilter(lambda record: lines.append(record.getMessage()) or True)
+for frame in feed.open_feed(["camera:9998"]):
+    if "camera:9998 is back" in lines:
+        break
+print(frame.load().size)
 """
 
 
@@ -148,3 +165,19 @@ def test_a_busy_device_and_one_that_was_unplugged_are_waited_for(device, watch, 
     while device.faults:
         next(frames)
     assert next(frames).source == "camera:0"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("cc"), reason="the stand-in driver needs a C compiler")
+def test_a_webcam_that_falls_silent_is_opened_again(tmp_path):
+    source, driver = Path(__file__).with_name("stalling_webcam.c"), tmp_path / "webcam.so"
+    subprocess.run(["cc", "-w", "-shared", "-fPIC", source, "-o", driver], check=True)
+    run = subprocess.run(
+        [sys.executable, "-Pc", READ_UNTIL_IT_IS_BACK],
+        env={**os.environ, "LD_PRELOAD": str(driver)},
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE_S,
+    )
+    assert "camera:9998 is lost: no picture came" in run.stderr
+    assert run.stdout == "(64, 48)\n"
