@@ -2,7 +2,7 @@
 
 import json
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from io import BytesIO
 from threading import Lock
@@ -151,7 +151,12 @@ def _findings(result: Result) -> dict[str, str]:
     if result.has_detections:
         return {level(found.label): found.label for found in result.detections}
     if result.has_classes:
-        return {level(best.label): best.label for best in result.top(1)}
+        best, scoring = result.top(1), result.scoring
+        # Some class of --classes is always the best of them, however low it scores.
+        if scoring.min_score is None and scoring.classes:
+            [overall] = replace(scoring, classes=None).top(result.outputs, 1)
+            best = best if overall.class_id in scoring.classes else []
+        return {level(found.label): found.label for found in best}
     raise ConfigError(
         "--mqtt tells of labels, but this model's outputs are neither boxes nor one row of "
         "scores. Use a detector or a classifier, or leave out --mqtt."

@@ -34,9 +34,9 @@ CAMERA = "home/camera_0"
 class Camera:
     """Results of a classifier, five seconds apart. Its device is never opened."""
 
-    def __init__(self, url, **scoring):
+    def __init__(self, url, min_score=0.5, **scoring):
         self.events = open_events(f"{url}/home", open_feed(["camera:0"]))
-        self._scoring = Scoring(labels=LABELS, min_score=0.5, **scoring)
+        self._scoring = Scoring(labels=LABELS, min_score=min_score, **scoring)
         self._frames = count()
 
     def sees(self, label, picture=None):
@@ -89,6 +89,17 @@ def test_home_assistant_is_told_of_topics_that_then_carry_their_values(tmp_path)
     assert states == {"a/b +#": b"ON", "dog": b"OFF"}
     for config in configs:
         assert [values[entry["topic"]] for entry in config["availability"]] == [b"online"] * 2
+
+
+def test_a_chosen_class_is_not_seen_while_another_is_the_top_label(tmp_path):
+    with Mosquitto(tmp_path) as broker, Listener(broker) as heard:
+        with closing(Camera(broker.url, min_score=None, classes={2})) as camera:
+            for label in ("cat", "dog", "cat"):
+                camera.sees(label)
+        heard.wait_for("home/status", b"offline")
+        heard.wait_until(lambda: len(heard.events) == 2)
+    changes = [(event["label"], event["event"], event["frame"]) for event in heard.events]
+    assert changes == [("dog", "appeared", 4), ("dog", "left", 8)]
 
 
 def test_the_latest_events_wait_for_a_broker_that_is_down(tmp_path, logged, monkeypatch, caplog):
