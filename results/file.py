@@ -45,9 +45,11 @@ class ResultFile:
         self._size = self.earlier.size
         if keep:
             _check_turnable(path)
-            before = self._read_earlier(self._older, _format_of(path, top_k, timings), existing)
-            if not self.earlier.next_frame:  # The last run ended just as it had moved the file.
-                self.earlier = before
+            format = _format_of(path, top_k, timings)
+            before = self._read_earlier(self._older, format, existing, is_whole=True)
+            # The last run may have ended just as it had moved the file.
+            last = self.earlier if self.earlier.next_frame else before
+            self.earlier = last._replace(errors=before.errors + self.earlier.errors)
 
     def write(self, result: Result) -> None:
         text = self._format.encode(result)
@@ -81,7 +83,10 @@ class ResultFile:
         self._file, self._size = None, 0
 
     @staticmethod
-    def _read_earlier(path: Path, format: Format, existing: Existing) -> Earlier:
+    def _read_earlier(
+        path: Path, format: Format, existing: Existing, *, is_whole: bool = False
+    ) -> Earlier:
+        """`is_whole` where its last frame is known to be, and so is not done again."""
         if existing == "overwrite" or not path.is_file():
             return Earlier()
         with path.open("rb") as file:
@@ -91,7 +96,7 @@ class ResultFile:
                 return Earlier()
             try:
                 if existing == "resume":  # Its exit status tells of every earlier error.
-                    return format.scan(lines_of(file), resuming=True)
+                    return format.scan(lines_of(file), resuming=not is_whole)
                 return scan_end(file, lambda lines: format.scan(lines, resuming=False))
             except ForeignLineError as line:
                 raise ConfigError(

@@ -3,14 +3,18 @@
 import io
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from layerline.errors import ConfigError
 from layerline.results import earlier, keeping
+from layerline.results.boxes import ObjectRows
 from layerline.results.jsonl_format import JsonlFormat
+from layerline.results.scoring import Scoring
 from layerline.results.sinks import open_sinks
 
 both_formats = pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
@@ -57,6 +61,21 @@ def test_the_newest_results_are_kept_without_a_gap_across_restarts(run, name):
     frames = frames_in(older, name)
     assert frames == list(range(frames[0], 190))
     assert Path(older).stat().st_size >= 1000 > Path(name).stat().st_size
+
+
+@pytest.mark.parametrize("has_one_more", [False, True])
+def test_resuming_neither_repeats_nor_forgets_what_is_in_the_older_part(make_result, has_one_more):
+    box = {"boxes": np.float32([[[0, 0, 9, 9, 0.5, 0]]])}
+    found = partial(make_result, outputs=box, scoring=Scoring(decoder=ObjectRows()))
+    with open_sinks("out.csv", None, top_k=2, keep=2000) as sinks:
+        sinks.write(make_result(0, error="broken", scoring=found().scoring))
+        last = 0
+        while not Path("out.older.csv").exists():
+            sinks.write(found(last := last + 1))
+        if has_one_more:
+            sinks.write(found(last + 1))
+    with open_sinks("out.csv", None, top_k=2, existing="resume", keep=2000) as sinks:
+        assert (sinks.first_frame, sinks.earlier_errors) == (last + 1, 1)
 
 
 def test_the_older_part_is_results_too(run):
