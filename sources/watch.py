@@ -19,7 +19,7 @@ class Watch:
     skipped = 0
 
     def __init__(self, sources: Sequence[LiveSource], *, wait: float | None, period: float) -> None:
-        """`period` is the least time between two frames of one source."""
+        """Each source gives at most one frame for each `period`."""
         self.dropped = 0
         self._sources = dict(zip(_distinct([s.name for s in sources]), sources, strict=True))
         self._wait = math.inf if wait is None else wait
@@ -29,6 +29,7 @@ class Watch:
         # A newer frame takes over its source's place in this order, so none can jump the queue.
         self._newest: dict[str, Frame] = {}
         self._due = dict.fromkeys(self._sources, -math.inf)
+        self._arrived: dict[str, float] = {}
         self._outages: dict[str, Outage] = {}
         self._failure: Exception | None = None
         self._readers: list[Thread] = []
@@ -70,7 +71,8 @@ class Watch:
                 now = time.monotonic()
                 for name in self._newest:
                     if self._due[name] <= now:
-                        self._due[name] = now + self._period
+                        # Not from now: after one late turn, every snapshot would wait as long.
+                        self._due[name] = max(self._due[name], self._arrived[name]) + self._period
                         return self._newest.pop(name)
                 pauses = (self._due[name] - now for name in self._newest)
                 self._changed.wait(min(pauses, default=None))
@@ -92,8 +94,9 @@ class Watch:
                 self._changed.notify()
 
     def _keep(self, name: str, frame: Frame) -> None:
+        self._arrived[name] = time.monotonic()
         # A frame that the cap on the rate passes over was never wanted.
-        self.dropped += name in self._newest and self._due[name] <= time.monotonic()
+        self.dropped += name in self._newest and self._due[name] <= self._arrived[name]
         self._newest[name] = frame
         self._outages.pop(name, None)
 

@@ -7,7 +7,10 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import islice
+from queue import Queue
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import av.logging
@@ -19,7 +22,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from layerline.errors import SourceError
 from layerline.sources.feed import open_feed
 from layerline.sources.outages import OutageLog
+from layerline.sources.watch import Watch
 from support.media import number_in
+from support.processes import PATIENCE_S
 from support.streams import MjpegServer, RtspServer, free_port
 
 PASSWORD = "s3cret@/#:? é"
@@ -241,6 +246,31 @@ def test_frames_keep_coming_under_a_cap_and_no_faster(is_live):
         frames = list(open_feed([server.url if is_live else "synthetic"], fps=20, limit=5))
         assert time.monotonic() - start >= 4 / 20
     assert len(frames) == 5
+
+
+def test_a_frame_that_is_taken_late_makes_no_later_snapshot_wait(monkeypatch):
+    clock, snapshots = SimpleNamespace(now=0), Queue()
+    monkeypatch.setattr(
+        "layerline.sources.watch.time", SimpleNamespace(monotonic=lambda: clock.now)
+    )
+
+    def connect(_):
+        for number in iter(snapshots.get, None):
+            yield partial(int, number)
+            snapshots.task_done()
+
+    camera = Watch([SimpleNamespace(name="door", connect=connect)], wait=None, period=1000)
+    frames = camera.frames()
+    with ThreadPoolExecutor() as pool, closing(camera):
+        snapshots.put(0)
+        next(frames)
+        for captured, taken in ((1000, 1900), (2000, 2000)):
+            clock.now = captured
+            snapshots.put(captured)
+            snapshots.join()
+            clock.now = taken
+            assert pool.submit(next, frames).result(PATIENCE_S).load() == captured
+    snapshots.put(None)
 
 
 def test_a_camera_that_comes_and_goes_fills_no_log(journal):
