@@ -110,7 +110,8 @@ def build_folder(config: Config) -> BuildFolder:
         command=json.dumps(NODE_COMMAND),
     ).encode()
     shared["node.txt"] = _lines([line for line in _requirements() if _name(line) in _NODE_NEEDS])
-    shared["initializer.txt"] = _lines(_requirements("demo", *(["keras"] if is_keras else [])))
+    extras = ["demo", "mqtt", *(["keras"] if is_keras else [])]
+    shared["initializer.txt"] = _lines(_requirements(*extras))
     return BuildFolder(shared, own, paths)
 
 

@@ -101,6 +101,12 @@ def test_roles_whose_names_look_alike_get_different_containers():
     assert max(len(container.name) for container in containers) <= 63
 
 
+def test_the_initializers_image_can_publish_events(tmp_path):
+    write_compose(load_config(EXAMPLE), tmp_path)
+    assert "paho-mqtt" in (tmp_path / "image/initializer.txt").read_text()
+    assert "paho-mqtt" not in (tmp_path / "image/node.txt").read_text()
+
+
 def test_a_models_data_files_go_with_it_and_no_other_file_does(tmp_path, small_model):
     model = tmp_path / "m.onnx"
     onnx.save(onnx.load(small_model), model, save_as_external_data=True, location="m.data")
