@@ -12,21 +12,17 @@ QuantizeLinear and DequantizeLinear do all but the shift in one pass over the te
 takes another, so it is left out where every run can do without.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from ..values import Codec
 from .branching import Nodes
 from .builder import OPSET
+from .coded import BITS, Coded
 from .tidy import IR_VERSION
 
-BITS: dict[Codec, int] = {"q8": 8, "q4": 4, "q2": 2}
+__all__ = ["BITS", "Coded", "quantiser", "restorer"]
 
 _FLOAT, _INT64 = TensorProto.FLOAT, TensorProto.INT64
-_LARGEST_HALF = 65504.0
-_LARGEST_QUANTISED = 1e30
 _SMALLEST_STEP = 1e-35
 _FARTHEST_ZERO = 126
 """In steps from a run's lowest value. The zero code is a signed byte."""
@@ -34,59 +30,6 @@ _RUN_LENGTHS = range(100, 400)
 """Shorter runs are truer, but their ranges take more bytes and time."""
 _SLACK = 1e-3
 """Steps are this much wider than they need be, so that no rounding takes a code past its bits."""
-
-
-@dataclass(frozen=True)
-class Coded:
-    """One tensor in a lossy codec."""
-
-    name: str
-    element_type: int
-    codec: Codec
-    axes: tuple[int, ...]
-    """The values along these axes share a range. With none, all do."""
-    rank: int = 0
-    """Needed only if other axes follow those."""
-
-    @property
-    def order(self) -> list[int]:
-        """The codes' axes, with those of a range last."""
-        rank = max(self.rank, max(self.axes) + 1) if self.axes else 0
-        return sorted(range(rank), key=lambda axis: axis in self.axes)
-
-    @property
-    def steps(self) -> int:
-        return (1 << BITS[self.codec]) - 1
-
-    @property
-    def largest(self) -> float:
-        """Of the values that it can carry. One that is rounded up must still fit its type."""
-        if self.codec == "fp16":
-            return _LARGEST_HALF
-        is_half = self.element_type == TensorProto.FLOAT16
-        return _LARGEST_HALF / 2 if is_half else _LARGEST_QUANTISED
-
-    @property
-    def codes(self) -> str:
-        return f"{self.name} (codes)"
-
-    @property
-    def ranges(self) -> str:
-        return f"{self.name} (ranges)"
-
-    @property
-    def code_type(self) -> int:
-        types = {"fp16": TensorProto.FLOAT16, "q8": TensorProto.UINT8}
-        return types.get(self.codec, TensorProto.INT8)
-
-    @property
-    def range_type(self) -> int:
-        is_double = self.element_type == TensorProto.DOUBLE
-        return TensorProto.DOUBLE if is_double else TensorProto.FLOAT
-
-    @property
-    def travelling(self) -> dict[str, int]:
-        return {self.codes: self.code_type, self.ranges: self.range_type}
 
 
 def quantiser(tensors: list[Coded]) -> ModelProto:
