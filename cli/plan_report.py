@@ -39,7 +39,7 @@ def describe(stage: Stage) -> str:
 
 def verdict(planned: Planned, goal: Goal, is_own: bool) -> Iterator[str]:
     seen, layout = planned.plan.forecast, planned.plan.layout
-    yield f"Forecast: {seen.fps:.3g} frames/s, and {_ms(seen.latency_ms)} for a frame on its own."
+    yield f"Forecast: {seen.rate} frames/s, and {_ms(seen.latency_ms)} for a frame on its own."
     slowest = seen.bottleneck
     owner = "the initializer" if slowest == FEEDER else slowest
     yield f"The bottleneck is the {seen.nodes[slowest].bottleneck} of {owner}."
@@ -76,7 +76,7 @@ def _against_one_node(planned: Planned, goal: Goal, is_own: bool) -> Iterator[st
     if goal == "latency":
         gain, figure = alone.latency_ms / seen.latency_ms, _ms(alone.latency_ms)
     else:
-        gain, figure = seen.fps / alone.fps, f"{alone.fps:.3g} frames/s"
+        gain, figure = seen.fps / alone.fps, f"{alone.rate} frames/s"
     if len(nodes_of(layout)) > 1 or not is_own:
         yield f"That is {gain:.2f} times as fast as the best single node ({node}: {figure})."
     if gain < _NO_GAIN and len(planned.fleet.nodes) > 1:

@@ -66,9 +66,9 @@ class Planning:
         planned = self.best(self.fleet(machines, self.census.initializer), Wishes())
         roles, used = planned.config.roles, planned.config.addresses
         log.info(
-            "Planned %s, for %.3g frames/s%s",
+            "Planned %s, for %s frames/s%s",
             "; ".join(f"{role.name} on {', '.join(role.addresses)}" for role in roles),
-            planned.plan.forecast.fps,
+            planned.plan.forecast.rate,
             "".join(f"; {node} would not help" for node in machines if node not in used),
         )
         return planned.config

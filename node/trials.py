@@ -26,6 +26,9 @@ _ENOUGH_RUNS = 200
 _SHORTEST_S = 0.2
 """A processor that is rationed, or shared, runs short bursts at full speed."""
 
+_WARM_UPS = 2
+"""The runtime plans its memory in the first run, and first touches it in the second."""
+
 _PROFILED_RUNS = 8
 _KERNEL = "_kernel_time"
 
@@ -66,10 +69,11 @@ def run_trial(trial: wire.Trial, runner: Runner, cache: Path, brake: Brake) -> w
 def _time_graph(
     engine: Engine, run: Callable[[], object], seconds: float, by_operator: bool
 ) -> wire.Timings:
-    run()
+    for _ in range(_WARM_UPS):
+        run()
     operators = []
     if by_operator:
-        _mean_ms(run, seconds / 3, _PROFILED_RUNS)
+        _mean_ms(run, seconds / 2, _PROFILED_RUNS)
         operators = _operators(json.loads(engine.end_profile().read_bytes()))
     ms, cpu_ms = _mean_ms(run, seconds)
     return wire.Timings(ms=ms, cpu_ms=cpu_ms, operators=operators)
@@ -114,11 +118,11 @@ def _mean_ms(
 
 
 def _operators(events: list[dict[str, Any]]) -> list[wire.Timings.Operator]:
-    """Without the first run, which also sets things up."""
-    first, *later = (event for event in events if event["name"] == "model_run")
+    runs = [event for event in events if event["name"] == "model_run"]
+    later = runs[_WARM_UPS:]
     microseconds: Counter[str] = Counter()
     for event in events:
-        if event["name"].endswith(_KERNEL) and event["ts"] > first["ts"] + first["dur"]:
+        if event["name"].endswith(_KERNEL) and event["ts"] >= later[0]["ts"]:
             microseconds[event["name"].removesuffix(_KERNEL)] += event["dur"]
     return [
         wire.Timings.Operator(name=name, ms=total / 1000 / len(later))

@@ -61,6 +61,11 @@ class Forecast:
     """With the initializer."""
 
     @property
+    def rate(self) -> str:
+        """The frames a second, as they are shown."""
+        return f"{self.fps:,.0f}" if self.fps >= 100 else f"{self.fps:.3g}"
+
+    @property
     def fits(self) -> bool:
         return not any(node.lacks for node in self.nodes.values())
 

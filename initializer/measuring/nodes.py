@@ -47,6 +47,14 @@ class _Link(NamedTuple):
     def megabits(self) -> float:
         return min(self.there.megabits, self.back.megabits)
 
+    def megabyte_ms(self, pace: float) -> float:
+        """The mean of sending and receiving, on a node that is at work.
+
+        Receiving costs more, as packets wake the node. One that is rationed sleeps through most.
+        """
+        sending = self.back.their_cpu_ms
+        return sending * pace + max(self.there.their_cpu_ms - sending, 0) / 2
+
 
 async def measure(
     candidates: Mapping[Address, Candidate], trials: ModelTrials, key: Key | None
@@ -69,7 +77,7 @@ async def measure(
             lean_ms=times[subject.address][1],
             round_trip_ms=link.round_trip_ms,
             message_ms=_CALLS_FOR_A_MESSAGE * link.calls.their_cpu_ms * subject.pace,
-            megabyte_ms=(link.there.their_cpu_ms + link.back.their_cpu_ms) / 2 * subject.pace,
+            megabyte_ms=link.megabyte_ms(subject.pace),
             codecs=subject.codecs,
             batched_dense=subject.batched_dense,
             batched_other=subject.batched_other,

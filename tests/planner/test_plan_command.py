@@ -53,7 +53,7 @@ def imagine(tmp_path, monkeypatch, wide_model):
 
 
 def fps(output):
-    return float(re.search(r"Forecast: ([\d.]+) frames/s", output)[1])
+    return float(re.search(r"Forecast: ([\d.,]+) frames/s", output)[1].replace(",", ""))
 
 
 def test_a_model_that_no_node_holds_is_measured_planned_and_run(processes, wide_model):
