@@ -4,6 +4,9 @@ export ORT_DISABLE_TELEMETRY := 1
 # The oldest protoc that we support: its stubs load with every later protobuf, newer ones do not.
 PROTOC := grpcio-tools==1.76.0
 
+STUBS := proto/wire_pb2.py gateway/inference_pb2.py
+FRESH_STUBS := $(STUBS:%=build/stubs/layerline/%)
+
 WEIGHTS ?= imagenet
 
 .PHONY: demo demo-vgg16 test test-all lint typecheck format stubs bench
@@ -18,8 +21,9 @@ demo-vgg16: .venv/.keras
 test: lint
 	$(BIN)/pytest -m "not slow" --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-test-all: .venv/.all test
+test-all: .venv/.all .venv/triton/.installed test
 	bash .ci/install-test-hosts
+	bash .ci/install-test-browser
 	$(BIN)/pytest -m slow
 
 BENCH ?= speed
@@ -27,12 +31,12 @@ BENCH ?= speed
 bench: .venv/.all
 	PYTHONPATH=tests $(BIN)/python benchmarks/$(BENCH).py
 
-lint: typecheck build/stubs/layerline/proto/wire_pb2.py
+lint: typecheck $(FRESH_STUBS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd build/link && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
-	@for stub in wire_pb2.py wire_pb2.pyi; do \
-	  cmp proto/$$stub build/stubs/layerline/proto/$$stub || { echo "Run: make stubs"; exit 1; }; \
+	@for stub in $(STUBS) $(STUBS:.py=.pyi); do \
+	  cmp $$stub build/stubs/layerline/$$stub || { echo "Run: make stubs"; exit 1; }; \
 	done
 
 typecheck: .venv/.dev build/link/layerline
@@ -42,8 +46,8 @@ format: .venv/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-stubs: build/stubs/layerline/proto/wire_pb2.py
-	cp build/stubs/layerline/proto/wire_pb2.py* proto/
+stubs: $(FRESH_STUBS)
+	for stub in $(STUBS) $(STUBS:.py=.pyi); do cp build/stubs/layerline/$$stub $$stub; done
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
@@ -69,12 +73,18 @@ $(BIN)/pip:
 .venv/protoc: | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-deps --target $@ $(PROTOC)
 
+# tritonclient pins protobuf, so it has an environment of its own.
+.venv/triton/.installed: | $(BIN)/pip
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/pip install --quiet "tritonclient[grpc,http]"
+	@touch $@
+
 # Tools that name a package after its folder see the checkout through this link.
 build/link/layerline:
 	@mkdir -p build/link
 	ln -sfn ../.. $@
 
-build/stubs/layerline/proto/wire_pb2.py: proto/wire.proto | .venv/protoc
+build/stubs/layerline/%_pb2.py: %.proto | .venv/protoc
 	@mkdir -p build/stubs
-	PYTHONPATH=.venv/protoc $(BIN)/python -P -m grpc_tools.protoc --proto_path=layerline/proto=proto \
-	  --python_out=build/stubs --pyi_out=build/stubs layerline/proto/wire.proto
+	PYTHONPATH=.venv/protoc $(BIN)/python -P -m grpc_tools.protoc --proto_path=layerline/$(*D)=$(*D) \
+	  --python_out=build/stubs --pyi_out=build/stubs layerline/$<

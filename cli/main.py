@@ -20,6 +20,7 @@ _COMMANDS = {
     "run": ("feed", "Start this host's nodes, feed them frames, and stop them."),
     "node": ("node", "Run one node."),
     "initializer": ("feed", "Feed frames to nodes that are running."),
+    "serve": ("serve", "Answer other programs over HTTP and gRPC, and show the monitor."),
     "status": ("status", "Check each node and link, and say how to mend a fault."),
     "health": ("health", "Exit with 0 if one node is serving."),
     "push": ("push", "Send nodes their slices ahead of a run."),

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import click
 
 from ..cluster.load import load_config
+from ..cluster.sizes import SIZE_WANTED, parse_size
 from .terminal import start_log
 
 Command: TypeAlias = Callable[..., int | None]
@@ -38,6 +39,13 @@ wait_option = click.option(
     metavar="SECONDS",
     help="How long to wait for a missing node.  [default: 60; with a camera, for ever]",
 )
+
+
+def read_size(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
+    size = None if text is None else parse_size(text)
+    if text is not None and size is None:
+        raise click.BadParameter(f"'{text}' is not {SIZE_WANTED}.")
+    return size
 
 
 def with_config(command: Command) -> Command:

@@ -50,7 +50,11 @@ def load_config(
         overrides["key"] = locate(key, _WORKING_FOLDER)
     if insecure:
         overrides["insecure"] = True
+    return config_from(top, folder, overrides)
 
+
+def config_from(top: Entry, folder: Path, overrides: dict[str, Any]) -> Config:
+    """Its paths start from `folder`. `overrides` are fields of Config."""
     settings = _read_settings(top, folder) | overrides
     if "model" not in settings:
         raise top.error(

@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
@@ -24,7 +24,9 @@ _STOP_TIMEOUT_S = 5.0
 class LocalNodes:
     """The nodes of one config, and during a change those of the next one too."""
 
-    def __init__(self) -> None:
+    def __init__(self, starts: Callable[[Address], bool] = is_on_this_host) -> None:
+        """`starts` says which of the addresses that a config lists are to be started."""
+        self._starts = starts
         self._nodes: list[_LocalNode] = []
         self._is_closed = False
         self._lock = threading.Lock()
@@ -35,7 +37,7 @@ class LocalNodes:
             if self._is_closed:
                 raise ClusterError("the cluster is closed.")
             running = [node.address for node in self._nodes]
-            listed = [at for at in config.addresses if at not in running and is_on_this_host(at)]
+            listed = [at for at in config.addresses if at not in running and self._starts(at)]
             counts = sum(part.count for role in config.roles for part in role.parts)
             host = _reachable_host(config) if counts else ""
             free = [at for at in running if at.host == host and at not in config.addresses]

@@ -80,7 +80,7 @@ class Steward:
     def apply(self, config: Config) -> None:
         """Change to other roles or nodes in mid-stream. If this raises, all goes on as before."""
         with self._applying:
-            self._check(config)
+            self.check(config)
             model = self.pipeline.compiled.model
             try:
                 compiled = compile_for(model, config) if config.roles else None
@@ -109,7 +109,8 @@ class Steward:
         planned, present = first_plan(config, planner, wait)
         return _Setup(planned, compile_for(planner.model, planned), config, planner, present)
 
-    def _check(self, config: Config) -> None:
+    def check(self, config: Config) -> None:
+        """Raises if `apply` could never take this config."""
         if self._is_closed:
             raise ClusterError("the cluster is closed.")
         if isinstance(self._nodes, RayNodes):

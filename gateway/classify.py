@@ -43,7 +43,7 @@ def classify_route(registry: Registry) -> Route:
         with served.place():
             async with registry.bodies.read(request) as body:
                 source, picture = await _picture_in(request, body)
-                frame = Frame(source, _SentPicture(picture))
+                frame = Frame(source, SentPicture(picture))
                 result = await served.infer(frame, picture, request.receive)
             if result.has_detections:  # Working out boxes takes milliseconds.
                 line = await asyncio.to_thread(as_json, result, top_k)
@@ -55,7 +55,7 @@ def classify_route(registry: Registry) -> Route:
     return Route("/classify", classify, methods=["POST"])
 
 
-class _SentPicture(StoredPicture):
+class SentPicture(StoredPicture):
     def decode(self, spec: PictureInput | None) -> Reduced:
         pixels = 0
         if isinstance(self.origin, bytes):

@@ -56,11 +56,7 @@ class Served:
         """Held from before a request's body is read until its answer is made."""
         if self._drained:
             raise RefusalError(HTTPStatus.NOT_FOUND, f"the model '{self.name}' is being unloaded.")
-        if self.is_full:
-            self.refused += 1
-            raise overloaded(
-                f"'{self.name}' has {self.holding} requests in hand, and takes no more"
-            )
+        self.require_room()
         self.holding += 1
         try:
             yield
@@ -68,6 +64,13 @@ class Served:
             self.holding -= 1
             if self._drained and not self.holding:
                 self._drained.set()
+
+    def require_room(self) -> None:
+        if self.is_full:
+            self.refused += 1
+            raise overloaded(
+                f"'{self.name}' has {self.holding} requests in hand, and takes no more"
+            )
 
     async def infer(
         self, frame: Frame, content: "bytes | Tensors", hang_up: HangUp | None = None

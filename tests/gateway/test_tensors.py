@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+
+from layerline.gateway import tensors
+from layerline.gateway.cache import Cache, fingerprint
+from layerline.gateway.listening import parse_address
+from layerline.gateway.refusal import RefusalError
+from layerline.gateway.registry import name_of
+from layerline.results.result import Result
+
+EXTREMES = {
+    "BOOL": [True, False],
+    **{f"UINT{n}": [0, 2**n - 1] for n in (8, 16, 32, 64)},
+    **{f"INT{n}": [-(2 ** (n - 1)), 2 ** (n - 1) - 1] for n in (8, 16, 32, 64)},
+    **{datatype: [-1.5, float("inf")] for datatype in ("FP16", "BF16", "FP32", "FP64")},
+    "BYTES": ["", "zwölf\0"],
+}
+
+
+@pytest.mark.parametrize(("datatype", "values"), EXTREMES.items())
+def test_every_datatype_survives_both_forms(datatype, values):
+    array = tensors.from_values("x", datatype, [1, 2], [values])
+    again = tensors.from_raw("x", datatype, [1, 2], tensors.to_raw(array))
+    assert (tensors.datatype_of(again.dtype.name), again.shape) == (datatype, (1, 2))
+    assert tensors.to_values(again) == values
+
+
+@pytest.mark.parametrize(
+    ("datatype", "value"),
+    [
+        ("UINT8", 256),
+        ("UINT8", -1),
+        ("INT64", 0.5),
+        ("INT8", True),
+        ("BOOL", 2),
+        ("FP16", 1e6),
+        ("FP32", 10**400),
+        ("FP32", None),
+        ("BYTES", 1),
+    ],
+)
+def test_no_value_is_bent_to_fit(datatype, value):
+    with pytest.raises(RefusalError):
+        tensors.from_values("x", datatype, [1], [value])
+
+
+@pytest.mark.parametrize(
+    ("shape", "raw"),
+    [([1], b"\5\0\0\0abc"), ([1], b"\1\0\0\0abc"), ([1], b"\1\0\0\0\xff"), ([10**12], b"\0\0\0\0")],
+)
+def test_damaged_text_is_refused(shape, raw):
+    with pytest.raises(RefusalError, match="is no BYTES"):
+        tensors.from_raw("x", "BYTES", shape, raw)
+
+
+def test_the_cache_drops_what_was_used_longest_ago():
+    def result(size, error=None):
+        return Result(0, "a.jpg", {"y": np.zeros(size, np.uint8)}, 9.0, error)
+
+    cache = Cache(250_000)
+    cache.put("a", result(100_000))
+    cache.put("b", result(100_000))
+    cache.get("a")
+    cache.put("c", result(100_000))
+    cache.put("too large", result(250_000))
+    cache.put("failed", result(0, "it failed"))
+    assert [key for key in ("a", "b", "c", "too large", "failed") if cache.get(key)] == ["a", "c"]
+
+
+def test_inputs_of_equal_bytes_differ_by_name_shape_and_type():
+    zeros = np.zeros(4, np.int32)
+    inputs = [{"x": zeros}, {"y": zeros}, {"x": zeros.reshape(2, 2)}, {"x": zeros.view("f")}]
+    assert len({fingerprint(each) for each in (*inputs, zeros.tobytes())}) == 5
+
+
+def test_a_models_name_is_its_built_in_name_or_its_stem():
+    written = ["resnet18", "keras:VGG16", "hf:org/repo/onnx/bert.onnx", "../nets/v1.2.keras"]
+    assert list(map(name_of, written)) == ["resnet18", "VGG16", "bert", "v1.2"]
+
+
+def test_an_address_may_leave_out_its_host_or_its_port():
+    parsed = [parse_address(text, "--http", 80) for text in ("9", "localhost", "::1", "[::1]:9")]
+    assert parsed == ["127.0.0.1:9", "localhost:80", "[::1]:80", "[::1]:9"]
