@@ -10,7 +10,7 @@ import click
 
 from ..cluster.paths import locate
 from ..errors import ConfigError
-from ..results.annotating import require_apart
+from ..results.frame_folder import require_apart
 from ..results.sinks import Sinks, open_sinks
 from ..results.writing import Existing
 from ..sources.feed import Feed
@@ -61,8 +61,11 @@ class Destinations:
         )
 
     def require_apart_from(self, feed: Feed) -> None:
+        sources = [file.path for file in feed.files]
         if self.annotate:
-            require_apart(locate(self.annotate, Path()), (file.path for file in feed.files))
+            require_apart("--annotate", locate(self.annotate, Path()), ".jpg", sources)
+        if self.save_tensors and (self.keep or not self.append):  # Appending replaces nothing.
+            require_apart("--save-tensors", locate(self.save_tensors, Path()), ".npz", sources)
 
     def _check_stats(self, stats: Path) -> None:
         if stats.is_dir() or not stats.parent.is_dir():
