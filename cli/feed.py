@@ -10,6 +10,7 @@ from ..cluster.config import Config
 from ..deploy.opening import open_pipeline
 from ..sources.feed import open_feed
 from .destinations import Destinations, with_destinations
+from .monitoring import monitor_option, open_monitor
 from .options import frames_option, labels_option, wait_option, with_config
 from .report import introduction
 from .streaming import after_last_result, stream
@@ -33,6 +34,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
     @with_config
     @with_destinations
     @mqtt_option
+    @monitor_option
     @click.option(
         "--min-score",
         type=float,
@@ -58,6 +60,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
         sources: tuple[str, ...],
         to: Destinations,
         mqtt: str | None,
+        monitor: str | None,
         min_score: float | None,
         classes: tuple[str, ...],
         frames: int | None,
@@ -90,6 +93,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
                 return int(bool(sinks.earlier_errors))
             if wait is None and feed.live:
                 wait = math.inf
+            show = open_monitor(resources, monitor) if monitor is not None else None
             pipeline = open_pipeline(
                 resources,
                 config,
@@ -99,11 +103,13 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
                 wait=wait,
                 first_frame=sinks.first_frame,
             )
+            if show:
+                show(pipeline)
             say(introduction(pipeline))
             sinks.begin(pipeline.compiled.deployment, feed.cameras)
             total = feed.total and feed.total - bool(done)
             prints = to.output in (None, "-")
-            status = stream(pipeline, feed, remaining, total, sinks, to.stats, prints, bool(window))
+            status = stream(pipeline, feed, remaining, total, sinks, to.stats, prints)
             return status or int(bool(done and sinks.earlier_errors))
 
     return _ray_option(command) if start_nodes else command

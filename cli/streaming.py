@@ -48,7 +48,6 @@ def stream(
     sinks: Sinks,
     stats_file: Path | None,
     prints_results: bool,
-    window_is_fixed: bool,
 ) -> int:
     """Returns the exit status."""
     pipeline.is_live = feed.live
@@ -60,6 +59,9 @@ def stream(
         try:
             with progress(pipeline, feed, total):
                 for result in in_order(frames, pipeline.submit, lambda: pipeline.places):
+                    # A picture from the monitor takes a number in the pipeline, but has no line.
+                    if result.frame != (number := sinks.first_frame + written):
+                        result = replace(result, frame=number)
                     with shares_terminal():
                         sinks.write(result)
                     written += 1
@@ -76,7 +78,6 @@ def stream(
                 errors=errors,
                 dropped=feed.dropped,
                 skipped=feed.skipped,
-                window_is_fixed=window_is_fixed,
                 bytes_in=pipeline.meter.bytes_in,
             )
             if stats.frames:

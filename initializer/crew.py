@@ -78,6 +78,11 @@ class Crew:
     def has_route(self) -> bool:
         return self.router.find() is not None
 
+    @property
+    def holdings(self) -> list[tuple[int, Address]]:
+        """Each part's index, with each of its replicas."""
+        return [(index, at) for index, held in enumerate(self.router.placement) for at in held]
+
     async def prepare(self, patience: float = SPARE_REPLICA_WAIT_S) -> None:
         """Returns once frames can flow, or would if crowded nodes had room."""
         await self.roster.start(self._can_do_without_the_missing, patience)
@@ -92,16 +97,15 @@ class Crew:
         self._traffic.act()
         await self.roster.close()
 
+    async def measure_memory(self) -> None:
+        await asyncio.gather(*(member.measure_memory() for member in self.roster.members.values()))
+
     async def node_stats(self) -> tuple[NodeStats, ...]:
         members, meter, parts = self.roster.members, self.meter, self.compiled.deployment.parts
-        await asyncio.gather(*(member.measure_memory() for member in members.values()))
-        placement = self.router.placement
-        places = [
-            (index, address) for index, replicas in enumerate(placement) for address in replicas
-        ]
+        await self.measure_memory()
         return tuple(
             meter.node_stats(index, parts[index], members[address])
-            for index, address in dict.fromkeys([*places, *meter.loads])
+            for index, address in dict.fromkeys([*self.holdings, *meter.loads])
         )
 
     def relocate(self, config: Config) -> None:

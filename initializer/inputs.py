@@ -29,6 +29,8 @@ def prepare(frame: Frame, compiled: Compiled) -> Inputs:
         if deployment.picture is None:
             raise ModelError(compiled.no_pictures)
         pixels = fit_picture(content, deployment.picture)
+        if frame.glimpse:
+            frame.glimpse.keep(content)
         return Inputs({deployment.picture.tensor: pixels}, True, content.size)
     names = [kind.name for kind in deployment.inputs]
     if not isinstance(content, Mapping):

@@ -44,6 +44,8 @@ class Member:
         """Whether it waits for the pipeline's other deployment to make room."""
         self.threads = 0
         self.bytes_pushed = 0
+        self.rss: int | None = None
+        """When it was last measured, if the node is still there."""
         self.peak_rss: int | None = None
         self._store = store
         self._listener = listener
@@ -61,8 +63,16 @@ class Member:
         return self._link.clock.ahead_s if self._link else None
 
     @property
+    def round_trip_s(self) -> float | None:
+        return self._link.clock.round_trip_s if self._link else None
+
+    @property
+    def is_ready(self) -> bool:
+        return self.outbox is not None
+
+    @property
     def is_willing(self) -> bool:
-        return self.outbox is not None or self.is_crowded
+        return self.is_ready or self.is_crowded
 
     async def keep(self, key: Key | None, pipeline: str) -> NoReturn:
         while True:
@@ -74,7 +84,7 @@ class Member:
                         await link.run(self._receive, self._prepare(link), self._reassigned.wait())
                     finally:
                         self._link, self.outbox, self.link_faults = None, None, {}
-                        self.is_crowded = False
+                        self.is_crowded, self.rss = False, None
             except LinkError as error:
                 previous, self.error = self.error, error
                 if previous is None or previous.fault is not error.fault:
@@ -91,7 +101,7 @@ class Member:
         if self._link:
             with suppress(grpc.RpcError, grpc.aio.UsageError):
                 answer = await self._link.stub.describe(wire.Empty(), timeout=_DESCRIBE_TIMEOUT_S)
-                self.peak_rss = max(self.peak_rss or 0, answer.peak_rss)
+                self.rss, self.peak_rss = answer.rss, max(self.peak_rss or 0, answer.peak_rss)
 
     def _receive(self, item: Tensor | wire.Message) -> None:
         if self._reassigned.is_set():

@@ -1,8 +1,9 @@
 """A run's figures, in constant memory however long it lasts."""
 
 import math
+import operator
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from ..results.result import Result
 from ..values import Address, Part
@@ -19,7 +20,20 @@ class Load:
 
     frames: int = 0
     compute_s: float = 0.0
+    queue_s: float = 0.0
     bytes_out: int = 0
+
+    def since(self, earlier: "Load") -> "Load":
+        return Load(*map(operator.sub, astuple(self), astuple(earlier)))
+
+
+def percentile_ms(latencies: Counter[int], quantile: float) -> float | None:
+    rank = quantile * latencies.total()
+    for bucket, count in sorted(latencies.items()):
+        rank -= count
+        if rank <= 0:
+            return math.exp(bucket * _BUCKET)
+    return None
 
 
 class Meter:
@@ -30,8 +44,10 @@ class Meter:
         self.bytes_in = 0
         self.latest_ms = 0.0
         self.loads: dict[tuple[int, Address], Load] = defaultdict(Load)
+        self.latencies: Counter[int] = Counter()
+        """How many results fell in each bucket."""
+        self.latency_sum_ms = 0.0
         self._warm_up = warm_up
-        self._latencies: Counter[int] = Counter()
         self._first_sent: float | None = None
         self._warm_at = self._last_result = self._last_change = 0.0
         self._window_is_full = False
@@ -51,7 +67,8 @@ class Meter:
         if result.error is not None:
             self.errors += 1
             return
-        self._latencies[round(math.log(max(result.latency_ms, 1e-3)) / _BUCKET)] += 1
+        self.latencies[round(math.log(max(result.latency_ms, 1e-3)) / _BUCKET)] += 1
+        self.latency_sum_ms += result.latency_ms
         self._last_result, self.latest_ms = now, result.latency_ms
         if self.frames - self.errors == self._warm_up:
             self._warm_at = now
@@ -59,6 +76,7 @@ class Meter:
             load = self.loads[hop.part, hop.address]
             load.frames += 1
             load.compute_s += (hop.compute_ms / hop.batch + hop.codec_ms) / 1000
+            load.queue_s += hop.queue_ms / 1000
             load.bytes_out += hop.bytes_out
 
     @property
@@ -110,9 +128,8 @@ class Meter:
         )
 
     def latency_ms(self, quantile: float) -> float | None:
-        rank = quantile * self._latencies.total()
-        for bucket, count in sorted(self._latencies.items()):
-            rank -= count
-            if rank <= 0:
-                return math.exp(bucket * _BUCKET)
-        return None
+        return percentile_ms(self.latencies, quantile)
+
+    def results_within(self, ms: float) -> int:
+        last = math.log(ms) / _BUCKET
+        return sum(count for bucket, count in self.latencies.items() if bucket <= last)

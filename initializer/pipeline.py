@@ -5,7 +5,7 @@ It lives on one event loop. Only `submit` may be called from other threads.
 
 import asyncio
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import replace
@@ -36,6 +36,8 @@ class Pipeline:
         wait: float = DEFAULT_WAIT_S,
         first_frame: int = 0,
     ) -> None:
+        self.onlooker: Callable[[Frame, Future[Result]], Frame] | None = None
+        """The monitor's, while it is watched. It sees each frame, and gives the one to send."""
         self._loop = asyncio.get_running_loop()
         self._fixed_window = window
         self._names = map(f"{uuid.uuid4().hex}/{{}}".format, count(1))
@@ -53,6 +55,11 @@ class Pipeline:
             window,
             first_frame,
         )
+
+    @property
+    def crew(self) -> Crew:
+        """The deployment in use, on its nodes. Each change replaces it."""
+        return self._traffic.crew
 
     @property
     def compiled(self) -> Compiled:
@@ -83,6 +90,18 @@ class Pipeline:
     @property
     def window(self) -> int:
         return self._traffic.dispatcher.window
+
+    @property
+    def window_is_fixed(self) -> bool:
+        return self._fixed_window is not None
+
+    @property
+    def in_flight(self) -> int:
+        return self._traffic.dispatcher.in_flight
+
+    @property
+    def replayed(self) -> int:
+        return self._traffic.dispatcher.replayed
 
     @property
     def places(self) -> int:
@@ -166,7 +185,8 @@ class Pipeline:
         faults = self._earlier_faults + sum(each.journal.faults for each in self._crews)
         return replace(
             self.meter.stats(nodes, self.window, faults),
-            replayed=self._traffic.dispatcher.replayed,
+            replayed=self.replayed,
+            window_is_fixed=self.window_is_fixed,
             changes=self._changes,
             since_change=latest if latest.frames != self.meter.frames else None,
         )
@@ -193,7 +213,7 @@ class Pipeline:
 
     def _accept(self, frame: Frame, result: Future[Result]) -> None:
         if self._running:
-            self._traffic.accept(frame, result)
+            self._traffic.accept(self.onlooker(frame, result) if self.onlooker else frame, result)
         else:
             result.set_exception(ClusterError("the cluster is closed, so it takes no more frames."))
 

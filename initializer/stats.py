@@ -76,22 +76,9 @@ class Stats:
         if latest := self.since_change:
             same = replace(latest, dropped=self.dropped, window_is_fixed=self.window_is_fixed)
             return same.bottleneck()
-        if self.frames - self.errors < 2 * self.window:
+        if self._has_too_few_frames:
             return "Too few frames to name a bottleneck."
-        on_node: dict[Address, float] = defaultdict(float)
-        for node in self.nodes:
-            on_node[node.address] += node.busy
-        working = [node for node in self.nodes if node.frames]
-
-        def load(part: Part) -> tuple[float, float]:
-            """How busy its nodes are, with all their roles; then with this one."""
-            replicas = [node for node in working if node.part == part]
-            frames = [node.frames for node in replicas]  # One that was down for long counts little.
-            busy = [on_node[node.address] for node in replicas]
-            return fmean(busy, frames), fmean([node.busy for node in replicas], frames)
-
-        part = max((node.part for node in working), key=load)
-        busy = min(load(part)[0], 1)
+        part, busy = self._busiest()
         if busy >= _BUSY:
             return (
                 f"Bottleneck: role '{part.role}', whose nodes compute {busy:.0%} of the time. "
@@ -121,6 +108,34 @@ class Stats:
                 f"{self._wider_window} If that gains nothing, {remedy}."
             )
         return f"Bottleneck: the network. {idle}, and {rate}. For more speed, {remedy}."
+
+    @property
+    def limiting_role(self) -> str | None:
+        """The role that `bottleneck` names, if it names one."""
+        if self._has_too_few_frames:
+            return None
+        part, busy = self._busiest()
+        return part.role if busy >= _BUSY else None
+
+    @property
+    def _has_too_few_frames(self) -> bool:
+        return self.frames - self.errors < 2 * self.window or not any(n.frames for n in self.nodes)
+
+    def _busiest(self) -> tuple[Part, float]:
+        on_node: dict[Address, float] = defaultdict(float)
+        for node in self.nodes:
+            on_node[node.address] += node.busy
+        working = [node for node in self.nodes if node.frames]
+
+        def load(part: Part) -> tuple[float, float]:
+            """How busy its nodes are, with all their roles; then with this one."""
+            replicas = [node for node in working if node.part == part]
+            frames = [node.frames for node in replicas]  # One that was down for long counts little.
+            busy = [on_node[node.address] for node in replicas]
+            return fmean(busy, frames), fmean([node.busy for node in replicas], frames)
+
+        part = max((node.part for node in working), key=load)
+        return part, min(load(part)[0], 1)
 
     @property
     def _wider_window(self) -> str:

@@ -76,7 +76,7 @@ def _coded(pieces: Cut, sized: Graph, edge: Edge, codec: Codec) -> Coded | None:
 
 def _axes_of_a_range(graph: Graph, name: str, shape: tuple[int | None, ...]) -> tuple[int, ...]:
     rank = len(shape)
-    choices = [{0, _channel_axis(graph, name, rank)}, {0}] if rank > 2 else [{0}]
+    choices = [{0, channel_axis(graph, name, rank)}, {0}] if rank > 2 else [{0}]
     for apart in choices:
         axes = tuple(axis for axis in range(rank) if axis not in apart)
         if _is_enough(tuple(shape[axis] for axis in axes)):
@@ -88,7 +88,7 @@ def _is_enough(sizes: tuple[int | None, ...]) -> bool:
     return math.prod(size or _FEWEST_IN_A_RANGE for size in sizes) >= _FEWEST_IN_A_RANGE
 
 
-def _channel_axis(graph: Graph, name: str, rank: int) -> int:
+def channel_axis(graph: Graph, name: str, rank: int) -> int:
     """Where the layer that made the tensor put its channels, and where they have moved since."""
     origins, axis = list(range(rank)), 1
     while (index := graph.producer.get(name)) is not None:

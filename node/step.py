@@ -10,6 +10,7 @@ import numpy as np
 from ..engine import Brake
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Encoded, Tensor, encode, packed
+from ..proto.sketches import sketches
 from ..values import INITIALIZER, Array, Tensors
 from .join import JoinKey
 from .shelf import LoadedPart
@@ -63,6 +64,7 @@ class Step:
             attempt=first.attempt,
             oldest=first.oldest,
             route=first.route,
+            taps=first.taps,
             hops=[*earlier.values(), self.hop],
             target=send.target,
             name=send.tensor,
@@ -114,6 +116,8 @@ class Step:
 
     def _give_outputs(self, arrays: dict[str, Array]) -> None:
         started, hop = time.perf_counter(), self.hop
+        if taps := self._heads[0].taps:
+            hop.sketches.extend(sketches(arrays, taps))
         if self.part.quantiser:
             arrays |= self.part.quantiser.run(arrays)
         forms: dict[tuple[str, int], Encoded] = {}

@@ -13,6 +13,12 @@ class PeerClock:
         self._asked: deque[float] = deque()
         self._samples: deque[tuple[float, float]] = deque(maxlen=_SAMPLES)
 
+    @property
+    def round_trip_s(self) -> float | None:
+        """The median of the latest few."""
+        latest = sorted(took for took, _ in list(self._samples)[-5:])
+        return latest[len(latest) // 2] if latest else None
+
     def asked(self, now: float) -> None:
         self._asked.append(now)
 

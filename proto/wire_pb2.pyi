@@ -174,7 +174,7 @@ class Attempt(_message.Message):
     def __init__(self, frame: _Optional[int] = ..., number: _Optional[int] = ...) -> None: ...
 
 class Hop(_message.Message):
-    __slots__ = ("part", "queue_ms", "compute_ms", "bytes_out", "codec_ms", "batch", "arrived_s")
+    __slots__ = ("part", "queue_ms", "compute_ms", "bytes_out", "codec_ms", "batch", "arrived_s", "sketches")
     PART_FIELD_NUMBER: _ClassVar[int]
     QUEUE_MS_FIELD_NUMBER: _ClassVar[int]
     COMPUTE_MS_FIELD_NUMBER: _ClassVar[int]
@@ -182,6 +182,7 @@ class Hop(_message.Message):
     CODEC_MS_FIELD_NUMBER: _ClassVar[int]
     BATCH_FIELD_NUMBER: _ClassVar[int]
     ARRIVED_S_FIELD_NUMBER: _ClassVar[int]
+    SKETCHES_FIELD_NUMBER: _ClassVar[int]
     part: int
     queue_ms: float
     compute_ms: float
@@ -189,10 +190,31 @@ class Hop(_message.Message):
     codec_ms: float
     batch: int
     arrived_s: float
-    def __init__(self, part: _Optional[int] = ..., queue_ms: _Optional[float] = ..., compute_ms: _Optional[float] = ..., bytes_out: _Optional[int] = ..., codec_ms: _Optional[float] = ..., batch: _Optional[int] = ..., arrived_s: _Optional[float] = ...) -> None: ...
+    sketches: _containers.RepeatedCompositeFieldContainer[Sketch]
+    def __init__(self, part: _Optional[int] = ..., queue_ms: _Optional[float] = ..., compute_ms: _Optional[float] = ..., bytes_out: _Optional[int] = ..., codec_ms: _Optional[float] = ..., batch: _Optional[int] = ..., arrived_s: _Optional[float] = ..., sketches: _Optional[_Iterable[_Union[Sketch, _Mapping]]] = ...) -> None: ...
+
+class Tap(_message.Message):
+    __slots__ = ("tensor", "channels_last")
+    TENSOR_FIELD_NUMBER: _ClassVar[int]
+    CHANNELS_LAST_FIELD_NUMBER: _ClassVar[int]
+    tensor: str
+    channels_last: bool
+    def __init__(self, tensor: _Optional[str] = ..., channels_last: bool = ...) -> None: ...
+
+class Sketch(_message.Message):
+    __slots__ = ("tap", "shape", "columns", "values")
+    TAP_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    tap: Tap
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    columns: int
+    values: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, tap: _Optional[_Union[Tap, _Mapping]] = ..., shape: _Optional[_Iterable[int]] = ..., columns: _Optional[int] = ..., values: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class TensorHead(_message.Message):
-    __slots__ = ("deployment", "attempt", "oldest", "route", "hops", "target", "name", "pixels", "dtype", "shape", "size", "packed_bits")
+    __slots__ = ("deployment", "attempt", "oldest", "route", "hops", "target", "name", "pixels", "dtype", "shape", "size", "packed_bits", "taps")
     DEPLOYMENT_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     OLDEST_FIELD_NUMBER: _ClassVar[int]
@@ -205,6 +227,7 @@ class TensorHead(_message.Message):
     SHAPE_FIELD_NUMBER: _ClassVar[int]
     SIZE_FIELD_NUMBER: _ClassVar[int]
     PACKED_BITS_FIELD_NUMBER: _ClassVar[int]
+    TAPS_FIELD_NUMBER: _ClassVar[int]
     deployment: str
     attempt: Attempt
     oldest: int
@@ -217,7 +240,8 @@ class TensorHead(_message.Message):
     shape: _containers.RepeatedScalarFieldContainer[int]
     size: int
     packed_bits: int
-    def __init__(self, deployment: _Optional[str] = ..., attempt: _Optional[_Union[Attempt, _Mapping]] = ..., oldest: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., target: _Optional[int] = ..., name: _Optional[str] = ..., pixels: bool = ..., dtype: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., size: _Optional[int] = ..., packed_bits: _Optional[int] = ...) -> None: ...
+    taps: _containers.RepeatedCompositeFieldContainer[Tap]
+    def __init__(self, deployment: _Optional[str] = ..., attempt: _Optional[_Union[Attempt, _Mapping]] = ..., oldest: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., target: _Optional[int] = ..., name: _Optional[str] = ..., pixels: bool = ..., dtype: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., size: _Optional[int] = ..., packed_bits: _Optional[int] = ..., taps: _Optional[_Iterable[_Union[Tap, _Mapping]]] = ...) -> None: ...
 
 class Abandoned(_message.Message):
     __slots__ = ("attempts", "oldest")

@@ -10,6 +10,7 @@ from PIL.Image import Image
 from ..errors import FrameError
 from ..values import Array, PictureInput, Tensors
 from .fit import Reduced
+from .glimpse import Glimpse
 from .pictures import StoredPicture
 
 Content: TypeAlias = "Image | Reduced | Tensors | Array"
@@ -28,6 +29,8 @@ class Frame:
     """For a frame of a video: when it is shown, by the video's own clock."""
     keep_picture: bool = False
     """Whether its result should be able to give the picture. `load` is then called again."""
+    glimpse: Glimpse | None = None
+    """For the monitor: filled in as the frame travels."""
 
     def load_for(self, spec: PictureInput | None) -> Content:
         """As `load`, but a large JPEG may come with only the pixels that this fit needs."""

@@ -1,1 +1,1 @@
-"""The monitor page."""
+"""The monitor: a page that shows a pipeline at work."""

@@ -1,0 +1,60 @@
+// One frame, with its labels or boxes.
+
+import { byId, element, figure, percent, say, whole } from "./dom.js";
+
+const MOST_LISTED = 6;
+
+/** The golden angle keeps near classes far apart. */
+const colourOf = (found) => `hsl(${(108 + found.class * 222.5) % 360} 85% 68%)`;
+const scoreOf = ({ score }) => (typeof score === "number" ? score.toFixed(2) : score);
+
+export function showFrame(seen, placeholder, isOwn) {
+  const result = seen?.result ?? {};
+  byId("photo").hidden = !seen?.picture;
+  say(byId("no-picture"), seen ? !seen.picture && "No picture" : placeholder);
+  if (seen?.picture) {
+    byId("picture").src = seen.picture;
+    byId("photo").style.setProperty("--ratio", seen.size[0] / seen.size[1]);
+    byId("boxes").replaceChildren(...(result.detections ?? []).map((one) => box(one, seen.size)));
+  }
+  byId("reading").hidden = !seen;
+  say(byId("source"), result.source);
+  const about = [
+    seen && !isOwn && `frame ${whole(result.frame)}`,
+    seen && !result.error && figure(result.latency_ms, "ms"),
+  ];
+  say(byId("about"), about.filter(Boolean).join(" · "));
+  say(byId("frame-error"), result.error && `Failed: ${result.error}`);
+  byId("labels").replaceChildren(...rows(result));
+}
+
+function box(found, [width, height]) {
+  const [left, top, right, bottom] = found.box;
+  const outline = element("div", "box", element("span", "", `${found.label} ${scoreOf(found)}`));
+  outline.style.inset = [top / height, 1 - right / width, 1 - bottom / height, left / width]
+    .map(percent)
+    .join(" ");
+  outline.style.setProperty("--colour", colourOf(found));
+  return outline;
+}
+
+function rows(result) {
+  const found = result.top ?? result.detections;
+  if (!found) {
+    return Object.entries(result.outputs ?? {}).map(([name, shape]) => row(name, shape.join("×")));
+  }
+  // Raw scores may exceed 1.
+  const full = Math.max(1, ...found.map((one) => Number(one.score) || 0));
+  const listed = found.slice(0, MOST_LISTED).map((one) => {
+    const level = element("i", "");
+    level.style.width = percent(Math.max(one.score / full, 0));
+    if (one.box) level.style.background = colourOf(one);
+    return row(one.label, scoreOf(one), element("div", "meter", level));
+  });
+  if (found.length > listed.length) listed.push(row(`and ${found.length - listed.length} more`));
+  return listed.length ? listed : [row("Nothing found")];
+}
+
+function row(name, value = "", ...more) {
+  return element("li", "", element("span", "label", name), element("b", "", value), ...more);
+}

@@ -1,0 +1,114 @@
+// The pipeline: a box for each role, holding its parts, holding their replicas.
+
+import { bytes, byId, counted, element, figure, percent, say, write } from "./dom.js";
+import { drawWires } from "./wires.js";
+
+const DETAILS = {
+  queue: (node) => figure(node.queue),
+  "round trip": (node) => figure(node.round_trip_ms, "ms"),
+  sends: (node) => bytes(node.bytes_per_s, "/s"),
+  memory: (node) => bytes(node.memory),
+};
+const LAYOUT_KEYS = ["name", "split", "codec", "parts", "nodes", "address"];
+
+let drawn = "";
+let flows = [];
+const anchors = new Map();
+
+const nodesOf = (pipeline) => pipeline.roles.flatMap((role) => role.parts.flatMap((p) => p.nodes));
+const downIn = (pipeline) =>
+  new Map(nodesOf(pipeline).filter((n) => n.state === "down").map((n) => [n.address, n.fault]));
+
+/** In a few words, or empty. */
+export function troubleIn(pipeline) {
+  const [nodes, links] = [downIn(pipeline).size, pipeline.broken_links.length];
+  const down = [nodes && counted(nodes, "node"), links && counted(links, "link")].filter(Boolean);
+  const words = [down.length && `${down.join(" and ")} down`, !pipeline.has_route && "no route"];
+  return words.filter(Boolean).join(", ");
+}
+
+export function showPipeline(pipeline) {
+  const layout = JSON.stringify([pipeline.roles, pipeline.flows], LAYOUT_KEYS);
+  if (layout !== drawn) build(pipeline);
+  drawn = layout;
+  const cards = byId("stages").querySelectorAll(".node");
+  nodesOf(pipeline).forEach((node, number) => fill(cards[number], node));
+  byId("stages").querySelectorAll(".role").forEach((box, number) => {
+    box.classList.toggle("limiting", pipeline.roles[number].name === pipeline.bottleneck_role);
+  });
+  byId("wires").classList.toggle("flowing", pipeline.fps > 0 && pipeline.has_route);
+  showFaults(pipeline);
+  const spares = pipeline.spares.map((spare) => `${spare.address} (${spare.state})`).join(", ");
+  say(byId("spares"), spares && `Spares: ${spares}`);
+  const idle = pipeline.has_route ? "No frames are flowing." : "Frames wait for a route.";
+  write(byId("bottleneck"), (pipeline.has_route && pipeline.bottleneck) || idle);
+}
+
+function showFaults(pipeline) {
+  const faults = [
+    ...[...downIn(pipeline)].map(([address, fault]) => `${address} is down: ${fault}`),
+    ...pipeline.broken_links.map((l) => `The link from ${l.source} to ${l.target} is down: ${l.fault}`),
+  ];
+  if (byId("faults").textContent === faults.join("")) return;
+  byId("faults").replaceChildren(...faults.map((text) => element("li", "", text)));
+}
+
+function build(pipeline) {
+  anchors.clear();
+  anchors.set("in", element("div", "stage end", "frames"));
+  anchors.set("out", element("div", "stage end", "results"));
+  flows = pipeline.flows;
+  const roles = pipeline.roles.map(roleBox);
+  byId("stages").replaceChildren(anchors.get("in"), ...roles, anchors.get("out"));
+  drawWires(flows, anchors);
+}
+
+function roleBox(role) {
+  const replicas = role.parts[0].nodes.length;
+  const isSplit = role.parts.length > 1;
+  const kind = [
+    isSplit ? counted(role.parts.length, role.split) : replicas > 1 && `${replicas} replicas`,
+    role.codec !== "none" && role.codec,
+  ];
+  const parts = role.parts.map((part, number) => {
+    const copies = part.nodes.length > 1 ? `, ${part.nodes.length} replicas` : "";
+    const title = isSplit ? [element("h4", "", `${role.split} ${number + 1}${copies}`)] : [];
+    return element("div", "part", ...title, ...part.nodes.map(nodeCard));
+  });
+  const heading = element(
+    "div",
+    "heading",
+    element("h3", "", role.name),
+    element("span", "kind", kind.filter(Boolean).join(", ")),
+    element("span", "badge", "bottleneck"),
+  );
+  const box = element("section", "stage role", heading, element("div", "parts", ...parts));
+  role.parts.forEach((part, number) => anchors.set(part.index, isSplit ? parts[number] : box));
+  return box;
+}
+
+function nodeCard(node) {
+  const details = Object.keys(DETAILS).map((name) =>
+    element("div", "", element("dt", "", name), element("dd", "")),
+  );
+  return element(
+    "div",
+    "node",
+    element("div", "address", node.address),
+    element("div", "load", element("div", "meter", element("i", "")), element("b", "state")),
+    element("dl", "", ...details),
+  );
+}
+
+function fill(card, node) {
+  const isUp = node.state === "up";
+  card.className = `node ${node.state}`;
+  card.title = node.fault ?? `${figure(node.fps)} frames a second`;
+  const load = node.busy == null ? "up" : `${Math.round(100 * node.busy)}% busy`;
+  write(card.querySelector(".state"), isUp ? load : node.state);
+  card.querySelector(".meter i").style.width = percent(node.busy ?? 0);
+  const values = card.querySelectorAll("dd");
+  Object.values(DETAILS).forEach((text, number) => write(values[number], text(isUp ? node : {})));
+}
+
+new ResizeObserver(() => drawWires(flows, anchors)).observe(byId("stages"));

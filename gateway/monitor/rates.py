@@ -1,0 +1,113 @@
+"""What a pipeline did in the last few seconds, from readings of its meter."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from ...initializer.crew import Crew
+from ...initializer.meter import Load, percentile_ms
+from ...initializer.pipeline import Pipeline
+from ...initializer.stats import NodeStats, Stats
+from ...values import Address
+
+Place: TypeAlias = tuple[int, Address]
+
+_LEAST_S = 4.0
+_MOST_S = 30.0
+"""A slow pipeline is read over a longer time, so that the figures rest on enough frames."""
+_READ_EVERY_S = 0.4
+
+
+@dataclass(frozen=True)
+class _Reading:
+    at: float
+    frames: int
+    errors: int
+    bytes_in: int
+    window_full_s: float
+    faults: int
+    latencies: Counter[int]
+    loads: dict[Place, Load]
+
+
+@dataclass(frozen=True)
+class Recent:
+    stats: Stats
+    seconds: float
+    loads: dict[Place, Load]
+    """Within those seconds."""
+
+
+class Rates:
+    def __init__(self) -> None:
+        self._crew: Crew | None = None
+        self._readings: deque[_Reading] = deque()
+
+    def read(self, pipeline: Pipeline, now: float) -> Recent | None:
+        """None at the first reading of a crew, which has nothing to be compared with."""
+        crew, window = pipeline.crew, pipeline.window
+        readings, last = self._readings, _reading(crew, now)
+        if crew is not self._crew:
+            self._crew = crew
+            readings.clear()
+        if not readings or now - readings[-1].at > _READ_EVERY_S:
+            readings.append(last)
+
+        def reaches_far_enough(reading: _Reading) -> bool:
+            has_frames = last.frames - reading.frames >= 2 * window
+            return now - reading.at >= (_LEAST_S if has_frames else _MOST_S)
+
+        while len(readings) > 1 and reaches_far_enough(readings[1]):
+            readings.popleft()
+        return _between(readings[0], last, pipeline) if now > readings[0].at else None
+
+
+def _reading(crew: Crew, now: float) -> _Reading:
+    meter = crew.meter
+    return _Reading(
+        now,
+        meter.frames,
+        meter.errors,
+        meter.bytes_in,
+        meter.window_full * meter.elapsed_s,
+        crew.journal.faults,
+        meter.latencies.copy(),
+        {place: replace(load) for place, load in meter.loads.items()},
+    )
+
+
+def _between(first: _Reading, last: _Reading, pipeline: Pipeline) -> Recent:
+    crew = pipeline.crew
+    seconds, parts = last.at - first.at, crew.compiled.deployment.parts
+    loads = {
+        at: last.loads.get(at, Load()).since(first.loads.get(at, Load())) for at in crew.holdings
+    }
+    frames, errors = last.frames - first.frames, last.errors - first.errors
+    latencies = last.latencies - first.latencies
+    nodes = tuple(
+        NodeStats(
+            address=address,
+            part=parts[index],
+            threads=crew.roster.members[address].threads,
+            frames=load.frames,
+            busy=min(load.compute_s / seconds, 1),
+            bytes_out=load.bytes_out,
+            peak_rss=None,
+        )
+        for (index, address), load in loads.items()
+    )
+    stats = Stats(
+        frames=frames,
+        errors=errors,
+        replayed=0,
+        fps=(frames - errors) / seconds,
+        p50_ms=percentile_ms(latencies, 0.5),
+        p99_ms=percentile_ms(latencies, 0.99),
+        window=pipeline.window,
+        window_is_fixed=pipeline.window_is_fixed,
+        window_full=(last.window_full_s - first.window_full_s) / seconds,
+        nodes=nodes,
+        faults=last.faults - first.faults,
+        bytes_in=last.bytes_in - first.bytes_in,
+    )
+    return Recent(stats, seconds, loads)

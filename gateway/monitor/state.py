@@ -1,0 +1,94 @@
+"""A pipeline as the page draws it."""
+
+from itertools import groupby
+from typing import Any
+
+from ...initializer.crew import Crew
+from ...initializer.member import Member
+from ...initializer.pipeline import Pipeline
+from ...values import INITIALIZER, Address
+from .rates import Recent
+
+Record = dict[str, Any]
+
+
+def describe(pipeline: Pipeline, recent: Recent | None) -> Record:
+    crew, meter, stats = pipeline.crew, pipeline.meter, recent and recent.stats
+    members = crew.roster.members
+    return {
+        "frames": meter.frames,
+        "errors": meter.errors,
+        "replayed": pipeline.replayed,
+        "in_flight": pipeline.in_flight,
+        "window": pipeline.window,
+        "has_route": pipeline.has_route,
+        "no_pictures": crew.compiled.no_pictures,
+        "fps": stats and stats.fps,
+        "p50_ms": stats and stats.p50_ms,
+        "p99_ms": stats and stats.p99_ms,
+        "bottleneck": stats.bottleneck() if stats and stats.frames else None,
+        "bottleneck_role": stats and stats.limiting_role,
+        "roles": _roles(crew, recent),
+        "flows": _flows(crew),
+        "spares": [_health(each) for each in members.values() if not each.assignment.parts],
+        "broken_links": [
+            {"source": member.address, "target": target, "fault": fault}
+            for member in members.values()
+            for target, fault in member.link_faults.items()
+            if fault and members[Address(target)].is_ready
+        ],
+    }
+
+
+def _roles(crew: Crew, recent: Recent | None) -> list[Record]:
+    parts, roles = crew.compiled.deployment.parts, {role.name: role for role in crew.config.roles}
+    return [
+        {
+            "name": name,
+            "split": "tile" if roles[name].tiled else "shard",
+            "codec": roles[name].compress,
+            "parts": [
+                {
+                    "index": index,
+                    "nodes": [
+                        _node(crew, index, at, recent) for at in crew.router.placement[index]
+                    ],
+                }
+                for index in indices
+            ],
+        }
+        for name, indices in groupby(range(len(parts)), lambda index: parts[index].role)
+    ]
+
+
+def _flows(crew: Crew) -> list[tuple[int | str, int | str]]:
+    """Pairs of parts, of which the first sends to the second."""
+    pairs = dict.fromkeys((edge.source, edge.target) for edge in crew.compiled.deployment.edges)
+    return [
+        ("in" if source == INITIALIZER else source, "out" if target == INITIALIZER else target)
+        for source, target in pairs
+    ]
+
+
+def _node(crew: Crew, index: int, address: Address, recent: Recent | None) -> Record:
+    record = _health(crew.roster.members[address])
+    if recent and record["state"] == "up":
+        load, seconds = recent.loads[index, address], recent.seconds
+        record |= {
+            "busy": min(load.compute_s / seconds, 1),
+            "fps": load.frames / seconds,
+            "queue": load.queue_s / seconds,  # By Little's law, the mean number that wait.
+            "bytes_per_s": load.bytes_out / seconds,
+        }
+    return record
+
+
+def _health(member: Member) -> Record:
+    round_trip_s = member.round_trip_s
+    return {
+        "address": member.address,
+        "state": "up" if member.is_ready else "down" if member.error else "starting",
+        "fault": member.error and str(member.error),
+        "round_trip_ms": round_trip_s and round_trip_s * 1000,
+        "memory": member.rss,
+    }
