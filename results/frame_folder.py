@@ -2,7 +2,8 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from os.path import realpath
 from pathlib import Path
 
 from ..errors import ConfigError
@@ -15,6 +16,17 @@ _FRAME_NUMBER = re.compile(r"[0-9]{6}|[1-9][0-9]{6,}")
 
 def frame_files(folder: Path, suffix: str) -> list[Path]:
     return [path for path in folder.glob(f"*{suffix}") if _FRAME_NUMBER.fullmatch(path.stem)]
+
+
+def require_apart(option: str, path: Path, suffix: str, sources: Iterable[str]) -> None:
+    """Not even --overwrite or --keep replaces what the run is about to read."""
+    replaced = set(map(realpath, frame_files(path, suffix) if path.is_dir() else [path]))
+    for source in sources if path.exists() else ():
+        if realpath(source) in replaced:
+            raise ConfigError(
+                f"{option} would replace '{source}', which is among the sources. "
+                "Name a place outside them."
+            )
 
 
 class FrameFolder(ABC):

@@ -102,6 +102,14 @@ def test_a_turned_video_is_annotated_upright_and_not_over_itself(processes, tmp_
     assert clip.read_bytes() == before
 
 
+@pytest.mark.parametrize("how", ["--overwrite", "--append --keep 1MB"])
+def test_saved_tensors_never_take_the_place_of_the_sources(processes, tmp_path, nodes, how):
+    processes.config(config_for(detector(), tmp_path, nodes))
+    np.savez(tmp_path / "000000.npz", images=np.zeros(1))
+    run = processes.run("initializer", "*.npz", "--save-tensors", ".", *how.split(), status=2)
+    assert "--save-tensors would replace '000000.npz'" in run.stderr
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["SIGINT", "SIGKILL"])
 def test_the_video_plays_however_the_run_ends(processes, tmp_path, nodes, how):
