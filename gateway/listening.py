@@ -5,15 +5,17 @@ import errno
 import logging
 import socket
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from http import HTTPStatus
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ..errors import ClusterError, ConfigError
 from ..values import Address
 from .access import Tls
+from .refusal import RefusalError
 
 GOODBYE_S = 10
 """For requests in hand to be answered, once the gateway is asked to stop."""
@@ -64,9 +66,10 @@ async def serving_http(
     app: ASGIApp, listener: socket.socket, tls: Tls | None = None, goodbye_s: int = GOODBYE_S
 ) -> AsyncIterator[None]:
     """Not on the main thread, where uvicorn would take over the signals."""
-    logging.getLogger("uvicorn.error").setLevel(logging.ERROR)  # Clients' mistakes are theirs.
+    # It would log every client's mistake. Our own failures are logged where they become refusals.
+    logging.getLogger("uvicorn.error").disabled = True
     config = uvicorn.Config(
-        app,
+        _told_if_cut_short(app),
         http=_Connection,
         ws="none",
         lifespan="off",
@@ -86,6 +89,20 @@ async def serving_http(
     finally:
         server.should_exit = True
         await serving
+
+
+def _told_if_cut_short(app: ASGIApp) -> ASGIApp:
+    """uvicorn cancels the requests that outlast the goodbye, and answers them with a bare 500."""
+
+    async def call(scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            await app(scope, receive, send)
+        except asyncio.CancelledError:
+            refusal = RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, "the gateway is stopping.")
+            with suppress(RuntimeError):  # Its answer had begun.
+                await refusal.as_response()(scope, receive, send)
+
+    return call
 
 
 class _Connection(HttpToolsProtocol):

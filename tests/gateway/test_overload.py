@@ -1,0 +1,137 @@
+"""A node that is frozen holds every request where it is, so nothing here depends on speed."""
+
+import select
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+
+import grpc
+import pytest
+
+from support.checked import eventually
+from support.gateway import Gateway, answer_on, png, rpc_request
+from support.graphs import distinct_input
+
+pytestmark = pytest.mark.slow
+
+PLACES = 64
+HEAD = b"POST /classify HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000000\r\n\r\n"
+
+
+@pytest.fixture
+def start(processes, small_model):
+    def start(*options):
+        node = processes.node()
+        roles = {"all": {"nodes": [node.address]}}
+        processes.config({"model": str(small_model), "input": {"scale": 1}, "roles": roles})
+        return Gateway(processes, *options), node.process
+
+    return start
+
+
+def sent(gateway, count):
+    connections = [gateway.connect() for _ in range(count)]
+    for number, connection in enumerate(connections):
+        connection.request("POST", "/classify", png(number))
+    return connections
+
+
+def with_answers(connections):
+    readable = select.select([each.sock for each in connections], [], [], 0)[0]
+    return [each for each in connections if each.sock in readable]
+
+
+def test_requests_beyond_the_places_are_refused_unread_and_the_rest_are_answered(start):
+    gateway, node = start("--wait", "600")
+    node.send_signal(signal.SIGSTOP)
+    connections = sent(gateway, PLACES + 20)
+    eventually(lambda: len(with_answers(connections)) == 20)
+    with gateway.socket() as client:
+        client.sendall(HEAD)
+        assert client.recv(1000).startswith(b"HTTP/1.1 429")
+    request = rpc_request("small", distinct_input(0), id="a")
+    with pytest.raises(grpc.RpcError, match="RESOURCE_EXHAUSTED"):
+        gateway.rpc_infer(request)
+    [streamed] = gateway.rpc_stream([request])
+    assert streamed.error_message.startswith("RESOURCE_EXHAUSTED")
+    assert gateway.get("/v2/health/live").status == 200
+    node.send_signal(signal.SIGCONT)
+    answers = [answer_on(each) for each in connections]
+    assert sorted(each.status for each in answers) == [200] * PLACES + [429] * 20
+    assert {each.headers["Retry-After"] for each in answers if each.status == 429} == {"1"}
+    gateway.stop()
+
+
+def test_clients_that_hang_up_leave_their_places_and_their_frames_are_not_run(start):
+    gateway, node = start("--wait", "600")
+    node.send_signal(signal.SIGSTOP)
+    connections = sent(gateway, PLACES + 1)
+    eventually(lambda: with_answers(connections))
+    for connection in connections:
+        connection.close()
+    eventually(lambda: gateway.post("/classify").status == 400)  # Let in, and found empty.
+    method = gateway.channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")
+    request = rpc_request("small", distinct_input(0)).SerializeToString()
+    calls = []
+    while gateway.post("/classify").status != 429:
+        calls.append(method.future(request))
+    for call in calls:
+        call.cancel()
+    eventually(lambda: b'requests_in_hand{model="small"} 0.0' in gateway.get("/metrics").body)
+    node.send_signal(signal.SIGCONT)
+    assert gateway.post("/classify", png(0)).json["frame"] < PLACES / 2
+    gateway.stop()
+
+
+def test_slow_clients_are_let_go(start):
+    gateway, _ = start("--max-body", "1MB")
+    halted = [gateway.socket() for _ in range(3)]
+    with gateway.socket() as trickling, gateway.socket() as headless:
+        headless.sendall(HEAD[:30])
+        for client in (*halted, trickling):
+            client.sendall(HEAD)
+        assert "all the memory" in gateway.post("/classify", png(0)).error(429)
+        while not select.select([trickling], [], [], 0.5)[0]:
+            trickling.sendall(b"x")
+        for client in (trickling, *halted):
+            with closing(client):
+                assert client.recv(1000).startswith(b"HTTP/1.1 408")
+        assert gateway.post("/classify", png(0)).status == 200
+        with suppress(ConnectionResetError):
+            assert headless.recv(1) == b""
+    gateway.stop()
+
+
+def test_without_its_node_a_model_is_not_ready_until_the_node_is_back(start, processes):
+    gateway, node = start("--wait", "3")
+    [address] = gateway.index()["small"]["roles"]["all"]["nodes"]
+    node.kill()
+    eventually(lambda: gateway.get("/v2/health/ready").status == 503)
+    with ThreadPoolExecutor(30) as pool:
+        for answer in pool.map(lambda n: gateway.post("/classify", png(n)), range(30)):
+            assert address in answer.error(503)
+    processes.node(listen=address)
+    eventually(lambda: gateway.get("/v2/models/small/ready").status == 200)
+    assert gateway.post("/classify", png(0)).status == 200
+    gateway.stop()
+
+
+def test_when_stopped_it_answers_the_requests_in_hand(start):
+    gateway, node = start()
+    node.send_signal(signal.SIGSTOP)
+    connections = sent(gateway, PLACES + 1)
+    eventually(lambda: with_answers(connections))
+    gateway.command.process.terminate()
+    gateway.command.log.wait_for("Stopping")
+    node.send_signal(signal.SIGCONT)
+    assert sorted(answer_on(each).status for each in connections) == [200] * PLACES + [429]
+    gateway.command.finish()
+
+
+def test_requests_that_outlast_the_goodbye_are_told_so(start):
+    gateway, node = start()
+    node.kill()
+    connections = sent(gateway, PLACES + 1)
+    eventually(lambda: with_answers(connections))
+    gateway.stop()
+    assert sorted(answer_on(each).status for each in connections) == [429] + [503] * PLACES
