@@ -8,7 +8,7 @@ from typing import get_args
 
 import click
 
-from ..cluster.config import Config
+from ..cluster.config import Config, HostSettings
 from ..cluster.planned import planned_config
 from ..errors import ConfigError
 from ..initializer.measuring.what_if import More, is_imagined
@@ -68,12 +68,16 @@ def plan(
             "--check forecasts the roles in a config and writes no file. "
             + ("Leave out --output." if output else "This one has no roles: leave out --check.")
         )
+    if check and lossy:
+        raise ConfigError("--check forecasts the roles' own `compress`. Leave out --lossy.")
     if output:
         _refuse_to_lose(output, overwrite)
     more = [each for each in map(More.parse, what_if) if each]
     files = [Path(text) for text in what_if if not More.parse(text)]
     if len(files) > 1:
         raise ConfigError("--what-if takes one file. List all the machines in it.")
+    if files and remeasure:
+        raise ConfigError(f"with --what-if {files[0]}, no node is measured. Leave out --remeasure.")
     frame = _first_frame(source) if source else None
     if files:
         planning, placed, fleet = imagined_fleet(config, frame, files[0], more, check)
@@ -108,7 +112,13 @@ def _write(planned: Planned, listed: Sequence[Address], goal: Goal, output: Path
     spares = tuple(node for node in dict.fromkeys(real) if node not in config.addresses)
     config = replace(config, spares=spares)
     names = {"default", *config.addresses, *(node.host for node in config.addresses)}
-    config = replace(config, hosts={name: h for name, h in config.hosts.items() if name in names})
+    hosts = {name: settings for name, settings in config.hosts.items() if name in names}
+    for node in (n for n in config.addresses if is_imagined(n) or n not in listed):
+        # Its figures were given, and the plan counts on all of that memory.
+        memory = planned.fleet.nodes[node].memory
+        if (config.settings_for(node).memory or memory) < memory:
+            hosts[node] = replace(hosts.get(node, HostSettings()), memory=memory)
+    config = replace(config, hosts=hosts)
     notes: dict[str, str] = {
         node: f"Left out: {why_left_out(planned, node, goal)}."
         if node in planned.fleet.nodes
@@ -123,6 +133,8 @@ def _write(planned: Planned, listed: Sequence[Address], goal: Goal, output: Path
         )
     heading = [f"Written by `layerline plan` for {goal}.", *verdict(planned, goal, is_own=True)]
     heading.append("After an edit, `layerline plan --check` forecasts it again.")
+    if goal == "latency":
+        heading.append("For that time, run it with `--window 1`, or on a camera.")
     if any(map(is_imagined, config.addresses)):
         heading.append("The nodes named .invalid do not exist yet. Put their addresses in.")
     if not (config.key or config.insecure or all(node.is_loopback for node in config.addresses)):

@@ -12,7 +12,7 @@ from ..errors import ClusterError, ConfigError
 from ..initializer import loop
 from ..initializer.advice import explain
 from ..initializer.measuring.records import read_records
-from ..initializer.measuring.what_if import More, with_new
+from ..initializer.measuring.what_if import More, is_imagined, with_new
 from ..initializer.planning import Planning
 from ..initializer.probing import probe
 from ..node.ports import is_on_this_host
@@ -40,17 +40,19 @@ def measured_fleet(
             f"{config.origin.at('roles')}a plan needs the nodes' addresses, but the roles have "
             "counts. Put a list in their place, as in `nodes: [pi1.local, pi2.local]`."
         )
-    answers = loop.run(probe(config.addresses, read_key(config.key)))
-    down = {
-        n: a for n, a in zip(config.addresses, answers, strict=True) if isinstance(a, LinkError)
-    }
+    imagined = [node for node in config.addresses if is_imagined(node)]
+    real = [node for node in config.addresses if node not in imagined]
+    if imagined and not real:
+        raise _not_there(imagined[0])
+    answers = loop.run(probe(real, read_key(config.key)))
+    down = {n: a for n, a in zip(real, answers, strict=True) if isinstance(a, LinkError)}
     own = [
         n for n, error in down.items() if error.fault is Fault.NOT_LISTENING and is_on_this_host(n)
     ]
     absent = [(node, error) for node, error in down.items() if node not in own]
     needed = {node for role in config.roles for node in role.addresses} if check else set()
     if absent and (
-        len(absent) == len(config.addresses)
+        len(absent) == len(real)
         or any(error.fault.needs_a_person or node in needed for node, error in absent)
     ):
         raise ClusterError("\n".join(explain(absent, config)))
@@ -62,12 +64,13 @@ def measured_fleet(
         started = nodes.provide(replace(config, roles=counted, spares=tuple(own)))
         config = with_addresses(config, started.roles[0].addresses if counts else ())
         planning = Planning(config, frame)
-        present = [node for node in config.addresses if node not in dict(absent)]
+        present = [node for node in config.addresses if node not in (*dict(absent), *imagined)]
         machines = planning.census.machines(present, anew)
     say(f"The nodes' figures are in {planning.census.path}")
-    return Known(
-        planning, config, planning.fleet(_with(machines, more), planning.census.initializer)
-    )
+    machines = _with(machines, more)
+    for node in (node for node in imagined if node in needed and node not in machines):
+        raise _not_there(node)
+    return Known(planning, config, planning.fleet(machines, planning.census.initializer))
 
 
 def imagined_fleet(
@@ -87,6 +90,13 @@ def imagined_fleet(
     if check:
         config = _placed_on(list(machines), config, file)
     return Known(planning, config, planning.fleet(machines, records.initializer))
+
+
+def _not_there(node: Address) -> ConfigError:
+    return ConfigError(
+        f"{node} stands for a node that you do not have. Put a real address in its place, or "
+        "give the --what-if that the plan was made with."
+    )
 
 
 def _with(machines: dict[Address, Machine], more: Sequence[More]) -> dict[Address, Machine]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from ..initializer.planning import Planned
-from ..planner.costs import FEEDER, link_ms
+from ..planner.costs import FEEDER, Costs, link_ms
 from ..planner.layout import Goal, Stage, nodes_of
 from ..planner.search import best_single_node
+from ..planner.tidying import nodes_in_reserve
 from ..values import LOSSY_CODECS, Address
 from .tables import amount, counted, table
 
@@ -43,6 +44,8 @@ def verdict(planned: Planned, goal: Goal, is_own: bool) -> Iterator[str]:
     slowest = seen.bottleneck
     owner = "the initializer" if slowest == FEEDER else slowest
     yield f"The bottleneck is the {seen.nodes[slowest].bottleneck} of {owner}."
+    if is_own and (idle := nodes_in_reserve(Costs(planned.chain, planned.fleet), layout)):
+        yield f"With {counted(idle, 'node')} fewer it would be as fast, but have less in reserve."
     yield from _against_one_node(planned, goal, is_own)
     for node, figures in seen.nodes.items():
         if figures.lacks:
@@ -62,8 +65,10 @@ def why_left_out(planned: Planned, node: Address, goal: Goal) -> str:
         return f"it is {slower:.0f} times slower than the fastest, and would slow the rest"
     if waits and machine.megabits * _MUCH_SLOWER < max(each.megabits for each in used):
         return f"its link of {machine.megabits:.3g} Mbit/s would slow the rest"
+    if goal == "latency" and not (chain.tileable or chain.shardable):
+        return "no layer of this model can be shared out in tiles or shards"
     if goal == "latency":
-        return "sending it a share of each frame would take longer than it saves"
+        return "no share of a frame was found that saves more time than it takes to send"
     return "with its memory, speed and link, it would add nothing"
 
 
@@ -79,9 +84,12 @@ def _against_one_node(planned: Planned, goal: Goal, is_own: bool) -> Iterator[st
         gain, figure = seen.fps / alone.fps, f"{alone.rate} frames/s"
     if len(nodes_of(layout)) > 1 or not is_own:
         yield f"That is {gain:.2f} times as fast as the best single node ({node}: {figure})."
-    if gain < _NO_GAIN and len(planned.fleet.nodes) > 1:
+    if not is_own:
+        if gain < _NO_GAIN and len(planned.fleet.nodes) > 1:
+            yield "These roles gain nothing. `layerline plan` looks for better ones."
+    elif gain < _NO_GAIN and len(planned.fleet.nodes) > 1:
         yield f"Splitting does not help here: {node} does as well on its own."
-    elif is_own and len(layout) == 1 and layout[0].split == "nodes" and len(layout[0].nodes) > 1:
+    elif len(layout) == 1 and layout[0].split == "nodes" and len(layout[0].nodes) > 1:
         yield "Splitting the model does not help here: whole copies give the most frames a second."
 
 

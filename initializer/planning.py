@@ -16,7 +16,7 @@ from ..planner.facts import Chain, Fleet, Machine
 from ..planner.forecast import forecast, holdings
 from ..planner.kinds import in_kinds
 from ..planner.roles import layout_of, roles_of
-from ..planner.search import Plan, Wishes, missing_memory, search
+from ..planner.search import Plan, Wishes, missing_memory, nodes_that_would_do, search
 from ..sources.frame import Frame
 from ..values import Address, Batch, Need
 from .measuring.census import Census
@@ -159,10 +159,15 @@ def _nothing_fits(model: str, chain: Chain, fleet: Fleet) -> ClusterError:
     largest = max(chain.layers, key=lambda layer: layer.weights + 2 * layer.held)
     rooms = sum(max(machine.room, 0) for machine in fleet.nodes.values())
     each = f"each of the {count} nodes needs" if count > 1 else "the node needs"
+    if added := nodes_that_would_do(chain, fleet):
+        roomiest = max(fleet.nodes, key=lambda node: fleet.nodes[node].room)
+        nodes = f", or add nodes: `layerline plan --what-if {added},like={roomiest}` fits it."
+    else:
+        nodes = ". A few more nodes like these would not be enough."
     return ClusterError(
         f"{model} does not fit: {each} {more / 1e6 + 0.5:,.0f} MB more memory. Its weights take "
         f"{chain.weights_before[-1] / 1e6:,.0f} MB, its largest layer is '{largest.name}' "
         f"({Need(largest.weights, largest.held).lean / 1e6:,.0f} MB), and {rooms / 1e6:,.0f} MB "
         "are free in all, beside what a node takes itself.\n"
-        "Raise `memory` under `hosts`, or add nodes: `layerline plan --what-if 2` tries two more."
+        f"Raise the nodes' `memory`{nodes}"
     )

@@ -39,7 +39,7 @@ def sped_up(machine: Machine, speed: float) -> Machine:
 
 def _are_alike(one: Machine, other: Machine) -> bool:
     def within(factor: float, a: float, b: float) -> bool:
-        return max(a, b) <= factor * min(a, b)
+        return a == b or max(a, b) <= factor * min(a, b)  # Room may be below 0.
 
     return (
         within(_SPEED, one.model_ms, other.model_ms)

@@ -1,9 +1,10 @@
 """The best layout for a goal."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ..values import Codec, Need
+from ..values import LOSSY_CODECS, Address, Codec, Need
 from . import pools
 from .costs import QUEUED_FRAMES, Costs
 from .facts import BATCH, Chain, Fleet
@@ -12,7 +13,8 @@ from .latency import quickest
 from .layout import Goal, Layout, Stage, nodes_of
 from .pipelines import pipeline
 from .sharing import everyone_in_everything, with_help_for_the_heaviest
-from .tidying import tidied
+from .splitting import replicated
+from .tidying import WORTH_A_CODEC, merit, tidied
 
 EXACT_CODECS: tuple[Codec, ...] = ("none", "lossless")
 ALL_CODECS: tuple[Codec, ...] = (*EXACT_CODECS, "q8", "q4")
@@ -20,6 +22,8 @@ ALL_CODECS: tuple[Codec, ...] = (*EXACT_CODECS, "q8", "q4")
 
 _WORTH_TRYING_BATCHES = 0.02
 """What they must save of the whole model's time."""
+
+_MOST_TO_ADD = 16
 
 # Forecasts are not exact, and plainer layouts keep closer to theirs.
 _GAIN_TO_CUT = 1.04
@@ -45,18 +49,14 @@ class Plan:
 
 def search(chain: Chain, fleet: Fleet, wishes: Wishes) -> Plan | None:
     """None if nothing fits."""
-    costs = Costs(chain, fleet)
-    if wishes.goal == "latency":
-        layouts = [quickest(costs, wishes.codecs)]
-        if not layouts[0]:  # Its few cuts may be too few to fill small nodes.
-            layouts = [pipeline(costs, wishes.codecs, (1,))]
-        best = min(_fitting(costs, layouts), key=lambda p: p.forecast.latency_ms, default=None)
-    else:
-        best = _most_frames(costs, wishes)
-    if best is None:
-        return None
-    layout = tidied(costs, best.layout, wishes.goal, wishes.codecs)
-    return Plan(layout, forecast(costs, layout))
+    costs, goal = Costs(chain, fleet), wishes.goal
+    best = _best(costs, wishes)
+    if best and any(stage.codec in LOSSY_CODECS for stage in best.layout):
+        # Other cuts may do as well with nothing lost.
+        exact = _best(costs, replace(wishes, lossy=False))
+        if exact and WORTH_A_CODEC * merit(exact.forecast, goal) >= merit(best.forecast, goal):
+            return exact
+    return best
 
 
 def best_single_node(chain: Chain, fleet: Fleet, goal: Goal) -> Plan | None:
@@ -79,6 +79,33 @@ def missing_memory(chain: Chain, fleet: Fleet) -> int:
         fits = _most_frames(Costs(chain, replace(fleet, nodes=nodes)), Wishes(batches=False))
         low, high = (low, more) if fits else (more, high)
     return high
+
+
+def nodes_that_would_do(chain: Chain, fleet: Fleet) -> int | None:
+    """About how many more like the roomiest would make it fit. None if many would not."""
+    roomiest = max(fleet.nodes.values(), key=lambda machine: machine.room)
+
+    def fits(more: int) -> bool:
+        nodes = {**fleet.nodes, **{Address(str(number)): roomiest for number in range(more)}}
+        return bool(_most_frames(Costs(chain, replace(fleet, nodes=nodes)), Wishes(batches=False)))
+
+    if roomiest.room <= 0 or not fits(_MOST_TO_ADD):
+        return None
+    return 1 + bisect_left(range(1, _MOST_TO_ADD), True, key=fits)
+
+
+def _best(costs: Costs, wishes: Wishes) -> Plan | None:
+    if wishes.goal == "latency":
+        layouts = [quickest(costs, wishes.codecs)]
+        if not layouts[0]:  # Its few cuts may be too few to fill small nodes.
+            layouts = [pipeline(costs, wishes.codecs, (1,))]
+        best = min(_fitting(costs, layouts), key=lambda p: p.forecast.latency_ms, default=None)
+    else:
+        best = _most_frames(costs, wishes)
+    if best is None:
+        return None
+    layout = tidied(costs, best.layout, wishes.goal, wishes.codecs)
+    return Plan(layout, forecast(costs, layout))
 
 
 def _most_frames(costs: Costs, wishes: Wishes) -> Plan | None:
@@ -104,10 +131,8 @@ def _gains_by_batches(costs: Costs) -> bool:
 
 
 def _replicas(costs: Costs, batch: int) -> Layout | None:
-    stage = Stage(0, len(costs.chain), ((),), batch=batch)
-    least = costs.pieces(stage)[0].need.lean + costs.queue_bytes(stage)
-    able = tuple(node for node, machine in costs.fleet.nodes.items() if machine.room >= least)
-    return (replace(stage, parts=(able,)),) if able else None
+    stage = replicated(costs, Stage(0, len(costs.chain), ((),), batch=batch), costs.fleet.nodes)
+    return (stage,) if stage else None
 
 
 def _preferring(plain: Plan | None, other: Plan | None, gain: float) -> Plan | None:

@@ -1,6 +1,9 @@
-"""Stages whose nodes each take a share of every frame."""
+"""The ways in which a stage's nodes divide its work: replicas, shards and tiles."""
 
-from ..values import Need
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ..values import Address, Need
 from .costs import QUEUED_FRAMES, Costs
 from .layout import Group, Stage
 
@@ -10,6 +13,13 @@ MOST_PARTS = 16
 USUAL_PARTS = (2, 3, 4, 6, 8, 12, MOST_PARTS)
 
 _STEPS = 1000
+
+
+def replicated(costs: Costs, stage: Stage, nodes: Iterable[Address]) -> Stage | None:
+    """On those of the nodes that have room for it. None if there are none."""
+    least = costs.pieces(stage)[0].need.lean + costs.queue_bytes(stage)
+    able = tuple(node for node in nodes if costs.machines[node].room >= least)
+    return replace(stage, parts=(able,)) if able else None
 
 
 def sharded(costs: Costs, start: int, nodes: Group, batch: int = 1) -> Stage | None:

@@ -30,7 +30,10 @@ _MOST_CACHED = 300
 
 
 class Census:
-    """It keeps a node's first figures, so that plans do not differ by the noise of measuring."""
+    """It keeps a node's figures from plan to plan, so that plans do not differ by noise.
+
+    A node that was away is looked up again: it may be another machine, or have other limits.
+    """
 
     def __init__(self, config: Config, trials: ModelTrials) -> None:
         self._config, self._trials = config, trials
@@ -43,9 +46,11 @@ class Census:
 
     def machines(self, nodes: Collection[Address], anew: bool = False) -> dict[Address, Machine]:
         """Blocks. Raises ClusterError if one of them does not answer."""
-        if new := [node for node in nodes if node not in self._known]:
-            self._known |= self._look_up(new, anew)
-        return {node: self._known[node] for node in nodes}
+        known = self._known
+        if new := [node for node in nodes if node not in known]:
+            known = known | self._look_up(new, anew)
+        self._known = machines = {node: known[node] for node in nodes}
+        return dict(machines)
 
     def _look_up(self, nodes: list[Address], anew: bool) -> dict[Address, Machine]:
         vitals, cached = self._vitals(nodes), self._cached()

@@ -139,11 +139,13 @@ def _layers(entry: Entry | None, usual: Sequence[float], total_ms: float) -> tup
     if entry:
         words = [word for row in entry.items() for word in row.text("numbers").split()]
         parts = [_positive(replace(entry, value=word), or_zero=True) for word in words]
-        if len(parts) != len(usual) or not any(parts):
+        if len(parts) != len(usual):
             raise entry.error(
-                f"{entry.place} has {sum(map(bool, parts))} times, but the model has {len(usual)} "
+                f"{entry.place} has {len(parts)} times, but the model has {len(usual)} "
                 "layers. They are those of another model: remove them, and set `model_ms`."
             )
+        if not any(parts):
+            raise entry.must_be("times that are not all 0")
     scale = total_ms / math.fsum(parts)
     return tuple(scale * part for part in parts)
 

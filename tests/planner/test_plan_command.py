@@ -10,11 +10,12 @@ from click.testing import CliRunner
 
 import layerline
 from layerline.cli.plan import plan
-from layerline.cluster.config import Replicas, Role
+from layerline.cluster.config import HostSettings, Replicas, Role
 from layerline.cluster.load import load_config
 from layerline.cluster.planned import planned_config
 from layerline.errors import ClusterError, ConfigError
 from layerline.initializer.measuring.records import read_records, records_text
+from layerline.initializer.planning import Planning
 from layerline.planner.facts import Chain, Layer
 from layerline.values import Batch
 from support.graphs import Sketch, Whole, assert_equal_outputs, save
@@ -114,6 +115,13 @@ def test_it_says_when_one_node_does_as_well(imagine):
     assert "Splitting does not help here" in output
 
 
+def test_it_says_when_the_model_is_why_a_frame_cannot_be_shared(imagine, tmp_path):
+    sketch = Sketch()
+    model = save(sketch.model(sketch.add("Relu", sketch.input("x", [1, 8]))), tmp_path / "m.onnx")
+    output = imagine("--goal", "latency", model=str(model), nodes=["127.0.0.1:1"]).output
+    assert "left out: no layer of this model can be shared" in output
+
+
 def test_it_says_how_much_memory_is_missing(imagine):
     tight = MACHINES.replace("1GB", "120MB")
     with pytest.raises(ClusterError, match=r"each of the 3 nodes needs (\d+) MB more") as error:
@@ -122,6 +130,60 @@ def test_it_says_how_much_memory_is_missing(imagine):
     assert "Forecast" in imagine(machines=tight.replace("120", str(120 + more))).output
     with pytest.raises(ClusterError):
         imagine(machines=tight.replace("120", str(117 + more)))
+
+
+def test_more_nodes_are_advised_only_if_they_would_do(imagine):
+    tight = MACHINES.replace("1GB", "120MB")
+    with pytest.raises(ClusterError, match="or add nodes") as error:
+        imagine(machines=tight)
+    count, like = re.search(r"--what-if (\d+)(\S+)`", str(error.value)).groups()
+    assert "Forecast" in imagine("--what-if", count + like, machines=tight).output
+    with pytest.raises(ClusterError, match="--what-if 1,"):
+        imagine("--what-if", f"{int(count) - 1}{like}", machines=tight)
+    with pytest.raises(ClusterError, match="more nodes like these would not"):
+        imagine(machines=MACHINES.replace("1GB", "100MB"))
+
+
+def test_replicas_that_the_initializer_cannot_feed_are_counted(imagine):
+    assert "fewer" not in imagine().output
+    starved = MACHINES + "initializer: {message_ms: 200}\n"
+    assert "With 1 node fewer it would be as fast" in imagine(machines=starved).output
+
+
+def test_poor_roles_are_not_taken_to_show_that_splitting_cannot_help(imagine):
+    output = imagine("--check", roles={"whole": {"nodes": 1}}).output
+    assert "These roles gain nothing" in output and "does not help" not in output
+
+
+def test_a_written_plan_gives_new_nodes_the_memory_that_it_counts_on(imagine):
+    settings = {"nodes": ["127.0.0.1:1"], "hosts": {"default": {"memory": "120MB", "threads": 2}}}
+    imagine("--output", "out.yaml", **settings)
+    written = load_config("out.yaml")
+    assert set(map(written.settings_for, written.addresses)) == {HostSettings(2, 10**9)}
+
+
+@pytest.mark.slow
+def test_a_plan_with_nodes_yet_to_buy_is_checked_with_the_same_question(processes, small_model):
+    nodes = [processes.node().address]
+    processes.config({"model": str(small_model), "nodes": nodes, "insecure": True})
+    processes.run("plan", "--what-if", "2", "--output", "more.yaml")
+    check = ("plan", "--config", "more.yaml", "--check")
+    assert "new2.invalid" in processes.run(*check, "--what-if", "2").stdout
+    assert "a node that you do not have" in processes.run(*check, status=2).stderr
+
+
+@pytest.mark.slow
+def test_a_node_that_comes_back_with_other_memory_is_planned_for_anew(processes, small_model):
+    stays, goes = processes.nodes(2)
+    config = load_config({"model": str(small_model), "nodes": [stays.address, goes.address]})
+    both, census = config.addresses, Planning(config).census
+    before = census.machines(both)
+    goes.process.kill()
+    goes.process.wait()
+    census.machines(both[:1])
+    assert processes.node("--memory", "150MB", listen=goes.address).address == goes.address
+    after = census.machines(both)
+    assert (after[goes.address].memory, after[stays.address]) == (150e6, before[stays.address])
 
 
 def test_a_file_by_hand_is_forecast_and_fails_the_check_if_it_cannot_run(imagine):
@@ -148,6 +210,9 @@ def test_a_file_of_machines_reads_the_same_as_windows_saves_it(imagine):
         ([], MACHINES.replace("600", "0"), "must be above 0"),
         ([], MACHINES.replace("1GB", "1000"), "a size with its unit"),
         ([], MACHINES.replace("}", ", layers: 1 2}"), "has 2 times, but the model has 3"),
+        ([], MACHINES.replace("}", ", layers: 1 0 2 3}"), "has 4 times, but the model has 3"),
+        ([], MACHINES.replace("}", ", layers: 0 0 0}"), "not all 0"),
+        (["--remeasure"], MACHINES, "no node is measured"),
         ([], "", "lists no machines"),
         (["--what-if", "0"], MACHINES, "from 1 to"),
         (["--what-if", "2,sped=2"], MACHINES, "Did you mean 'speed'"),
@@ -161,6 +226,11 @@ def test_a_file_of_machines_reads_the_same_as_windows_saves_it(imagine):
 def test_mistakes_are_named(imagine, options, machines, words):
     with pytest.raises(ConfigError, match=words):
         imagine(*options, machines=machines)
+
+
+def test_a_check_takes_its_codecs_from_the_roles(imagine):
+    with pytest.raises(ConfigError, match="Leave out --lossy"):
+        imagine("--check", "--lossy", roles={"whole": {"nodes": 1}})
 
 
 def test_measurements_read_back_as_they_were_written(tmp_path):

@@ -9,6 +9,7 @@ import pytest
 from layerline.planner.costs import Costs
 from layerline.planner.facts import BATCH, Chain, Fleet, Layer, Machine
 from layerline.planner.forecast import forecast
+from layerline.planner.kinds import in_kinds
 from layerline.planner.latency import quickest
 from layerline.planner.layout import Stage, nodes_of
 from layerline.planner.pipelines import pipeline
@@ -158,3 +159,26 @@ def test_the_missing_memory_is_just_enough():
     more = missing_memory(chain, fleet_of(chain, *[(10, 60 * MB, 100)] * 2))
     assert 40 * MB < more < 42 * MB
     assert search(chain, fleet_of(chain, *[(10, 60 * MB + more, 100)] * 2), Wishes())
+
+
+def test_no_cut_is_made_that_the_initializer_could_not_keep_busy():
+    chain = plain_chain([10 * MB] * 3)
+    fleet = fleet_of(chain, (10, 21 * MB, 100), *[(10, 11 * MB, 100)] * 2)
+    assert len(search(chain, fleet, Wishes()).layout) == 3
+    plan = search(chain, replace(fleet, decode_ms=50), Wishes())
+    assert (len(plan.layout), plan.forecast.fps) == (2, pytest.approx(20))
+
+
+def test_nothing_is_lost_where_another_cut_does_as_well():
+    big = Layer("big", 10 * MB, until=("big",), sends={"none": MB, "q8": 100, "q4": 100})
+    chain = Chain((big, *plain_chain([MB, 10 * MB]).layers), 1000)
+    machine = Machine(100, (10, 2, 9), (10, 2, 9), 15 * MB)
+    fleet = Fleet(dict.fromkeys("ab", machine), Machine(1e6))
+    assert [s.codec for s in search(chain, fleet, Wishes(lossy=True)).layout] == ["q8", "none"]
+    plan = search(chain, replace(fleet, decode_ms=20), Wishes(lossy=True))
+    assert [stage.codec for stage in plan.layout] == ["none", "none"]
+
+
+def test_equal_nodes_with_no_room_are_one_kind():
+    machine = Machine(100, (1,), (1,), memory=50 * MB, own_memory=110 * MB)
+    assert len(set(in_kinds(dict.fromkeys("abc", machine)).values())) == 1
