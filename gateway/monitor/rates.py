@@ -45,21 +45,28 @@ class Rates:
 
     def read(self, pipeline: Pipeline, now: float) -> Recent | None:
         """None at the first reading of a crew, which has nothing to be compared with."""
-        crew, window = pipeline.crew, pipeline.window
-        readings, last = self._readings, _reading(crew, now)
-        if crew is not self._crew:
-            self._crew = crew
+        readings, last = self._readings, _reading(pipeline.crew, now)
+        if pipeline.crew is not self._crew:
+            self._crew = pipeline.crew
             readings.clear()
         if not readings or now - readings[-1].at > _READ_EVERY_S:
             readings.append(last)
-
-        def reaches_far_enough(reading: _Reading) -> bool:
-            has_frames = last.frames - reading.frames >= 2 * window
-            return now - reading.at >= (_LEAST_S if has_frames else _MOST_S)
-
-        while len(readings) > 1 and reaches_far_enough(readings[1]):
+        while len(readings) > 1 and self._can_start_at(readings[1], last, pipeline.window):
             readings.popleft()
         return _between(readings[0], last, pipeline) if now > readings[0].at else None
+
+    def _can_start_at(self, reading: _Reading, last: _Reading, window: int) -> bool:
+        has_frames = last.frames - reading.frames >= 2 * window
+        return last.at - reading.at >= (
+            _LEAST_S if has_frames or self._have_stopped(last) else _MOST_S
+        )
+
+    def _have_stopped(self, last: _Reading) -> bool:
+        """Whether the pause since the latest frame is far longer than those before it."""
+        first = self._readings[0]
+        quiet = next((each for each in self._readings if each.frames == last.frames), last)
+        usual_s = (quiet.at - first.at) / max(last.frames - first.frames, 1)
+        return last.at - quiet.at >= max(_LEAST_S, 3 * usual_s)
 
 
 def _reading(crew: Crew, now: float) -> _Reading:

@@ -60,4 +60,5 @@ HERE = (node("localhost", "front"), node("127.0.0.1", "back"))
 def test_the_bottleneck_is_named(nodes, figures, words):
     stats = Stats(100, 0, 0, 10, 1, 1, window=3, nodes=nodes, **{"window_full": 1} | figures)
     assert re.match(f"Bottleneck: {words}", stats.bottleneck())
+    assert stats.limiting_role == ("back" if words.startswith("role") else None)
     assert ("--window" in stats.bottleneck()) == stats.window_is_fixed

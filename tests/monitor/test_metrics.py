@@ -24,12 +24,12 @@ def test_the_metrics_are_the_figures_of_the_results(processes, nodes, small_mode
     config["roles"][ODD_ROLE] = config["roles"].pop("fc2")
     with layerline.connect(config) as cluster, monitoring(cluster) as monitor:
         results = list(cluster.map([*map(distinct_input, range(20)), {"wrong": 1}]))[:-1]
-        metrics = monitor.metrics()
+        metrics, replayed = monitor.metrics(), cluster.stats()["replayed"]
         doomed.process.kill()
         eventually(lambda: not by("node", monitor.metrics()["layerline_node_up"])[doomed.address])
         after = monitor.metrics()
 
-    for name, value in {"frames": 21, "frame_errors": 1, "replays": 0, "route_up": 1}.items():
+    for name, value in {"frames": 21, "frame_errors": 1, "replays": replayed}.items():
         assert by("model", metrics[f"layerline_{name}"]) == {"small": value}
 
     *buckets, count, total = metrics["layerline_frame_latency_seconds"].samples

@@ -4,6 +4,7 @@ import pytest
 
 from support.browser import DESKTOP, PHONE, chromium, visit
 from support.detectors import detector, scene
+from support.gateway import Gateway
 from support.graphs import save
 from support.monitored import Monitor, png
 from support.processes import three_roles
@@ -122,3 +123,28 @@ def test_it_asks_for_the_token(browser, processes, nodes, small_model):
         page.reload()
         expect(page.locator("#picture")).to_be_visible()
         assert TOKEN not in page.url
+
+
+def test_a_gateways_page_follows_its_models(browser, processes, nodes, small_model):
+    (processes.folder / "models").mkdir()
+    save(detector(), processes.folder / "models/yolo.onnx")
+    processes.config(three_roles(small_model, nodes))
+    gateway = Gateway(processes, "--models", "models", "--cache", "1MB")
+    yolo = {"model": "yolo.onnx", "roles": {"whole": {"nodes": nodes[:1]}}}
+    with visit(browser, f"http://{gateway.http}/") as page:
+        expect(page.locator("#bottleneck")).to_have_text("No frames are flowing.")
+        assert gateway.load("yolo", yolo).status == 200
+        page.select_option("#model", "yolo")
+        expect(page.locator(".role h3")).to_have_text(["whole"])
+        for _ in range(2):
+            assert gateway.post("/classify?model=yolo", png(PATCH)).status == 200
+        expect(page.locator(".box")).to_have_text(["red 0.90"])
+
+        metrics = Monitor(f"http://{gateway.http}").metrics()
+        frames = {one.labels["model"]: one.value for one in metrics["layerline_frames"].samples}
+        assert frames == {"small": 0, "yolo": 1}
+        assert metrics["layerline_cache_hits"].samples[0].value == 1
+
+        assert gateway.unload("yolo").status == 200
+        expect(page.locator(".role h3")).to_have_text(["conv", "fc1", "fc2"])
+        expect(page.locator("#photo")).to_be_hidden()

@@ -1,7 +1,9 @@
 """What the page is told, and what it costs when there is no page."""
 
 import gc
+import itertools
 import json
+import weakref
 from collections import Counter
 
 import pytest
@@ -9,10 +11,12 @@ from PIL import Image
 
 import layerline
 from layerline.gateway.monitor import watch
+from layerline.gateway.monitor.rates import Rates
 from layerline.initializer.job import Job
 from layerline.initializer.member import Member
 from layerline.sources.glimpse import Glimpse
 from support.checked import Load, eventually
+from support.graphs import distinct_input
 from support.monitored import Monitor, monitoring, png
 from support.processes import three_roles
 
@@ -32,9 +36,9 @@ def nodes_in(state):
 
 
 def test_it_costs_nothing_while_nobody_watches(nodes, small_model, monkeypatch):
-    costs = Counter()
+    costs, kept = Counter(), []
 
-    def count(owner, method, cost, size=lambda *_: 1):
+    def count(owner, method, cost, size):
         real = getattr(owner, method)
 
         def counting(*arguments):
@@ -43,9 +47,13 @@ def test_it_costs_nothing_while_nobody_watches(nodes, small_model, monkeypatch):
 
         monkeypatch.setattr(owner, method, counting)
 
-    def glimpses():
+    def note(glimpse, _):
+        kept.append(weakref.ref(glimpse))
+        return 1
+
+    def all_are_let_go():
         gc.collect()
-        return sum(isinstance(held, Glimpse) for held in gc.get_objects())
+        return not any(reference() for reference in kept)
 
     def run_frames():
         assert not any(result.error for result in cluster.map([small] * 10))
@@ -53,22 +61,21 @@ def test_it_costs_nothing_while_nobody_watches(nodes, small_model, monkeypatch):
 
     small = PICTURE.resize((16, 16))
     monkeypatch.setattr(watch, "LINGER_S", 1.0)
-    with layerline.connect(three_roles(small_model, nodes)) as cluster:
-        members = cluster._pipeline.roster.members.values()
-        eventually(lambda: all(member.rss for member in members))  # Each is asked at its start.
-        count(Glimpse, "keep", "pictures")
-        count(Member, "measure_memory", "calls to nodes", lambda member: member in members)
-        count(Job, "collect", "sketches", lambda _, t: sum(len(h.sketches) for h in t.head.hops))
-        with monitoring(cluster) as monitor:
-            monitor.call("").read()
-            assert not run_frames()
+    count(Glimpse, "keep", "pictures", note)
+    count(Member, "measure_memory", "calls to nodes", lambda member: member.address in nodes)
+    count(Job, "collect", "sketches", lambda _, out: sum(len(h.sketches) for h in out.head.hops))
+    with layerline.connect(three_roles(small_model, nodes)) as cluster, monitoring(cluster) as page:
+        eventually(lambda: costs["calls to nodes"] >= len(nodes))  # Each is asked at its start.
+        costs.clear()
+        page.call("").read()
+        assert not run_frames()
 
-            monitor.state_when(lambda state: len(run_frames()) == 3 and state["latest"])
+        page.state_when(lambda state: len(run_frames()) == 3 and state["latest"])
 
-            eventually(lambda: cluster._pipeline.onlooker is None)
-            eventually(lambda: not glimpses())
-            costs.clear()
-            assert not run_frames()
+        eventually(lambda: cluster._pipeline.onlooker is None)
+        eventually(all_are_let_go)
+        costs.clear()
+        assert not run_frames()
 
 
 def test_it_tells_the_load_and_follows_a_change_of_deployment(nodes, small_model):
@@ -101,6 +108,22 @@ def test_it_tells_the_load_and_follows_a_change_of_deployment(nodes, small_model
         assert layout(state) == {"front": [nodes[:1], nodes[1:2]], "back": [nodes[2:3]]}
         assert state["pipeline"]["roles"][0]["split"] == "tile"
         assert state["latest"]["heat"]["shape"] == [1, 4, 7, 7]
+
+
+def test_rates_follow_a_slow_flow_and_fall_to_nothing_when_it_stops(nodes, small_model):
+    rates, clock = Rates(), itertools.count()
+
+    def fps_each_second(frames):
+        for count in frames:
+            list(cluster.map(map(distinct_input, range(count))))
+            recent = rates.read(cluster._pipeline, next(clock))
+            yield recent and recent.stats.fps
+
+    with layerline.connect(three_roles(small_model, nodes), window=2) as cluster:
+        assert list(fps_each_second([0, 5, 5, 5, 5, 5])) == [None, 5, 5, 5, 5, 5]
+        assert list(fps_each_second([0] * 5))[-2:] == [0, 0]
+        slow = list(fps_each_second([1, 0, 0, 0, 0, 0] * 10))
+    assert slow[30:] == pytest.approx([1 / 6] * 30, rel=0.3)
 
 
 def test_a_dropped_picture_leaves_no_line_and_no_gap(processes, nodes, small_model):

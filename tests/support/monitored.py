@@ -5,6 +5,7 @@ import json
 import urllib.error
 import urllib.request
 from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
 from urllib.parse import urlencode
 
 from prometheus_client.parser import text_string_to_metric_families
@@ -12,7 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from layerline.cli.monitoring import open_monitor
 
 from .checked import eventually
-from .processes import PATIENCE_S, free_addresses
+from .processes import PATIENCE_S
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -61,7 +62,6 @@ class Monitor:
 
 @contextmanager
 def monitoring(cluster):
-    with ExitStack() as resources:
-        [address] = free_addresses(1)
-        open_monitor(resources, address)(cluster._pipeline)
-        yield Monitor(f"http://{address}")
+    with ExitStack() as resources, patch("layerline.cli.monitoring.say") as say:
+        open_monitor(resources, "127.0.0.1:0")(cluster._pipeline)
+        yield Monitor(say.call_args.args[0].removeprefix("Monitor: "))

@@ -31,7 +31,8 @@ export function showHeat(seen) {
   const cells = new ImageData(canvas.width, canvas.height);
   heat.levels.forEach((level, cell) => cells.data.set([...colourOf(level), 255], 4 * cell));
   canvas.getContext("2d").putImageData(cells, 0, 0);
-  for (const end of ["low", "high"]) write(byId(end), String(Number(heat[end].toPrecision(3))));
+  write(byId("low"), `${Number(heat.low.toPrecision(3))}`);
+  write(byId("high"), `≥ ${Number(heat.high.toPrecision(3))}`);
 }
 
 function caption(heat) {
