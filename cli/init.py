@@ -49,7 +49,10 @@ def init(addresses: tuple[str, ...], model: str, config: Path) -> None:
 
     option = "" if str(config) == DEFAULT_CONFIG else f" --config {shlex.quote(str(config))}"
     if model not in NAMES and not model.startswith("keras:"):
-        say(f"To feed it pictures, first set `input` in {config} to what the model was trained on.")
+        say(
+            f"To feed it pictures, first set `input` in {config} to what the model was trained on. "
+            "An export of Ultralytics needs none."
+        )
     if not needs_key:
         say(f"Wrote {config}. Try it:\n  layerline run{option} PICTURE")
         return
