@@ -1,0 +1,17 @@
+import pytest
+
+from layerline.cluster.load import load_config
+from layerline.models.importing import import_model
+from support.network import Network
+
+
+@pytest.fixture
+def own_machine():
+    """Runs a command where the examples' fixed ports are free, and nothing can be reached."""
+    with Network() as network:
+        yield network.host().prefix
+
+
+@pytest.fixture(scope="session")
+def downloaded_weights():
+    import_model(load_config({"model": "resnet18", "roles": {"whole": {"nodes": 1}}}))
