@@ -29,7 +29,7 @@ MODEL = "resnet50"
 CLIENTS = 32
 ROUNDS = 3
 ROUND_S = 4.0
-FLOOD_S = 18.0
+FLOOD_S = 15.0
 FLAT_MB = 20
 QUICK_MS = 100
 
@@ -47,7 +47,7 @@ def over_http(address: str, path: str, bodies: list[bytes], header: str = "") ->
         reader, writer = idle.pop() if idle else await asyncio.open_connection(*address.split(":"))
         writer.write(next(requests))
         answer = await reader.readuntil(b"\r\n\r\n")
-        body = await reader.readexactly(int(re.search(rb"content-length: (\d+)", answer)[1]))
+        body = await reader.readexactly(int(re.search(rb"\ncontent-length: (\d+)", answer)[1]))
         await writer.drain()
         idle.append((reader, writer))
         if answer[9:12] not in (b"200", b"429"):

@@ -145,9 +145,9 @@ def _config_in(body: bytes) -> str:
         raise bad_request("the body must be a config, as text in UTF-8.") from None
     with suppress(ValueError, RecursionError):
         match json.loads(text):
-            case {"parameters": {"config": str(config), **others}} if not others:
+            case {"parameters": {"config": str(config)} as given} if len(given) == 1:
                 return config
-            case {"parameters": dict(others)} if others:
+            case {"parameters": dict(given)} if given:
                 raise bad_request("the only parameter is `config`, as text. PUT uploads files.")
             case dict(whole) if whole.keys() <= {"parameters"}:
                 return ""

@@ -58,7 +58,7 @@ class Service:
             "ModelInfer": self._model_infer,
             "RepositoryIndex": self._index,
         }
-        handlers = {
+        handlers: dict[str, grpc.RpcMethodHandler[bytes, Any]] = {
             name: grpc.stream_unary_rpc_method_handler(self._guarded(method), None, _serialised)
             for name, method in unary.items()
         }

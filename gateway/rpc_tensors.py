@@ -24,8 +24,10 @@ _FIELDS = {
 async def read_inputs(request: messages.InferRequest) -> dict[str, Array]:
     inputs, raws = request.inputs, request.raw_input_contents
     tensors.require_distinct((each.name for each in inputs), "input")
-    for name, parameters in [(e.name, e.parameters) for e in (*inputs, *request.outputs)]:
-        tensors.require_supported(name, parameters)
+    for tensor in inputs:
+        tensors.require_supported(tensor.name, tensor.parameters)
+    for output in request.outputs:
+        tensors.require_supported(output.name, output.parameters)
     if not raws:
         return await asyncio.to_thread(lambda: {each.name: _typed(each) for each in inputs})
     if len(raws) != len(inputs) or any(each.contents.ListFields() for each in inputs):

@@ -20,6 +20,7 @@ _NUMPY_NAMES = {
     "BYTES": "object",
 }
 _DATATYPES = {name: datatype for datatype, name in _NUMPY_NAMES.items()}
+_PYTHON_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "O": {str, bytes}}
 _MOST_AXES = 32
 _UNSUPPORTED_PARAMETERS = ("classification", "shared_memory_region")
 
@@ -56,7 +57,7 @@ def from_values(name: str, datatype: str, shape: Sequence[int], values: list[Any
             f"input '{name}' has the shape {list(shape)}, which takes {math.prod(shape):,} "
             f"values, but {len(values):,} were sent."
         )
-    kinds = {"b": {bool}, "i": {int}, "u": {int}, "O": {str, bytes}}.get(dtype.kind, {int, float})
+    kinds = _PYTHON_TYPES.get(dtype.kind, {int, float})
     if not set(map(type, values)) <= kinds:
         stray = next(value for value in values if type(value) not in kinds)
         raise bad_request(f"input '{name}' is {datatype}, but holds {stray!r:.60}.")

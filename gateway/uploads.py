@@ -43,7 +43,8 @@ class Uploads:
             with partial.open("xb") as file:
                 async for piece in pieces(request):
                     await asyncio.to_thread(file.write, piece)
-                await asyncio.to_thread(lambda: (file.flush(), os.fsync(file)))
+                file.flush()
+                await asyncio.to_thread(os.fsync, file)
             if not (path.is_symlink() or path.exists()):
                 partial.rename(path)
                 return JSONResponse({"file": path.name, "bytes": size}, HTTPStatus.CREATED)

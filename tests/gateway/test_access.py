@@ -96,3 +96,10 @@ def test_with_tls_and_a_token_only_its_bearer_is_served(processes, small_model):
     assert gateway.post("/classify", png(0), right | {"Origin": "https://a.test"}).status == 403
     assert gateway.rpc_infer(request, metadata=list(right.items())).outputs
     assert TOKEN not in gateway.stop().stderr
+
+
+def test_without_the_extra_the_command_says_what_to_install(processes, small_model):
+    processes.config(two_roles(small_model))
+    hiding = "import sys, layerline.cli.main as m; sys.modules['starlette'] = None; m.layerline()"
+    said = processes.start("python", "-P", "-c", hiding, "serve").finish(2).stderr
+    assert "needs the 'serve' extra" in said

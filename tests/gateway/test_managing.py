@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from itertools import count
 
+import numpy as np
 import psutil
 import pytest
 
@@ -192,3 +193,24 @@ def test_nodes_are_started_where_none_runs_and_outlast_the_first_model(processes
     assert len(nodes := children()) == 2
     gateway.stop()
     assert not any(node.is_running() for node in nodes)
+
+
+@pytest.mark.slow
+def test_a_keras_upload_is_served_unless_it_holds_code(processes, small_model):
+    import keras
+
+    processes.config({"model": str(small_model), "roles": {"all": {"nodes": 1}}})
+    (processes.folder / "models").mkdir()
+    gateway = Gateway(processes, "--models", "models", "--trust-model-code")
+    layers = {"plain": keras.layers.Dense(3), "coded": keras.layers.Lambda(lambda x: x * 2)}
+    for name, layer in layers.items():
+        keras.Sequential([keras.Input((4,), name="x"), layer]).save(
+            file := processes.folder / f"{name}.keras"
+        )
+        assert gateway.upload(file.name, file.read_bytes()).status == 201
+    assert "Lambda" in gateway.load("coded").error(400)
+    assert gateway.load("plain").json["state"] == "READY"
+    x = np.ones((2, 4), np.float32)
+    [got] = gateway.infer("plain", {"x": x}).values()
+    np.testing.assert_allclose(got, layers["plain"](x), atol=1e-5)
+    gateway.stop()
