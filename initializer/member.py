@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from contextlib import suppress
 from typing import NoReturn, Protocol
 
 import grpc
@@ -98,10 +97,20 @@ class Member:
         self._reassigned.set()
 
     async def measure_memory(self) -> None:
-        if self._link:
-            with suppress(grpc.RpcError, grpc.aio.UsageError):
-                answer = await self._link.stub.describe(wire.Empty(), timeout=_DESCRIBE_TIMEOUT_S)
-                self.rss, self.peak_rss = answer.rss, max(self.peak_rss or 0, answer.peak_rss)
+        if (link := self._link) is None:
+            return
+        try:
+            answer = await link.stub.describe(wire.Empty(), timeout=_DESCRIBE_TIMEOUT_S)
+        except (grpc.RpcError, grpc.aio.UsageError):
+            return
+        except asyncio.CancelledError:
+            # grpc.aio also raises this if the link ends meanwhile.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            return
+        self.peak_rss = max(self.peak_rss or 0, answer.peak_rss)
+        if link is self._link:
+            self.rss = answer.rss
 
     def _receive(self, item: Tensor | wire.Message) -> None:
         if self._reassigned.is_set():

@@ -1,11 +1,14 @@
 """`/metrics`, read back by Prometheus' own parser."""
 
+import asyncio
 import re
 from pathlib import Path
 
+import psutil
 import pytest
 
 import layerline
+from layerline.initializer import loop
 from support.checked import eventually
 from support.graphs import distinct_input
 from support.monitored import monitoring
@@ -63,3 +66,20 @@ def test_the_metrics_are_the_figures_of_the_results(processes, nodes, small_mode
     served = {name + "_total" * (family.type == "counter") for name, family in metrics.items()}
     documented = set(re.findall(r"^\| `(layerline_\w+)`", manual, re.MULTILINE))
     assert documented == served | {"layerline_cache_hits_total"}
+
+
+def test_a_link_that_ends_does_not_cancel_whoever_asks_for_memory(processes, small_model):
+    node = processes.node()
+
+    async def ask_and_end_the_link(member):
+        asking = asyncio.create_task(member.measure_memory())
+        await asyncio.sleep(0)
+        member.reassign(member.assignment)
+        await asyncio.wait([asking])
+        return asking
+
+    config = {"model": str(small_model), "roles": {"whole": {"nodes": [node.address]}}}
+    with layerline.connect(config) as cluster:
+        [member] = cluster._pipeline.roster.members.values()
+        psutil.Process(node.process.pid).suspend()
+        assert not loop.run(ask_and_end_the_link(member)).cancelled()
