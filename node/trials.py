@@ -30,6 +30,7 @@ _WARM_UPS = 2
 """The runtime plans its memory in the first run, and first touches it in the second."""
 
 _PROFILED_RUNS = 8
+_VALUES_AT_ONCE = 65_536
 _KERNEL = "_kernel_time"
 
 
@@ -47,7 +48,7 @@ def run_trial(trial: wire.Trial, runner: Runner, cache: Path, brake: Brake) -> w
     inputs = {each.name: _values(each) for each in trial.inputs}
     seconds = min(trial.seconds, _LONGEST_S)
     if trial.sends:
-        return _time_codec(trial, inputs, seconds)
+        return _time_codec(trial, inputs, seconds, brake)
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".trial", dir=cache, ignore_cleanup_errors=True) as name:
         store = Store(Path(name))
@@ -79,7 +80,7 @@ def _time_graph(
     return wire.Timings(ms=ms, cpu_ms=cpu_ms, operators=operators)
 
 
-def _time_codec(trial: wire.Trial, inputs: Tensors, seconds: float) -> wire.Timings:
+def _time_codec(trial: wire.Trial, inputs: Tensors, seconds: float, brake: Brake) -> wire.Timings:
     for graph in (trial.graph, trial.restorer):
         check_file_names(graph, ())
     quantiser, restorer = (
@@ -87,13 +88,13 @@ def _time_codec(trial: wire.Trial, inputs: Tensors, seconds: float) -> wire.Timi
     )
 
     def encoding() -> list[tuple[str, Any]]:
-        made = quantiser.run(inputs) if quantiser else inputs
+        made = quantiser.run(inputs, brake) if quantiser else inputs
         return [(s.tensor, packed(encode(made[s.tensor]), s.packed_bits)) for s in trial.sends]
 
     def decoding() -> None:
         arrays = {tensor.head.name: tensor.unpacked() for tensor in arrived}
         if restorer:
-            restorer.run(arrays)
+            restorer.run(arrays, brake)
 
     decoder = Decoder()
     pieces = (
@@ -133,6 +134,9 @@ def _operators(events: list[dict[str, Any]]) -> list[wire.Timings.Operator]:
 def _values(described: wire.Trial.Input) -> Array:
     if described.data:
         return dtypes.from_raw(described.dtype, described.shape, described.data)
-    noise = np.random.default_rng(0).standard_normal(tuple(described.shape), np.float32)
-    values: Array = np.maximum(noise, 0, out=noise)
-    return values.astype(dtypes.numpy_type(described.dtype), copy=False)
+    values = np.empty(tuple(described.shape), dtypes.numpy_type(described.dtype))
+    flat, random = values.reshape(-1), np.random.default_rng(0)
+    for start in range(0, flat.size, _VALUES_AT_ONCE):
+        run = flat[start : start + _VALUES_AT_ONCE]
+        run[:] = np.maximum(random.standard_normal(run.size, np.float32), 0)
+    return values

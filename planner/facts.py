@@ -34,6 +34,7 @@ class Layer:
     """That tiles could share out."""
     reach: float = 0.0
     """What it reads beyond a band of its input, above and below together, as a share of all."""
+    only_reshapes: bool = False
     is_softmax: bool = False
 
 
@@ -70,13 +71,20 @@ class Chain:
     def shardable(self) -> dict[int, int]:
         """From the cut before each layer that shards can take, to the cut at which they end."""
         cuts, found = set(self.cuts), {}
-        for start in (cut for cut in self.cuts[:-1] if self.layers[cut].units > 1):
+        for index in (n for n, layer in enumerate(self.layers) if layer.units > 1):
+            # Each shard can flatten for itself, which saves a hop.
+            start = index - (index - 1 in cuts and self.layers[index - 1].only_reshapes)
+            if start not in cuts:
+                continue
             # A closing softmax is run by the initializer, and needs no node.
-            if start + 2 == len(self) and self.layers[-1].is_softmax:
+            if index + 2 == len(self) and self.layers[-1].is_softmax:
                 found[start] = len(self)
-            elif start + 1 in cuts:
-                found[start] = start + 1
+            elif index + 1 in cuts:
+                found[start] = index + 1
         return found
+
+    def sharded_layer(self, start: int) -> Layer:
+        return self.layers[start + self.layers[start].only_reshapes]
 
     def sent(self, cut: int, codec: Codec = "none") -> int:
         if not cut:

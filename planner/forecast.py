@@ -103,10 +103,10 @@ def holdings(costs: Costs, layout: Layout) -> dict[Address, Holding]:
 
 
 def running_ms(costs: Costs, stage: Stage, lean: set[Address] | frozenset[Address]) -> float:
-    """For a frame alone: until the slowest part is done, on its replicas in turn."""
+    """For a frame alone: until the slowest part is done, on a replica."""
     alone = stage if stage.batch == 1 else replace(stage, batch=1)
     return max(
-        sum(costs.compute_ms(alone, piece, node, node in lean) for node in replicas) / len(replicas)
+        _mean_ms([costs.compute_ms(alone, piece, node, node in lean) for node in replicas])
         for replicas, piece in zip(stage.parts, costs.pieces(stage), strict=True)
     )
 
@@ -119,6 +119,11 @@ def crossing_ms(costs: Costs, before: Stage, after: Stage, codec: Codec) -> floa
     delay = max(costs.machines[node].round_trip_ms for node in (*before.nodes, *after.nodes)) / 2
     handling = max(each.send_ms for each in out) + max(each.receive_ms for each in into)
     return handling + (wire + delay if wire else 0)
+
+
+def _mean_ms(times: list[float]) -> float:
+    """Replicas get frames in proportion to their speeds."""
+    return times[0] if len(times) == 1 else len(times) / sum(1 / max(t, 1e-9) for t in times)
 
 
 def _mean(replicas: dict[Address, Traffic]) -> Traffic:

@@ -25,7 +25,7 @@ def replicated(costs: Costs, stage: Stage, nodes: Iterable[Address]) -> Stage | 
 def sharded(costs: Costs, start: int, nodes: Group, batch: int = 1) -> Stage | None:
     """Shares follow the nodes' speeds, as far as their memory allows. None if it cannot be."""
     chain, stop = costs.chain, costs.chain.shardable[start]
-    if not 1 < len(nodes) <= min(chain.layers[start].units, MOST_PARTS):
+    if not 1 < len(nodes) <= min(chain.sharded_layer(start).units, MOST_PARTS):
         return None
     weights = max(chain.weights_before[stop] - chain.weights_before[start], 1)
     fixed = (

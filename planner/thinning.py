@@ -27,4 +27,6 @@ def thinned(costs: Costs, most: int, keep: Collection[int] = ()) -> list[int]:
 
 
 def heaviest_shardable(costs: Costs, starts: Collection[int], most: int) -> list[int]:
-    return sorted(sorted(starts, key=lambda start: -costs.chain.layers[start].weights)[:most])
+    return sorted(
+        sorted(starts, key=lambda start: -costs.chain.sharded_layer(start).weights)[:most]
+    )

@@ -14,6 +14,7 @@ from ...planner.facts import Chain, Layer
 from ...values import Codec
 from .tracing import Trace
 
+_RESHAPING = ("Flatten", "Reshape", "Transpose")
 _MOST_ENDS = 16
 _NODE_BYTES = 500
 """In a slice's graph, which a node holds twice."""
@@ -70,6 +71,7 @@ class _Walk:
             units=units_to_share(self._model, layer.nodes),
             rows=rows,
             reach=reach,
+            only_reshapes=all(graph.nodes[n].op_type in _RESHAPING for n in layer.nodes),
             is_softmax=graph.nodes[layer.nodes[0]].op_type == "Softmax",
         )
 

@@ -28,8 +28,8 @@ def test_the_demo_and_every_install_work_in_a_fresh_copy(tmp_path, own_machine):
         for command in dict.fromkeys(text.partition(" #")[0].strip() for text in commands):
             terminal.enter(command, own_machine if command.startswith("make") else ())
         terminal.enter('test "$(command -v layerline)" = "$PWD/.venv/bin/layerline"')
-        terminal.enter("layerline serve --help")
-    assert re.search("coffee.png +espresso", terminal.printed)
+        terminal.enter("layerline run sample --monitor 127.0.0.1:8000", own_machine)
+    assert len(re.findall("coffee.png +espresso", terminal.printed)) == 2
     assert "does not provide the extra" not in terminal.printed
 
 

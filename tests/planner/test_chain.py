@@ -73,7 +73,7 @@ def test_a_small_model_worked_by_hand(small_model):
         ("fc2", 4 * 10, 1, 10, 0),
         ("softmax", 4 * 10, 0, 0, 0),
     ]
-    assert chain.shardable == {0: 1, 2: 3, 3: 5}
+    assert chain.shardable == {0: 1, 1: 3, 3: 5}
     assert chain.layers[2].weights == pytest.approx(4 * 196 * 128, rel=0.05)
     assert tiled(Costs(chain, fleet), 0, 2, NODES) is None
 

@@ -116,7 +116,7 @@ def test_a_forecast_worked_by_hand():
     assert (
         seen.nodes["n0"].busy.processor == seen.nodes["n1"].busy.processor == pytest.approx(100 / 3)
     )
-    assert seen.latency_ms == pytest.approx(10 + 75 + 100 + 5 + 100)
+    assert seen.latency_ms == pytest.approx(10 + 200 / 3 + 100 + 5 + 100)
 
 
 def test_a_model_that_fits_every_node_is_not_cut():
