@@ -11,7 +11,7 @@ from ..deploy.opening import open_pipeline
 from ..sources.feed import open_feed
 from .destinations import Destinations, with_destinations
 from .monitoring import monitor_option, open_monitor
-from .options import frames_option, labels_option, wait_option, with_config
+from .options import feed_wait_option, frames_option, labels_option, with_config
 from .report import introduction
 from .streaming import after_last_result, stream
 from .terminal import say
@@ -54,7 +54,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
         metavar="N",
         help="Frames in flight.  [default: it adjusts itself]",
     )
-    @wait_option
+    @feed_wait_option
     def command(
         config: Config,
         sources: tuple[str, ...],
@@ -93,7 +93,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
                 return int(bool(sinks.earlier_errors))
             if wait is None and feed.live:
                 wait = math.inf
-            show = open_monitor(resources, monitor) if monitor is not None else None
+            show = open_monitor(resources, monitor, feed) if monitor is not None else None
             pipeline = open_pipeline(
                 resources,
                 config,

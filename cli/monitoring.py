@@ -8,6 +8,7 @@ import click
 from ..errors import MissingExtraError
 from ..initializer import loop
 from ..initializer.pipeline import Pipeline
+from ..sources.feed import Feed
 from .terminal import say
 
 _DEFAULT_PORT = 8000
@@ -19,7 +20,9 @@ monitor_option = click.option(
 )
 
 
-def open_monitor(resources: ExitStack, text: str) -> Callable[[Pipeline], None]:
+def open_monitor(
+    resources: ExitStack, text: str, feed: Feed | None = None
+) -> Callable[[Pipeline], None]:
     """It listens at once, so that a mistake shows before the model loads. Give it the pipeline."""
     try:
         from ..gateway.access import read_access
@@ -39,6 +42,6 @@ def open_monitor(resources: ExitStack, text: str) -> Callable[[Pipeline], None]:
     say(f"Monitor: {url_of(listener, None)}")
 
     async def show(pipeline: Pipeline) -> None:
-        registry.add(name_of(pipeline.config.model), pipeline)
+        registry.add(name_of(pipeline.config.model), pipeline, feed)
 
     return lambda pipeline: loop.run(show(pipeline))

@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -33,11 +34,10 @@ labels_option = click.option("--labels", metavar="FILE", help="The names of the 
 frames_option = click.option(
     "--frames", type=click.IntRange(min=1), metavar="N", help="Stop after this many frames."
 )
-wait_option = click.option(
-    "--wait",
-    type=click.FloatRange(min=0),
-    metavar="SECONDS",
-    help="How long to wait for a missing node.  [default: 60; with a camera, for ever]",
+_wait_option = partial(click.option, "--wait", type=click.FloatRange(min=0), metavar="SECONDS")
+wait_option = _wait_option(help="How long to wait for a missing node.  [default: 60]")
+feed_wait_option = _wait_option(
+    help="How long to wait for a missing node or camera.  [default: 60; with a camera, for ever]"
 )
 
 

@@ -13,6 +13,7 @@ from .refusal import RefusalError, bad_request, overloaded
 PATIENCE_S = 10.0
 """For the next piece of a body, and before its pace counts."""
 
+_MOST_BYTES = 64 * 10**6
 _LEAST_BYTES_A_SECOND = 20_000
 _LARGEST_AT_ONCE = 4
 _GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS
@@ -21,9 +22,11 @@ _GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS
 class Bodies:
     """All that are held at once may take as much as four of the largest."""
 
-    def __init__(self, most_bytes: int) -> None:
-        self.most_bytes = most_bytes
-        self._room = _LARGEST_AT_ONCE * most_bytes
+    def __init__(self, max_body: int | None = None) -> None:
+        """`max_body` is the option's value, where the command has that option."""
+        self.most_bytes = _MOST_BYTES if max_body is None else max_body
+        self._remedy = "Send less." if max_body is None else "Send less, or raise --max-body."
+        self._room = _LARGEST_AT_ONCE * self.most_bytes
 
     @contextmanager
     def holding(self) -> Iterator[Callable[[int], None]]:
@@ -33,7 +36,7 @@ class Bodies:
         def grow_to(size: int) -> None:
             nonlocal held
             if size > self.most_bytes:
-                raise too_large(self.most_bytes, "Send less, or raise --max-body.")
+                raise too_large(self.most_bytes, self._remedy)
             more = max(size - held, 0)
             if more > self._room:
                 raise overloaded("the requests in hand take all the memory that is set aside")

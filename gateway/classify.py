@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import suppress
-from http import HTTPStatus
 from io import BytesIO
 
 from PIL import Image
@@ -20,7 +19,7 @@ from ..sources.fit import Reduced
 from ..sources.frame import Frame
 from ..sources.pictures import FORMATS, StoredPicture
 from ..values import PictureInput
-from .refusal import bad_request
+from .refusal import bad_request, status_of
 from .registry import Registry
 
 MOST_PIXELS = 64_000_000
@@ -49,8 +48,7 @@ def classify_route(registry: Registry) -> Route:
                 line = await asyncio.to_thread(as_json, result, top_k)
             else:
                 line = as_json(result, top_k)
-        status = HTTPStatus.OK if result.error is None else HTTPStatus.BAD_REQUEST
-        return Response(line + "\n", status, media_type="application/json")
+        return Response(line + "\n", status_of(result), media_type="application/json")
 
     return Route("/classify", classify, methods=["POST"])
 

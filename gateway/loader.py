@@ -9,6 +9,7 @@ from typing import Literal, TypeAlias
 from ..cluster.config import Config
 from ..deploy.local import LocalNodes
 from ..deploy.steward import Steward
+from ..errors import ConfigError
 from ..initializer.pipeline import Pipeline
 from ..initializer.preparing import check_files, compile_for
 from ..models.compiling import compile_model
@@ -70,12 +71,14 @@ class Loader:
     def change(self, name: str, config: Config, report: Report) -> None:
         """If this raises, the model goes on as it was."""
         loaded = self._loaded[name]
-        loaded.steward.check(config)
+        try:
+            loaded.steward.check(config)
+        except ConfigError as error:
+            raise ConfigError(f"{error} Here, that means to unload '{name}' first.") from None
         if config.roles:
             report("cut")
-            compile_model(
-                loaded.steward.pipeline.compiled.model, config
-            )  # `apply` finds it cached.
+            model = loaded.steward.pipeline.compiled.model
+            compile_model(model, config)  # `apply` finds it cached.
         self._start_listed(config, report)
         loaded.steward.apply(config)
         loaded.config = config

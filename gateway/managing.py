@@ -42,7 +42,7 @@ def management_routes(manager: "Manager | None") -> list[Route]:
         Route(f"{model}/load", manager.load if manager else refuse, methods=["POST"]),
         Route(f"{model}/unload", manager.unload if manager else refuse, methods=["POST"]),
         Route(file, manager.uploads.put if manager else refuse, methods=["PUT"]),
-        Route(file, manager.uploads.delete if manager else refuse, methods=["DELETE"]),
+        Route(file, manager.delete if manager else refuse, methods=["DELETE"]),
     ]
 
 
@@ -80,6 +80,15 @@ class Manager:
     async def unload(self, request: Request) -> Response:
         name = request.path_params["name"]
         return await _response_to(self._begin(name, lambda: self._unload(name)))
+
+    async def delete(self, request: Request) -> Response:
+        """Or a file could be swapped for another between its check and its import."""
+        if name := next(iter(self._registry.progress), None):
+            raise RefusalError(
+                HTTPStatus.CONFLICT,
+                f"no file can be removed while '{name}' is being loaded. Wait for that to end.",
+            )
+        return await self.uploads.delete(request)
 
     def _begin(
         self, name: str, work: Callable[[], Coroutine[Any, Any, str]]

@@ -27,6 +27,7 @@ _OF_A_MODEL = (
     ("frames_total", "pipeline.meter.frames", "Frames that have ended, failed ones included."),
     ("frame_errors_total", "pipeline.meter.errors", "Frames that failed."),
     ("replays_total", "pipeline.replayed", "Frames sent again, after a fault or a refusal."),
+    ("frames_dropped_total", "dropped", "Live frames that a newer one replaced, unsent."),
     ("input_bytes_total", "pipeline.meter.bytes_in", "Bytes of frames sent to the nodes."),
     ("frames_in_flight", "pipeline.in_flight", "Frames that are on the nodes."),
     ("window_frames", "pipeline.window", "The most frames that may be in flight."),

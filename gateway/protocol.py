@@ -7,7 +7,7 @@ from ..errors import did_you_mean
 from ..release import VERSION
 from ..sources.frame import Frame
 from ..values import Array, Tensors, TensorType
-from .refusal import bad_request
+from .refusal import RefusalError, bad_request, status_of
 from .registry import Registry
 from .served import HangUp, Served
 from .tensors import datatype_of, require_distinct
@@ -68,7 +68,7 @@ async def infer(
     _require_known(wanted, list(served.pipeline.compiled.deployment.outputs))
     result = await served.infer(Frame("request", lambda: inputs), inputs, hang_up)
     if result.error is not None:
-        raise bad_request(result.error)
+        raise RefusalError(status_of(result), result.error)
     _require_known(wanted, list(result.outputs))  # A change may have come between.
     return {name: result.outputs[name] for name in wanted or result.outputs}
 

@@ -6,6 +6,7 @@ from http import HTTPStatus
 from starlette.responses import JSONResponse
 
 from ..errors import ConfigError, FrameError, LayerlineError
+from ..results.result import Result
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +33,12 @@ def bad_request(message: str) -> RefusalError:
 
 def overloaded(what: str) -> RefusalError:
     return RefusalError(HTTPStatus.TOO_MANY_REQUESTS, f"{what}. Try again shortly.")
+
+
+def status_of(result: Result) -> HTTPStatus:
+    if result.nodes_crashed:  # Not 503, on which clients would send it to crash more of them.
+        return HTTPStatus.INTERNAL_SERVER_ERROR
+    return HTTPStatus.OK if result.error is None else HTTPStatus.BAD_REQUEST
 
 
 def as_refusal(error: Exception) -> RefusalError:

@@ -7,12 +7,11 @@ from typing import Any
 
 from ..errors import did_you_mean
 from ..initializer.pipeline import Pipeline
+from ..sources.feed import Feed
 from .bodies import Bodies
 from .cache import Cache
 from .refusal import RefusalError
 from .served import Served
-
-DEFAULT_MOST_BODY_BYTES = 64 * 10**6
 
 
 def name_of(model: str) -> str:
@@ -23,17 +22,15 @@ def name_of(model: str) -> str:
 class Registry:
     """Only the loop may use it."""
 
-    def __init__(
-        self, most_body_bytes: int = DEFAULT_MOST_BODY_BYTES, cache_bytes: int | None = None
-    ) -> None:
+    def __init__(self, max_body: int | None = None, cache_bytes: int | None = None) -> None:
         self.models: dict[str, Served] = {}
         self.progress: dict[str, Callable[[], dict[str, Any]]] = {}
         """Tells how far each model is that is being loaded or changed."""
-        self.bodies = Bodies(most_body_bytes)
+        self.bodies = Bodies(max_body)
         self.cache = Cache(cache_bytes) if cache_bytes else None
 
-    def add(self, name: str, pipeline: Pipeline) -> Served:
-        self.models[name] = Served(name, pipeline, self.cache)
+    def add(self, name: str, pipeline: Pipeline, feed: Feed | None = None) -> Served:
+        self.models[name] = Served(name, pipeline, self.cache, feed)
         return self.models[name]
 
     def find(self, name: str, version: str = "") -> Served:

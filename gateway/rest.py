@@ -53,7 +53,7 @@ def protocol_routes(registry: Registry) -> list[Route]:
         with served.place():
             async with registry.bodies.read(request) as body:
                 end = json_length(request.headers, body)
-                asked, inputs = await _do(partial(read_request, body, end), end < _QUICK_BYTES)
+                asked, inputs = await _do(partial(read_request, body, end), is_light(body, end))
                 wanted = [output.name for output in asked.outputs or ()]
                 outputs = await protocol.infer(served, inputs, wanted, request.receive)
             is_quick = sum(output.nbytes for output in outputs.values()) < _QUICK_BYTES
@@ -73,6 +73,11 @@ def protocol_routes(registry: Registry) -> list[Route]:
         Route("/v2/health/ready", ready),
         Route("/v2/repository/index", index, methods=["GET", "POST"]),
     ]
+
+
+def is_light(body: bytes, json_end: int) -> bool:
+    """Raw numbers are used where they lie, but strings are read one by one."""
+    return json_end < _QUICK_BYTES and body.find(b"BYTES", 0, json_end) < 0
 
 
 def _readiness(is_ready: bool, **more: Any) -> Response:

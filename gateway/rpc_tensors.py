@@ -35,10 +35,16 @@ async def read_inputs(request: messages.InferRequest) -> dict[str, Array]:
             "raw_input_contents must have one entry for each input, and then no input may have "
             "`contents`."
         )
-    return {
-        each.name: tensors.from_raw(each.name, each.datatype, each.shape, raw)
-        for each, raw in zip(inputs, raws, strict=True)
-    }
+
+    def read() -> dict[str, Array]:
+        return {
+            each.name: tensors.from_raw(each.name, each.datatype, each.shape, raw)
+            for each, raw in zip(inputs, raws, strict=True)
+        }
+
+    # Numbers are used where they lie, but strings are read one by one, and may be millions.
+    has_strings = any(each.datatype == "BYTES" for each in inputs)
+    return await asyncio.to_thread(read) if has_strings else read()
 
 
 def write_response(

@@ -16,6 +16,7 @@ from typing import Literal, TypeAlias
 
 from ..initializer.pipeline import Pipeline
 from ..results.result import Result
+from ..sources.feed import Feed
 from ..sources.frame import Frame
 from ..values import Tensors
 from .cache import Cache, fingerprint
@@ -28,7 +29,10 @@ LEAST_PLACES = 64
 
 
 class Served:
-    def __init__(self, name: str, pipeline: Pipeline, cache: Cache | None = None) -> None:
+    def __init__(
+        self, name: str, pipeline: Pipeline, cache: Cache | None = None, feed: Feed | None = None
+    ) -> None:
+        """`feed` is that of a run, which has frames of its own beside the callers'."""
         self.name = name
         self.pipeline = pipeline
         self.holding = 0
@@ -36,6 +40,7 @@ class Served:
         self.refused = 0
         """Requests that found none."""
         self._cache = cache
+        self._own_feed = feed
         self._edition = object()
         self._in_pipeline = 0
         self._waiting: OrderedDict[asyncio.Future[Result], Frame] = OrderedDict()
@@ -46,6 +51,10 @@ class Served:
         if self._drained:
             return "UNLOADING"
         return "READY" if self.pipeline.has_route else "UNAVAILABLE"
+
+    @property
+    def dropped(self) -> int:
+        return self._own_feed.dropped if self._own_feed else 0
 
     @property
     def is_full(self) -> bool:

@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from itertools import count
 
 from ..errors import FrameError
@@ -121,7 +122,7 @@ class Traffic:
                 case GiveUp(frame, crashed):
                     last = self.crew.roster.members.get(crashed, crashed)
                     error = f"nodes crashed three times with this frame in flight, last {last}."
-                    self._resolve(self._jobs[frame], error)
+                    self._resolve(self._jobs[frame], error, nodes_crashed=True)
         is_full, now = dispatcher.in_flight >= dispatcher.window, time.perf_counter()
         for meter in (self.meter, self.crew.meter):
             meter.window_changed(is_full, now)
@@ -193,9 +194,11 @@ class Traffic:
             self._sent_to.pop(job.number, None)
             self._jobs.pop(job.number).future.set_exception(error)
 
-    def _resolve(self, job: Job, error: str | None = None) -> None:
+    def _resolve(self, job: Job, error: str | None = None, *, nodes_crashed: bool = False) -> None:
         crew = self._sent_to.pop(job.number, self.crew)
         result = job.result(crew.scoring, crew.timeline, error)
+        if nodes_crashed:
+            result = replace(result, nodes_crashed=True)
         if error is None and not job.was_replayed and crew is self.crew:
             self._pace(result)
         log.debug("Frame %d: %.1f ms by %s", job.number, result.latency_ms, " > ".join(job.route))

@@ -37,6 +37,8 @@ class Result:
     """When its video shows the frame."""
     deployment: Deployment | None = None
     """The one that its hops passed."""
+    nodes_crashed: bool = False
+    """Whether that is its error. Nothing need be wrong with the frame then."""
 
     @property
     def has_classes(self) -> bool:

@@ -23,6 +23,7 @@ class _Reading:
     at: float
     frames: int
     errors: int
+    dropped: int
     bytes_in: int
     window_full_s: float
     faults: int
@@ -43,9 +44,9 @@ class Rates:
         self._crew: Crew | None = None
         self._readings: deque[_Reading] = deque()
 
-    def read(self, pipeline: Pipeline, now: float) -> Recent | None:
+    def read(self, pipeline: Pipeline, now: float, dropped: int = 0) -> Recent | None:
         """None at the first reading of a crew, which has nothing to be compared with."""
-        readings, last = self._readings, _reading(pipeline.crew, now)
+        readings, last = self._readings, _reading(pipeline.crew, now, dropped)
         if pipeline.crew is not self._crew:
             self._crew = pipeline.crew
             readings.clear()
@@ -69,12 +70,13 @@ class Rates:
         return last.at - quiet.at >= max(_LEAST_S, 3 * usual_s)
 
 
-def _reading(crew: Crew, now: float) -> _Reading:
+def _reading(crew: Crew, now: float, dropped: int) -> _Reading:
     meter = crew.meter
     return _Reading(
         now,
         meter.frames,
         meter.errors,
+        dropped,
         meter.bytes_in,
         meter.window_full * meter.elapsed_s,
         crew.journal.faults,
@@ -107,6 +109,7 @@ def _between(first: _Reading, last: _Reading, pipeline: Pipeline) -> Recent:
         frames=frames,
         errors=errors,
         replayed=0,
+        dropped=last.dropped - first.dropped,
         fps=(frames - errors) / seconds,
         p50_ms=percentile_ms(latencies, 0.5),
         p99_ms=percentile_ms(latencies, 0.99),

@@ -70,7 +70,7 @@ async def _state(registry: Registry, watches: Watches, request: Request) -> Resp
     state: dict[str, Any] = {
         "models": list(registry.models),
         "model": served.name,
-        "pipeline": describe(pipeline, watch.rates.read(pipeline, time.monotonic())),
+        "pipeline": describe(served, watch.rates.read(pipeline, time.monotonic(), served.dropped)),
         "cuts": [
             {"tensor": at.tensor, "role": at.role, "layer": at.layer} for at in watch.cuts.values()
         ],

@@ -5,19 +5,21 @@ from typing import Any
 
 from ...initializer.crew import Crew
 from ...initializer.member import Member
-from ...initializer.pipeline import Pipeline
 from ...values import INITIALIZER, Address
+from ..served import Served
 from .rates import Recent
 
 Record = dict[str, Any]
 
 
-def describe(pipeline: Pipeline, recent: Recent | None) -> Record:
+def describe(served: Served, recent: Recent | None) -> Record:
+    pipeline = served.pipeline
     crew, meter, stats = pipeline.crew, pipeline.meter, recent and recent.stats
     members = crew.roster.members
     return {
         "frames": meter.frames,
         "errors": meter.errors,
+        "dropped": served.dropped,
         "replayed": pipeline.replayed,
         "in_flight": pipeline.in_flight,
         "window": pipeline.window,

@@ -82,6 +82,28 @@ def test_a_load_that_fails_changes_nothing(site):
     assert gateway.index() == before
 
 
+def test_another_input_needs_an_unload_and_says_so(site):
+    gateway, _, _ = site
+    assert "unload 'small' first" in gateway.load("small", "input: {scale: 1}").error(400)
+
+
+def test_a_file_cannot_be_swapped_between_its_check_and_its_import(site, small_model):
+    gateway, _, nodes = site
+    gateway.upload("held.onnx", small_model.read_bytes())
+    path, node = "/v2/repository/files/held.onnx", psutil.Process(nodes[0].process.pid)
+    with ThreadPoolExecutor(1) as pool:
+        node.suspend()  # So that the load cannot end.
+        try:
+            loading = pool.submit(gateway.load, "held", whole_on(nodes[0]))
+            eventually(lambda: "held" in gateway.index())
+            assert "'held' is being loaded" in gateway.call("DELETE", path).error(409)
+        finally:
+            node.resume()
+        assert loading.result().status == 200
+    assert [gateway.unload("held").status, gateway.call("DELETE", path).status] == [200, 200]
+    eventually(lambda: gateway.index()["small"]["state"] == "READY")
+
+
 def test_the_cache_answers_repeats_until_the_model_changes(site):
     gateway, _, nodes = site
 

@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import grpc
+import numpy as np
 import pytest
 
 from support.checked import eventually
-from support.gateway import Gateway, answer_on, png, rpc_request
-from support.graphs import distinct_input
+from support.gateway import Gateway, answer_on, json_request, png, rpc_request
+from support.graphs import distinct_input, looping_model, save
 
 pytestmark = pytest.mark.slow
 
@@ -135,3 +136,25 @@ def test_requests_that_outlast_the_goodbye_are_told_so(start):
     eventually(lambda: with_answers(connections))
     gateway.stop()
     assert sorted(answer_on(each).status for each in connections) == [429] + [503] * PLACES
+
+
+def test_ctrl_c_is_no_failure(start):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # Ignoring it is inherited.
+    try:
+        gateway, _ = start()
+    finally:
+        signal.signal(signal.SIGINT, before)
+    gateway.command.process.send_signal(signal.SIGINT)
+    assert "Stopping" in gateway.command.finish().stderr
+
+
+def test_a_frame_on_which_nodes_crash_is_not_called_a_bad_request(processes, tmp_path):
+    limited = ["sh", "-c", 'ulimit -t 3; exec "$@"', "sh"]  # Which an endless loop runs into.
+    nodes = [processes.start("node", "--listen", "127.0.0.1:0", prefix=limited) for _ in range(4)]
+    roles = {"all": {"nodes": [node.address for node in nodes]}}
+    processes.config({"model": str(save(looping_model(), tmp_path / "loop.onnx")), "roles": roles})
+    gateway = Gateway(processes)
+    request = json_request({"x": np.ones(1, "f4")})
+    request["inputs"].append({"name": "turns", "datatype": "INT64", "shape": [], "data": [2**60]})
+    assert "nodes crashed" in gateway.post("/v2/models/loop/infer", request).error(500)
+    gateway.stop()

@@ -248,7 +248,8 @@ def test_classify_says_what_is_wrong(gateway):
 def test_a_body_over_the_limit_is_refused_however_it_comes(gateway):
     with closing(gateway.connect()) as connection:
         connection.request("POST", "/classify", headers={"Content-Length": LIMIT + 1})
-        assert "limit of 200,000 bytes" in answer_on(connection).error(413)  # None of it was sent.
+        error = answer_on(connection).error(413)  # None of it was sent.
+        assert error.endswith("limit of 200,000 bytes. Send less, or raise --max-body.")
     assert gateway.post("/classify", iter([bytes(LIMIT), b"x"])).status == 413
     assert (
         gateway.post(INFER, gzip.compress(bytes(10**7)), {"Content-Encoding": "gzip"}).status == 413

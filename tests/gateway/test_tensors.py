@@ -1,11 +1,16 @@
+import asyncio
+import threading
+
 import numpy as np
 import pytest
 
-from layerline.gateway import tensors
+from layerline.gateway import inference_pb2 as messages
+from layerline.gateway import rest, tensors
 from layerline.gateway.cache import Cache, fingerprint
 from layerline.gateway.listening import parse_address
 from layerline.gateway.refusal import RefusalError
 from layerline.gateway.registry import name_of
+from layerline.gateway.rpc_tensors import read_inputs
 from layerline.results.result import Result
 
 EXTREMES = {
@@ -81,3 +86,13 @@ def test_a_models_name_is_its_built_in_name_or_its_stem():
 def test_an_address_may_leave_out_its_host_or_its_port():
     parsed = [parse_address(text, "--http", 80) for text in ("9", "localhost", "::1", "[::1]:9")]
     assert parsed == ["127.0.0.1:9", "localhost:80", "[::1]:80", "[::1]:9"]
+
+
+@pytest.mark.parametrize(("datatype", "is_light"), [("BYTES", False), ("FP32", True)])
+def test_raw_strings_are_not_read_on_the_loop(monkeypatch, datatype, is_light):
+    monkeypatch.setattr("layerline.gateway.tensors.from_raw", lambda *_: threading.get_ident())
+    request = messages.InferRequest(raw_input_contents=[bytes(4)])
+    request.inputs.add(name="x", datatype=datatype, shape=[1])
+    assert (asyncio.run(read_inputs(request))["x"] == threading.get_ident()) == is_light
+    head = f'{{"inputs": [{{"datatype": "{datatype}"}}]}}'.encode()
+    assert rest.is_light(head + b"BYTES" * 10_000, len(head)) == is_light

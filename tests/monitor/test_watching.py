@@ -19,6 +19,7 @@ from support.checked import Load, eventually
 from support.graphs import distinct_input
 from support.monitored import Monitor, monitoring, png
 from support.processes import three_roles
+from support.streams import MjpegServer
 
 PICTURE = Image.linear_gradient("L").resize((1600, 800)).convert("RGB")
 TOKEN = "a-token-of-some-length"
@@ -148,6 +149,28 @@ def test_a_dropped_picture_leaves_no_line_and_no_gap(processes, nodes, small_mod
     with layerline.connect(config) as cluster:
         expected = [best.label for best in cluster.infer(PICTURE).top()]
     assert [best["label"] for best in seen["result"]["top"]] == expected
+
+
+def test_a_picture_over_the_limit_is_told_of_no_option_that_a_run_lacks(nodes, small_model):
+    with layerline.connect(three_roles(small_model, nodes)) as cluster, monitoring(cluster) as page:
+        answer = page.call("monitor/picture", b"", {"Content-Length": 10**8})
+        assert json.load(answer)["error"].endswith("64,000,000 bytes. Send less.")
+
+
+@pytest.mark.slow
+def test_a_cameras_dropped_frames_are_counted(processes, nodes, small_model):
+    node = processes.node()
+    processes.config(three_roles(small_model, [*nodes[:4], node.address]))
+    with MjpegServer(fps=100) as camera:
+        run = processes.start("initializer", camera.url, "--monitor", "127.0.0.1:0")
+        monitor = Monitor.of(run)
+        monitor.state_when(lambda state: state["pipeline"]["frames"])
+        node.process.kill()  # From now on, no frame is taken.
+        state = monitor.state_when(lambda state: state["pipeline"]["dropped"] > 10)
+        [sample] = monitor.metrics()["layerline_frames_dropped"].samples
+        assert sample.value >= state["pipeline"]["dropped"]
+        run.process.terminate()
+        run.finish(130)
 
 
 def test_with_a_token_only_the_pages_own_files_are_open(nodes, small_model, monkeypatch):

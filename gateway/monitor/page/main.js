@@ -23,9 +23,10 @@ function setStatus(kind, text) {
 }
 
 function showFigures(pipeline) {
+  const dropped = pipeline.dropped ? `; ${whole(pipeline.dropped)} dropped` : "";
   const figures = {
     fps: figure(pipeline.fps),
-    frames: `${counted(pipeline.frames, "frame")} in all`,
+    frames: `${counted(pipeline.frames, "frame")} in all${dropped}`,
     p50: figure(pipeline.p50_ms, "ms"),
     p99: `median; p99 ${figure(pipeline.p99_ms, "ms")}`,
     "in-flight": whole(pipeline.in_flight),

@@ -1,0 +1,12 @@
+import pytest
+from click.testing import CliRunner
+
+from layerline.cli.feed import run
+from layerline.cli.push import push
+from layerline.cli.serve import serve
+
+
+@pytest.mark.parametrize("command", [serve, push, run])
+def test_only_commands_that_wait_for_cameras_speak_of_them(command):
+    help_text = CliRunner().invoke(command, ["--help"]).output
+    assert ("camera" in help_text.partition("--wait")[2]) == (command is run)
