@@ -41,12 +41,12 @@ class Folder:
                 )
 
     def find(self, name: str, suffixes: Iterable[str]) -> Path | None:
-        paths = [self.path / f"{_checked(name)}{suffix}" for suffix in suffixes]
+        paths = [self.path / f"{checked_name(name)}{suffix}" for suffix in suffixes]
         return next((self.inside(path) for path in paths if path.exists()), None)
 
     def place_for(self, file_name: str) -> Path:
         """Of a file that a client adds or removes."""
-        if not _checked(file_name).endswith(_UPLOAD_SUFFIXES):
+        if not checked_name(file_name).endswith(_UPLOAD_SUFFIXES):
             raise forbidden(f"a file's name must end in one of {', '.join(_UPLOAD_SUFFIXES)}.")
         return self.path / file_name
 
@@ -85,7 +85,7 @@ class Folder:
             return False
 
 
-def _checked(name: str) -> str:
+def checked_name(name: str) -> str:
     if not _NAME.fullmatch(name):
         raise bad_request(
             f"'{name:.140}' cannot be a name here. Use up to 128 letters, digits and `_.+-`, "

@@ -15,7 +15,7 @@ from ..cluster.text import read_text
 from ..cluster.tree import tree_from_python, tree_from_yaml
 from ..models import builtin
 from ..values import Address
-from .folder import CONFIG_SUFFIXES, MODEL_SUFFIXES, Folder, forbidden
+from .folder import CONFIG_SUFFIXES, MODEL_SUFFIXES, Folder, checked_name, forbidden
 from .refusal import RefusalError
 
 _OF_THE_MODEL = ("model", "weights", "input", "scores", "labels", "outputs")
@@ -36,6 +36,8 @@ def config_for(
     What it leaves out comes from `earlier`, the config that has been served under this name, and
     from `first`, which the gateway was started with. `nodes` are those that a client may name.
     """
+    if not earlier:  # It goes into logs, metrics and every list of the models.
+        checked_name(name)
     owners = folder.find(name, CONFIG_SUFFIXES) if not text.strip() else None
     if owners:
         text = read_text(owners, "config file", MAX_BYTES)

@@ -72,6 +72,8 @@ def test_a_load_that_fails_changes_nothing(site):
     before = gateway.index()
     gateway.upload("junk.onnx", b"not a model")
     assert "is not an ONNX or Keras model" in gateway.load("junk").error(400)
+    for name in ("two%0Alines", "n" * 200):
+        assert "cannot be a name" in gateway.load(name, "model: junk.onnx").error(400)
     assert "no absent.yaml" in gateway.load("absent").error(404)
     assert "request:2: " in gateway.load("small", "scores: raw\nrolls: {}").error(400)
     wrong = two_roles("", *(node.address for node in nodes), until="fc9")["roles"]

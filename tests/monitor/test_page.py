@@ -8,6 +8,7 @@ from support.gateway import Gateway
 from support.graphs import save
 from support.monitored import Monitor, png
 from support.processes import three_roles
+from support.streams import MjpegServer
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.slow
@@ -64,6 +65,20 @@ def test_a_node_that_dies_turns_red_until_it_is_back(browser, processes, nodes, 
         run.process.terminate()
         expect(page.locator("#status")).to_have_text("No contact")
     run.finish(130)
+
+
+def test_a_cameras_dropped_frames_are_shown(browser, processes, nodes, small_model):
+    doomed = processes.node()
+    processes.config(three_roles(small_model, [*nodes[:4], doomed.address]))
+    with MjpegServer(fps=100) as camera:
+        options = ("--output", "out.jsonl", "--monitor", "127.0.0.1:0")
+        run = processes.start("initializer", camera.url, *options)
+        with visit(browser, Monitor.of(run).url) as page:
+            expect(page.locator("#status")).to_have_text("All nodes up")
+            doomed.process.kill()  # From now on, no frame is taken.
+            expect(page.locator("#frames")).to_contain_text(" dropped")
+        run.process.terminate()
+        run.finish(130)
 
 
 @pytest.mark.parametrize("viewport", [DESKTOP, PHONE])
