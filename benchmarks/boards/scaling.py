@@ -26,14 +26,14 @@ BOARDS = 8
 
 STAGE_ENDS = (
     "layer1.1.conv1",
-    "layer1.2",
+    "layer1",
     "layer2.1.conv1",
-    "layer2.3.conv2",
-    "layer3.1.conv2",
+    "layer2",
+    "layer3.1",
     "layer3.4.conv2",
     "layer4.0.conv3",
 )
-TILED_ENDS = ("block2_pool", "block3_pool", "block4_pool", "block5_conv2", "block5_pool")
+TILED_ENDS = ("block2_pool", "block3_pool", "block4_conv2", "block5_conv1", "block5_pool")
 
 _VGG_PHOTOS = 12
 
@@ -49,6 +49,9 @@ class Outcome:
 
     def at_most(self, what: str, ratio: float, bar: float) -> None:
         self.rows.append(Row(what, f"{ratio:.2f}×", f"at most {bar:g}×", ratio <= bar))  # noqa: RUF001
+
+    def times(self, what: str, ratio: float) -> None:
+        self.rows.append(Row(what, f"{ratio:.2f}×"))  # noqa: RUF001
 
     def rate(self, what: str, fps: float) -> None:
         self.rows.append(Row(what, f"{fps:.3g} frames/s"))
@@ -108,6 +111,7 @@ def resnet(setting: Setting) -> Outcome:
     out.rate("8 stages, raw floats", got["raw"].fps)
     out.rate("8 stages, `q4`", staged)
     out.at_least("… against one board", staged / one, 4.5)
+    out.times("… against the board that ran alone", staged / got["one"].fps)
     out.at_least(
         f"… against Ray with raw floats, {ray['raw']:.3g} frames/s", staged / ray["raw"], 3
     )
@@ -150,7 +154,7 @@ def tiles(setting: Setting) -> Outcome:
     out = Outcome()
     with trial(setting.folder, 4, setting.vgg) as run:
         roles: dict[str, Any] = {end: {"until": end, "tiles": run.nodes} for end in TILED_ENDS}
-        roles["fc1"] = {"until": "fc1", "shards": run.nodes}
+        roles |= {dense: {"until": dense, "shards": run.nodes} for dense in ("fc1", "fc2")}
         roles["rest"] = {"nodes": run.nodes[0]}
         run.direct("one", 1, seconds=5)
         run.direct("many", 4, seconds=5)
@@ -159,8 +163,11 @@ def tiles(setting: Setting) -> Outcome:
     # From one result to the next, so that decoding counts and a wrong result does not.
     one_ms, tiled_ms = 1000 / _one_board(got, 4), 1000 / got["tiles"].fps
     out.rows.append(Row("VGG16, one frame on one board, directly", f"{one_ms:,.0f} ms"))
-    out.rows.append(Row("On 4 boards, conv as tiles and `fc1` as shards", f"{tiled_ms:,.0f} ms"))
+    out.rows.append(
+        Row("On 4 boards, conv as tiles, `fc1` and `fc2` as shards", f"{tiled_ms:,.0f} ms")
+    )
     out.at_least("… lower by", one_ms / tiled_ms, 2.5)
+    out.times("… against the board that ran alone", got["tiles"].fps / got["one"].fps)
     out.gains = {"VGG16, one frame, 4 boards as tiles: Layerline": one_ms / tiled_ms}
     return out
 
