@@ -2,10 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import suppress
-from io import BytesIO
 
-from PIL import Image
 from python_multipart.exceptions import FormParserError
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
@@ -13,17 +10,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ..errors import FrameError
 from ..results.lines import as_json
-from ..sources.fit import Reduced
-from ..sources.frame import Frame
-from ..sources.pictures import FORMATS, StoredPicture
-from ..values import PictureInput
+from .pictures import sent_picture
 from .refusal import bad_request, status_of
 from .registry import Registry
-
-MOST_PIXELS = 64_000_000
-"""A file of a few kilobytes can claim gigabytes of them."""
 
 _DEFAULT_TOP_K = 5
 _UNNAMED = "upload"
@@ -42,7 +32,7 @@ def classify_route(registry: Registry) -> Route:
         with served.place():
             async with registry.bodies.read(request) as body:
                 source, picture = await _picture_in(request, body)
-                frame = Frame(source, SentPicture(picture))
+                frame = sent_picture(source, picture)
                 result = await served.infer(frame, picture, request.receive)
             if result.has_detections:  # Working out boxes takes milliseconds.
                 line = await asyncio.to_thread(as_json, result, top_k)
@@ -51,18 +41,6 @@ def classify_route(registry: Registry) -> Route:
         return Response(line + "\n", status_of(result), media_type="application/json")
 
     return Route("/classify", classify, methods=["POST"])
-
-
-class SentPicture(StoredPicture):
-    def decode(self, spec: PictureInput | None) -> Reduced:
-        pixels = 0
-        if isinstance(self.origin, bytes):
-            with suppress(Exception):  # Decoding says what is wrong with it.
-                width, height = Image.open(BytesIO(self.origin), formats=FORMATS).size
-                pixels = width * height
-        if pixels > MOST_PIXELS:
-            raise FrameError(f"the picture has more than {MOST_PIXELS:,} pixels. Scale it down.")
-        return super().decode(spec)
 
 
 def _top_k(text: str) -> int:

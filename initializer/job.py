@@ -45,7 +45,9 @@ class Job:
 
     def decode(self) -> None:
         """Blocks. It lets go of the frame, whose picture may be far larger than the inputs."""
-        inputs = prepare(self._undecoded.pop(), self._compiled)
+        frame = self._undecoded.pop()
+        with frame.room():
+            inputs = prepare(frame, self._compiled)
         self._inputs = {name: encode(array) for name, array in inputs.tensors.items()}
         self._are_pixels = inputs.are_pixels
         if inputs.source_size and (picture := self._deployment.picture):

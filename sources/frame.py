@@ -1,6 +1,7 @@
 """One input to the model, on its way from a source."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NoReturn, TypeAlias
@@ -31,6 +32,8 @@ class Frame:
     """Whether its result should be able to give the picture. `load` is then called again."""
     glimpse: Glimpse | None = None
     """For the monitor: filled in as the frame travels."""
+    room: Callable[[], AbstractContextManager[object]] = nullcontext
+    """Entered for as long as the frame is in memory at its full size. It may block."""
 
     def load_for(self, spec: PictureInput | None) -> Content:
         """As `load`, but a large JPEG may come with only the pixels that this fit needs."""

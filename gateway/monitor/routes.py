@@ -11,9 +11,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ...sources.frame import Frame
-from ..classify import SentPicture
 from ..metrics import metrics_route
+from ..pictures import sent_picture
 from ..refusal import bad_request
 from ..registry import Registry
 from .state import describe
@@ -92,7 +91,7 @@ async def _picture(registry: Registry, watches: Watches, request: Request) -> Re
         async with registry.bodies.read(request) as body:
             watch = watches.of(served.pipeline)
             cut = watch.choose(query.get("cut"))
-            seen = await watch.run_aside(Frame(query.get("name", ""), SentPicture(body)), cut)
+            seen = await watch.run_aside(sent_picture(query.get("name", ""), body), cut)
     return _json(await asyncio.to_thread(seen.record, cut))
 
 
