@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from . import protocol
 from .registry import Registry
-from .rest_bodies import json_length, read_request, write_response
+from .rest_bodies import json_length, read_request, wants_only_ready, write_response
 from .served import Served
 
 T = TypeVar("T")
@@ -38,8 +38,10 @@ def protocol_routes(registry: Registry) -> list[Route]:
     async def server_metadata(_: Request) -> Response:
         return JSONResponse(protocol.SERVER_METADATA)
 
-    async def index(_: Request) -> Response:
-        return JSONResponse(protocol.index(registry))
+    async def index(request: Request) -> Response:
+        async with registry.bodies.read(request) as body:
+            only_ready = await _do(partial(wants_only_ready, body), len(body) < _QUICK_BYTES)
+        return JSONResponse(protocol.index(registry, only_ready=only_ready))
 
     async def model_ready(request: Request) -> Response:
         served = named_in(request)

@@ -1,7 +1,7 @@
-"""The bodies of an inference over HTTP: JSON, which raw tensors may follow."""
+"""The bodies of the protocol over HTTP: JSON, which in an inference raw tensors may follow."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import from_json, to_json
@@ -40,9 +40,21 @@ class InferRequest(_Part):
     outputs: list[_Output] | None = None
 
 
+class _IndexRequest(_Part):
+    ready: bool = False
+
+
+P = TypeVar("P", bound=_Part)
+
+
+def wants_only_ready(body: bytes) -> bool:
+    """Of a request for the index of models. Blocks."""
+    return bool(body.strip()) and _parse(_IndexRequest, body).ready
+
+
 def read_request(body: bytes, end: int) -> tuple[InferRequest, dict[str, Array]]:
     """Blocks. The JSON ends at `end`. The request comes without its data, which the arrays have."""
-    request, raw = _parse(body[:end]), memoryview(body)[end:]
+    request, raw = _parse(InferRequest, body[:end]), memoryview(body)[end:]
     tensors.require_distinct((each.name for each in request.inputs), "input")
     for output in request.outputs or ():
         tensors.require_supported(output.name, output.parameters or ())
@@ -106,9 +118,9 @@ def json_length(headers: Mapping[str, str], body: bytes) -> int:
     return int(text)
 
 
-def _parse(text: bytes) -> InferRequest:
+def _parse(kind: type[P], text: bytes) -> P:
     try:
-        return InferRequest.model_validate(from_json(text))
+        return kind.model_validate(from_json(text))
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         where = ".".join(map(str, first["loc"])) or "the request"

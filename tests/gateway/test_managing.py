@@ -1,4 +1,5 @@
 import json
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -103,6 +104,29 @@ def test_a_file_cannot_be_swapped_between_its_check_and_its_import(site, small_m
             node.resume()
         assert loading.result().status == 200
     assert [gateway.unload("held").status, gateway.call("DELETE", path).status] == [200, 200]
+    eventually(lambda: gateway.index()["small"]["state"] == "READY")
+
+
+def test_the_index_can_leave_out_what_is_not_ready(site, small_model):
+    gateway, _, [node, _] = site
+    gateway.upload("late.onnx", small_model.read_bytes())
+    path = "/v2/repository/index"
+
+    def listed(request):
+        return "late" in [entry["name"] for entry in gateway.post(path, request).json]
+
+    with ThreadPoolExecutor(1) as pool:
+        node.process.send_signal(signal.SIGSTOP)  # So that the load cannot end.
+        try:
+            loading = pool.submit(gateway.load, "late", whole_on(node))
+            eventually(lambda: listed(None))
+            assert [listed({"ready": ready}) for ready in (True, False)] == [False, True]
+        finally:
+            node.process.send_signal(signal.SIGCONT)
+        assert loading.result().status == 200
+    eventually(lambda: listed({"ready": True}))
+    assert "ready: should be a valid boolean" in gateway.post(path, {"ready": "yes"}).error(400)
+    assert gateway.unload("late").status == 200
     eventually(lambda: gateway.index()["small"]["state"] == "READY")
 
 
