@@ -91,6 +91,7 @@ def test_slow_clients_are_let_go(start):
         headless.sendall(HEAD[:30])
         for client in (*halted, trickling):
             client.sendall(HEAD)
+        eventually(lambda: b'requests_in_hand{model="small"} 4.0' in gateway.get("/metrics").body)
         assert "all the memory" in gateway.post("/classify", png(0)).error(429)
         while not select.select([trickling], [], [], 0.5)[0]:
             trickling.sendall(b"x")
