@@ -45,7 +45,12 @@ SEEN = {
     "monitor.md": ["Monitor: http://127.0.0.1:8000", "coffee.png +espresso"],
     "planning.md": ["coffee.png +espresso"],
     "python-api.md": [f"cat.jpg {CAT}", r"fc2 127.0.0.1:7105 [\d.]+ ms"],
-    "serving.md": [f'"label": "{CAT}"', r"\(1, 1000\)", '"state": ?"UNLOADED"'],
+    "serving.md": [
+        f'"label": "{CAT}"',
+        r"\(1, 1000\)",
+        '"stage": "import"',
+        '"state": ?"UNLOADED"',
+    ],
 }
 
 
