@@ -11,7 +11,14 @@ from ..deploy.opening import open_pipeline
 from ..sources.feed import open_feed
 from .destinations import Destinations, with_destinations
 from .monitoring import monitor_option, open_monitor
-from .options import feed_wait_option, frames_option, labels_option, with_config
+from .options import (
+    classes_option,
+    feed_wait_option,
+    frames_option,
+    labels_option,
+    min_score_option,
+    with_config,
+)
 from .report import introduction
 from .streaming import after_last_result, stream
 from .terminal import say
@@ -35,15 +42,8 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
     @with_destinations
     @mqtt_option
     @monitor_option
-    @click.option(
-        "--min-score",
-        type=float,
-        metavar="SCORE",
-        help="Leave out what scores lower.  [default: 0.25 for boxes]",
-    )
-    @click.option(
-        "--classes", multiple=True, metavar="NAME,...", help="Only these, by name or number."
-    )
+    @min_score_option
+    @classes_option
     @labels_option
     @frames_option
     @fps_option

@@ -31,6 +31,15 @@ trust_option = click.option(
     "--trust-model-code", is_flag=True, help="Let code inside a Keras file run: Lambda layers."
 )
 labels_option = click.option("--labels", metavar="FILE", help="The names of the classes.")
+min_score_option = click.option(
+    "--min-score",
+    type=float,
+    metavar="SCORE",
+    help="Leave out what scores lower.  [default: 0.25 for boxes]",
+)
+classes_option = click.option(
+    "--classes", multiple=True, metavar="NAME,...", help="Only these, by name or number."
+)
 frames_option = click.option(
     "--frames", type=click.IntRange(min=1), metavar="N", help="Stop after this many frames."
 )

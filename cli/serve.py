@@ -4,6 +4,7 @@ import signal
 import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,14 @@ from ..errors import MissingExtraError
 from ..initializer import loop
 from ..initializer.roster import DEFAULT_WAIT_S
 from ..values import Address
-from .options import labels_option, read_size, wait_option, with_config
+from .options import (
+    classes_option,
+    labels_option,
+    min_score_option,
+    read_size,
+    wait_option,
+    with_config,
+)
 from .report import introduction
 from .terminal import say
 
@@ -29,6 +37,8 @@ def _option(name: str, metavar: str, purpose: str, **more: Any) -> Callable[[Any
 
 @click.command()
 @with_config
+@min_score_option
+@classes_option
 @labels_option
 @_option("--http", "ADDRESS", "For HTTP and the monitor.", default=f"127.0.0.1:{_HTTP_PORT}")
 @_option("--grpc", "ADDRESS", "For gRPC.", default=f"127.0.0.1:{_GRPC_PORT}")
@@ -41,6 +51,8 @@ def _option(name: str, metavar: str, purpose: str, **more: Any) -> Callable[[Any
 @wait_option
 def serve(
     config: Config,
+    min_score: float | None,
+    classes: tuple[str, ...],
     http: str,
     grpc: str,
     cache: int | None,
@@ -66,6 +78,7 @@ def serve(
     except ModuleNotFoundError:
         raise MissingExtraError("`layerline serve`", "serve") from None
 
+    config = replace(config, min_score=min_score, classes=classes or None)
     http_at = parse_address(http, "--http", _HTTP_PORT)
     grpc_at = parse_address(grpc, "--grpc", _GRPC_PORT)
     access = read_access([http_at, grpc_at], token_file, tls_cert, tls_key)

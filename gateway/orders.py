@@ -18,7 +18,7 @@ from ..values import Address
 from .folder import CONFIG_SUFFIXES, MODEL_SUFFIXES, Folder, checked_name, forbidden
 from .refusal import RefusalError
 
-_OF_THE_MODEL = ("model", "weights", "input", "scores", "labels", "outputs")
+_OF_THE_MODEL = ("model", "weights", "input", "scores", "labels", "outputs", "min_score", "classes")
 _MOST_COUNTED_NODES = 16
 
 

@@ -115,6 +115,13 @@ def test_a_change_keeps_what_it_does_not_mention(order, first):
     assert order("", "outside", earlier=first) == first
 
 
+def test_the_choice_of_findings_stays_with_its_model(order, first):
+    chosen = replace(first, min_score=0.5, classes=("3",))
+    assert order("", "outside", earlier=chosen) == chosen
+    other = order("model: inside.onnx", "outside", earlier=chosen)
+    assert (other.min_score, other.classes) == (None, None)
+
+
 def test_a_bare_file_is_planned_on_the_gateways_nodes(order, models):
     config = order("")
     assert (config.model, config.roles, list(config.spares)) == (

@@ -294,3 +294,13 @@ def test_a_link_from_another_site_opens_the_monitor(gateway):
 def test_management_is_off_without_its_flag(gateway):
     for answer in (gateway.load("small"), gateway.unload("small"), gateway.upload("a.onnx", b"x")):
         assert "--models DIR" in answer.error(403)
+
+
+@pytest.mark.slow
+def test_classify_gives_only_the_chosen_findings(processes, small_model):
+    processes.config(
+        {"model": str(small_model), "input": {"scale": 1}, "roles": {"all": {"nodes": 1}}}
+    )
+    gateway = Gateway(processes, "--classes", "3,7", "--min-score", "0")
+    assert {each["class"] for each in gateway.post("/classify", png(0)).json["top"]} == {3, 7}
+    gateway.stop()
