@@ -27,8 +27,8 @@ def classify_route(registry: Registry) -> Route:
             raise bad_request(f"unknown parameter '{min(unknown)}'. Valid here: model, top_k.")
         top_k = _top_k(query.get("top_k", str(_DEFAULT_TOP_K)))
         served = registry.find(query["model"]) if "model" in query else registry.default()
-        if (compiled := served.pipeline.compiled).deployment.picture is None:
-            raise bad_request(compiled.no_pictures)
+        if served.no_pictures:
+            raise bad_request(served.no_pictures)
         with served.place():
             async with registry.bodies.read(request) as body:
                 source, picture = await _picture_in(request, body)

@@ -21,6 +21,7 @@ from .bodies import too_large
 from .folder import Folder, forbidden
 from .loader import Loader, Report, Stage
 from .orders import config_for
+from .paths import without_folders
 from .refusal import RefusalError, as_refusal, bad_request, overloaded
 from .registry import Registry, name_of
 from .uploads import Uploads
@@ -106,7 +107,8 @@ class Manager:
                 return HTTPStatus.OK, {"name": name, "state": await work()}
             except Exception as error:
                 refusal = as_refusal(error)
-                return refusal.status, {"error": str(refusal)}
+                problem = without_folders(str(refusal), self._first, self._folder.path)
+                return refusal.status, {"error": problem}
             finally:
                 del self._busy[name]
                 self._registry.progress.pop(name, None)

@@ -14,12 +14,14 @@ from dataclasses import replace
 from http import HTTPStatus
 from typing import Literal, TypeAlias
 
+from ..errors import ClusterError
 from ..initializer.pipeline import Pipeline
 from ..results.result import Result
 from ..sources.feed import Feed
 from ..sources.frame import Frame
 from ..values import Tensors
 from .cache import Cache, fingerprint
+from .paths import without_folders
 from .refusal import RefusalError, bad_request, overloaded
 
 State: TypeAlias = Literal["READY", "UNAVAILABLE", "UNLOADING"]
@@ -57,6 +59,12 @@ class Served:
         return self._own_feed.dropped if self._own_feed else 0
 
     @property
+    def no_pictures(self) -> str:
+        """Why the model takes none, if it does not."""
+        why = self.pipeline.compiled.no_pictures
+        return why and without_folders(why, self.pipeline.config)
+
+    @property
     def is_full(self) -> bool:
         return self.holding >= max(LEAST_PLACES, 2 * self.pipeline.places)
 
@@ -69,6 +77,8 @@ class Served:
         self.holding += 1
         try:
             yield
+        except ClusterError as error:
+            raise ClusterError(without_folders(str(error), self.pipeline.config)) from None
         finally:
             self.holding -= 1
             if self._drained and not self.holding:

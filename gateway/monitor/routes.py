@@ -85,8 +85,8 @@ async def _picture(registry: Registry, watches: Watches, request: Request) -> Re
     """As `/classify`, with the picture as the page shows it and the heat map."""
     query = request.query_params
     served = registry.find(query["model"]) if query.get("model") else registry.default()
-    if no_pictures := served.pipeline.compiled.no_pictures:
-        raise bad_request(no_pictures)
+    if served.no_pictures:
+        raise bad_request(served.no_pictures)
     with served.place():
         async with registry.bodies.read(request) as body:
             watch = watches.of(served.pipeline)

@@ -24,7 +24,7 @@ def describe(served: Served, recent: Recent | None) -> Record:
         "in_flight": pipeline.in_flight,
         "window": pipeline.window,
         "has_route": pipeline.has_route,
-        "no_pictures": crew.compiled.no_pictures,
+        "no_pictures": served.no_pictures,
         "fps": stats and stats.fps,
         "p50_ms": stats and stats.p50_ms,
         "p99_ms": stats and stats.p99_ms,

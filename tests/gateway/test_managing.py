@@ -40,7 +40,8 @@ def test_a_model_is_uploaded_loaded_with_progress_used_and_unloaded(site, small_
     assert gateway.index()["second"]["inputs"] == gateway.index()["small"]["inputs"]
     inputs = distinct_input(0)
     assert_equal_outputs(gateway.infer("second", inputs), Whole(small_model)(inputs))
-    assert "scale" in gateway.post("/classify?model=second", png(0)).error(400)
+    refusal = gateway.post("/classify?model=second", png(0)).error(400)
+    assert refusal.startswith("second.onnx does not say what pixel values it expects")
     assert gateway.post("/classify", png(0)).status == 200
     assert gateway.unload("second").status == 200
     assert list(gateway.index()) == ["small"]
@@ -72,7 +73,7 @@ def test_a_load_that_fails_changes_nothing(site):
     gateway, _, nodes = site
     before = gateway.index()
     gateway.upload("junk.onnx", b"not a model")
-    assert "is not an ONNX or Keras model" in gateway.load("junk").error(400)
+    assert gateway.load("junk").error(400).startswith("junk.onnx is not an ONNX or Keras model")
     for name in ("two%0Alines", "n" * 200):
         assert "cannot be a name" in gateway.load(name, "model: junk.onnx").error(400)
     assert "no absent.yaml" in gateway.load("absent").error(404)
