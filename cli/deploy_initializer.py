@@ -79,6 +79,11 @@ def _require_fit_for_service(name: str, flag: str, value: Any) -> None:
             "--initializer: leave out --trace. A trace cannot be added to, so the service "
             "would not start a second time. --timings puts each hop's times in the results."
         )
+    if name == "monitor":
+        raise ConfigError(
+            "--initializer: leave out --monitor. A rollout does not install the 'serve' extra, "
+            "so the service would not start. --mqtt tells what it sees."
+        )
     if name in ("output", "save_tensors", "annotate", "stats"):
         require_place_for_results(flag, str(value))
 

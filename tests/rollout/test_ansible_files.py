@@ -216,6 +216,7 @@ def test_a_config_without_roles_stays_so_for_the_service(write, processes, small
         ("camera:0 --output out.txt", r"\.jsonl"),
         ("camera:0 --output out.jsonl --overwrite", "leave out --overwrite"),
         ("camera:0 --trace out.json", "leave out --trace"),
+        ("camera:0 --monitor 127.0.0.1:8000", "leave out --monitor"),
         ("camera:0 --annotate out.mp4", "a video cannot be added to"),
         ("camera:0 --annotate /srv/seen", "can write only in /var/lib/layerline"),
         ("camera:0 --keep 1GB", "--keep limits"),
