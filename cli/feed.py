@@ -7,7 +7,7 @@ from dataclasses import replace
 import click
 
 from ..cluster.config import Config
-from ..deploy.opening import open_pipeline
+from ..deploy.opening import open_steward
 from ..sources.feed import open_feed
 from .destinations import Destinations, with_destinations
 from .monitoring import monitor_option, open_monitor
@@ -94,7 +94,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
             if wait is None and feed.live:
                 wait = math.inf
             show = open_monitor(resources, monitor, feed) if monitor is not None else None
-            pipeline = open_pipeline(
+            pipeline = open_steward(
                 resources,
                 config,
                 start_nodes=start_nodes,
@@ -102,7 +102,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
                 window=window,
                 wait=wait,
                 first_frame=sinks.first_frame,
-            )
+            ).pipeline
             if show:
                 show(pipeline)
             say(introduction(pipeline))

@@ -13,7 +13,7 @@ import click
 
 from ..cluster.config import Config, Replicas, Role
 from ..cluster.paths import locate
-from ..deploy.opening import open_pipeline
+from ..deploy.opening import open_steward
 from ..engine import EngineError
 from ..errors import ConfigError, FrameError, MissingExtraError, did_you_mean
 from ..initializer.preparing import compile_config
@@ -110,7 +110,7 @@ def verify(
         true = known.of(feed.stills if isinstance(feed, Feed) else []) if known else None
         wait = DEFAULT_WAIT_S if wait is None else wait
         nodes = (
-            open_pipeline(resources, config, compiled, start_nodes=False, wait=wait)
+            open_steward(resources, config, compiled, start_nodes=False, wait=wait).pipeline
             if live
             else None
         )

@@ -6,8 +6,8 @@ import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from ..cluster.config import Config, Replicas
@@ -59,13 +59,6 @@ class LocalNodes:
     def close(self) -> None:
         self._is_closed = True
         self.keep_only(())
-
-
-@contextmanager
-def local_nodes(config: Config) -> Iterator[Config]:
-    """Gives the config with an address in place of each counted node."""
-    with closing(LocalNodes()) as nodes:
-        yield nodes.provide(config)
 
 
 def with_addresses(config: Config, counted: Iterable[Address]) -> Config:

@@ -4,7 +4,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from ..cluster.config import Config
-from ..initializer.pipeline import Pipeline
 from ..initializer.roster import DEFAULT_WAIT_S
 from ..models.compiling import Compiled
 from .local import LocalNodes
@@ -33,27 +32,3 @@ def open_steward(
     return Steward(
         resources, config, compiled, nodes, window=window, wait=wait, first_frame=first_frame
     )
-
-
-def open_pipeline(
-    resources: ExitStack,
-    config: Config,
-    compiled: Compiled | None = None,
-    *,
-    start_nodes: bool,
-    ray: str | None = None,
-    window: int | None = None,
-    wait: float | None = None,
-    first_frame: int = 0,
-) -> Pipeline:
-    """`open_steward`, for callers that make no change by hand."""
-    return open_steward(
-        resources,
-        config,
-        compiled,
-        start_nodes=start_nodes,
-        ray=ray,
-        window=window,
-        wait=wait,
-        first_frame=first_frame,
-    ).pipeline

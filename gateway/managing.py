@@ -60,7 +60,7 @@ class Manager:
         loop, lines = asyncio.get_running_loop(), asyncio.Queue[dict[str, Any] | None]()
 
         def enter(stage: Stage) -> None:
-            self._registry.progress[name] = lambda: {"stage": stage}
+            self._registry.stages[name] = stage
             lines.put_nowait({"stage": stage, "seconds": round(time.monotonic() - started, 1)})
 
         def report(stage: Stage) -> None:
@@ -84,7 +84,7 @@ class Manager:
 
     async def delete(self, request: Request) -> Response:
         """Or a file could be swapped for another between its check and its import."""
-        if name := next(iter(self._registry.progress), None):
+        if name := next(iter(self._registry.stages), None):
             raise RefusalError(
                 HTTPStatus.CONFLICT,
                 f"no file can be removed while '{name}' is being loaded. Wait for that to end.",
@@ -111,7 +111,7 @@ class Manager:
                 return refusal.status, {"error": problem}
             finally:
                 del self._busy[name]
-                self._registry.progress.pop(name, None)
+                self._registry.stages.pop(name, None)
 
         self._busy[name] = asyncio.create_task(run())
         return self._busy[name]

@@ -54,9 +54,9 @@ def index(registry: Registry, *, only_ready: bool = False) -> list[dict[str, Any
         }
         for name, served in registry.models.items()
     }
-    for name, progress in registry.progress.items():
+    for name, stage in registry.stages.items():
         entries.setdefault(name, {"name": name, "version": MODEL_VERSION, "state": "LOADING"})
-        entries[name].update(progress())
+        entries[name]["stage"] = stage
     return [entry for entry in entries.values() if entry["state"] == "READY" or not only_ready]
 
 

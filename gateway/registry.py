@@ -1,9 +1,7 @@
 """The models that a gateway serves, by name."""
 
-from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import PurePath
-from typing import Any
 
 from ..errors import did_you_mean
 from ..initializer.pipeline import Pipeline
@@ -24,8 +22,8 @@ class Registry:
 
     def __init__(self, max_body: int | None = None, cache_bytes: int | None = None) -> None:
         self.models: dict[str, Served] = {}
-        self.progress: dict[str, Callable[[], dict[str, Any]]] = {}
-        """Tells how far each model is that is being loaded or changed."""
+        self.stages: dict[str, str] = {}
+        """How far each model is that is being loaded or changed."""
         self.bodies = Bodies(max_body)
         self.cache = Cache(cache_bytes) if cache_bytes else None
 
@@ -35,7 +33,7 @@ class Registry:
 
     def find(self, name: str, version: str = "") -> Served:
         if name not in self.models:
-            if name in self.progress:
+            if name in self.stages:
                 raise RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, f"'{name}' is still loading.")
             raise RefusalError(
                 HTTPStatus.NOT_FOUND,

@@ -11,9 +11,10 @@ from dataclasses import dataclass, replace
 from onnx import ModelProto, TensorProto
 
 from ..values import INITIALIZER, LOSSY_CODECS, Codec, Edge
+from .coded import BITS, Coded
 from .cutting import Cut
 from .graph import Graph
-from .quantising import BITS, Coded, quantiser, restorer
+from .quantising import quantiser, restorer
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _WEIGHTED = ("Conv", "Gather", "Gemm", "MatMul")

@@ -17,10 +17,8 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from .branching import Nodes
 from .builder import OPSET
-from .coded import BITS, Coded
+from .coded import Coded
 from .tidy import IR_VERSION
-
-__all__ = ["BITS", "Coded", "quantiser", "restorer"]
 
 _FLOAT, _INT64 = TensorProto.FLOAT, TensorProto.INT64
 _SMALLEST_STEP = 1e-35

@@ -58,9 +58,9 @@ def promising_orders(fleet: Fleet) -> list[Group]:
     return list(dict.fromkeys([*orders, *(order[::-1] for order in orders)]))
 
 
-def in_order(nodes: Group, most_steps: int = _MOST_STEPS) -> Iterator[Move]:
+def in_order(nodes: Group) -> Iterator[Move]:
     """Each stage takes the next few. With very many nodes, it takes them several at a time."""
-    steps = min(len(nodes), most_steps)
+    steps = min(len(nodes), _MOST_STEPS)
     ends = [len(nodes) * step // steps for step in range(steps + 1)]
     for before in range(steps):
         for after in range(before + 1, steps + 1):

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from layerline import dtypes
 from layerline.engine import Engine
-from layerline.models.quantising import BITS, Coded, quantiser, restorer
+from layerline.models.coded import BITS, Coded
+from layerline.models.quantising import quantiser, restorer
 from layerline.values import INITIALIZER
 from support.graphs import Sketch, Whole, compiled, roles_ending_at, run_slices, save
 
