@@ -87,6 +87,11 @@ class Address(str):
             return self.host == "localhost"
         return ipaddress.ip_address(self.host).is_loopback
 
+    @property
+    def machine(self) -> str:
+        """The host, under one name for all loopback addresses: nodes on it share its cores."""
+        return "localhost" if self.is_loopback else self.host
+
 
 Fit: TypeAlias = Literal["crop", "stretch", "letterbox"]
 Resize: TypeAlias = Literal["antialias", "bilinear", "nearest"]

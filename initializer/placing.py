@@ -30,7 +30,7 @@ def assignments(
 ) -> dict[Address, wire.Assignment]:
     """For every node. A spare has no parts until the placement gives it some."""
     deployment, store = compiled.deployment, compiled.model.store
-    on_host = Counter(map(_machine, {address for replicas in placement for address in replicas}))
+    on_host = Counter(at.machine for at in {at for replicas in placement for at in replicas})
     assigned = {}
     for address in config.addresses:
         parts = [index for index, replicas in enumerate(placement) if address in replicas]
@@ -46,14 +46,10 @@ def assignments(
             threads=settings.threads,
             memory=settings.memory,
             device=settings.device,
-            nodes_on_host=on_host[_machine(address)],
+            nodes_on_host=on_host[address.machine],
             file_sizes={file: store.path(file).stat().st_size for file in files},
         )
     return assigned
-
-
-def _machine(address: Address) -> str:
-    return "localhost" if address.is_loopback else address.host
 
 
 def _part(deployment: Deployment, index: int) -> wire.Part:

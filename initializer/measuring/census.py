@@ -1,7 +1,6 @@
 """Figures for the nodes: from the cache where they still hold, and measured where not."""
 
 import logging
-from collections import Counter
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -125,10 +124,7 @@ class Census:
         return f"{vitals.hardware}, {settings.device or 'cpu'}, {threads}{', lean' * is_tight}"
 
     def _nodes_on_host(self, node: Address) -> int:
-        def host(address: Address) -> str:
-            return "localhost" if address.is_loopback else address.host
-
-        return max(Counter(map(host, self._config.addresses))[host(node)], 1)
+        return max(sum(other.machine == node.machine for other in self._config.addresses), 1)
 
     def _cached(self) -> Records:
         try:
