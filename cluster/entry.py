@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar, get_args
 
 from ..errors import ConfigError, did_you_mean
+from .sizes import SIZE_WANTED, parse_size
 
 T = TypeVar("T")
 Reader: TypeAlias = "Callable[[Entry], Any]"
@@ -94,6 +95,12 @@ class Entry:
         if not math.isfinite(number):
             raise self.must_be(wanted)
         return number
+
+    def size(self) -> int:
+        """In bytes."""
+        if (size := parse_size(self.text(SIZE_WANTED))) is None:
+            raise self.must_be(SIZE_WANTED)
+        return size
 
     def items(self) -> list[Entry]:
         """The items of a list. A single value stands for a list of one."""

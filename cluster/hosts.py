@@ -8,14 +8,6 @@ from ..values import DEVICE_WANTED, Address, parse_device
 from .config import HostSettings, Role
 from .entry import Entry, Reader
 from .limits import MAX_THREADS
-from .sizes import SIZE_WANTED, parse_size
-
-
-def _read_size(entry: Entry) -> int:
-    size = parse_size(entry.text(SIZE_WANTED))
-    if size is None:
-        raise entry.must_be(SIZE_WANTED)
-    return size
 
 
 def _read_device(entry: Entry) -> str:
@@ -27,7 +19,7 @@ def _read_device(entry: Entry) -> str:
 
 _READERS: dict[str, Reader] = {
     "threads": lambda entry: entry.count(MAX_THREADS),
-    "memory": _read_size,
+    "memory": Entry.size,
     "device": _read_device,
 }
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from ..escapes import printable
 from .config import Config, Replicas, Role
 from .paths import locate_model, locate_weights
+from .sizes import size_text
 from .write import scalar
 
 
@@ -28,7 +29,7 @@ def planned_config(
     if config.hosts:
         lines += ["", "hosts:"]
         for name, host in config.hosts.items():
-            memory = host.memory and f"{host.memory / 1e6:f}".rstrip("0").rstrip(".") + "MB"
+            memory = host.memory and size_text(host.memory)
             lines.append(f"  {scalar(name)}: {_flow(asdict(host) | {'memory': memory})}")
     figures = {name: float(f"{figure:.3g}") for name, figure in forecast.items()}
     return "\n".join([*lines, "", f"forecast: {_flow(figures)}  # Running ignores it.", ""])

@@ -15,3 +15,8 @@ def parse_size(text: str) -> int | None:
     unit: int = (1024 if match[3] else 1000) ** ("kmgt".index(match[2].lower()) + 1)
     size = round(float(match[1]) * unit)
     return size if 0 < size < 2**62 else None
+
+
+def size_text(size: int) -> str:
+    """What `parse_size` reads as this many bytes."""
+    return f"{size / 1e6:f}".rstrip("0").rstrip(".") + "MB"

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ..cluster.config import Config, HostSettings, Replicas, Role
+from ..cluster.sizes import size_text
 from ..values import DEFAULT_PORT, Address, Batch
 from .confinement import require_cpu
 
@@ -122,7 +123,7 @@ def _role(role: Role) -> dict[str, Any]:
 
 
 def _host(settings: HostSettings) -> dict[str, Any]:
-    memory = settings.memory and f"{settings.memory / 1e6:f}".rstrip("0").rstrip(".") + "MB"
+    memory = settings.memory and size_text(settings.memory)
     return _given(asdict(settings) | {"memory": memory})
 
 

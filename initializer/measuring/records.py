@@ -10,7 +10,6 @@ import yaml
 
 from ...cluster.addresses import read_address, read_count
 from ...cluster.entry import Entry
-from ...cluster.sizes import SIZE_WANTED, parse_size
 from ...cluster.text import read_text
 from ...cluster.tree import tree_from_yaml
 from ...planner.estimates import usual_machine
@@ -88,7 +87,9 @@ def _record(entry: Entry, chain: Chain) -> Record:
     fast = _layers(fields.get("layers"), machine.layers_ms, machine.model_ms)
     factor = _positive(fields["lean_factor"]) if "lean_factor" in fields else None
     lean_ms = factor * machine.model_ms if factor else sum(machine.lean_ms)
-    sizes = {key: _size(fields[key]) for key in ("memory", "own_memory") if key in fields}
+    sizes: dict[str, Any] = {
+        key: fields[key].size() for key in ("memory", "own_memory") if key in fields
+    }
     machine = replace(
         machine,
         layers_ms=fast,
@@ -116,12 +117,6 @@ def _positive(entry: Entry, or_zero: bool = False) -> float:
     if not (0 if or_zero else 1e-6) <= number <= 1e12:
         raise entry.must_be("0 or more" if or_zero else "above 0")
     return number
-
-
-def _size(entry: Entry) -> Any:
-    if (size := parse_size(entry.text(SIZE_WANTED))) is None:
-        raise entry.must_be(SIZE_WANTED)
-    return size
 
 
 def _codecs(section: Entry) -> dict[Any, CodecCost]:
