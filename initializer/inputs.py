@@ -1,5 +1,6 @@
 """From a frame to the tensors that are sent."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -11,6 +12,9 @@ from ..models.compiling import Compiled
 from ..sources.fit import Reduced, fit_picture
 from ..sources.frame import Frame
 from ..values import MOST_FRAME_BYTES, Array, Deployment, Tensors, TensorType
+
+DECODERS = min(os.cpu_count() or 1, 8)
+"""The threads on which a pipeline prepares its frames."""
 
 
 @dataclass(frozen=True)

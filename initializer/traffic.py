@@ -5,7 +5,6 @@ The dispatcher decides; this carries its decisions out and tells it what happene
 
 import asyncio
 import logging
-import os
 import time
 from collections import deque
 from collections.abc import Callable
@@ -21,12 +20,11 @@ from ..sources.frame import Frame
 from ..values import Address, Attempt, Route
 from .crew import Crew
 from .dispatcher import Abandon, Dispatcher, GiveUp, Send
+from .inputs import DECODERS
 from .job import Job
 from .meter import Meter
 
 log = logging.getLogger(__name__)
-
-_DECODERS = min(os.cpu_count() or 1, 8)
 
 
 class Traffic:
@@ -45,7 +43,7 @@ class Traffic:
         self._when_stuck = when_stuck
         self._fixed_window = window
         self._loop = asyncio.get_running_loop()
-        self._pool = ThreadPoolExecutor(_DECODERS, "decode")
+        self._pool = ThreadPoolExecutor(DECODERS, "decode")
         self._numbers = count(first_frame)
         self._jobs: dict[int, Job] = {}
         self._draining: dict[Crew, asyncio.Event] = {}
@@ -57,7 +55,7 @@ class Traffic:
         pacer, fixed = self.crew.pacer, self._fixed_window
         if self.is_live:
             return self.dispatcher.window
-        return (2 * fixed if fixed else pacer.most + pacer.overtakers) + _DECODERS
+        return (2 * fixed if fixed else pacer.most + pacer.overtakers) + DECODERS
 
     @property
     def is_stuck(self) -> bool:

@@ -1,6 +1,5 @@
 """The frame that is measured with."""
 
-import os
 import tempfile
 import time
 from dataclasses import dataclass
@@ -15,11 +14,10 @@ from ...models.in_process import made_up_inputs, normalise
 from ...sources.frame import Frame
 from ...sources.items import as_frame
 from ...values import Tensors
-from ..inputs import prepare
+from ..inputs import DECODERS, prepare
 
 _HEIGHT, _WIDTH = 480, 640
 _DECODINGS = 5
-_MOST_DECODERS = 8
 
 
 @dataclass(frozen=True)
@@ -62,8 +60,7 @@ def _decoded(frame: Frame, whole: Compiled) -> Sample:
         tensors = {
             picture.tensor: normalise(tensors[picture.tensor], picture, deployment.inputs[0])
         }
-    decoders = min(os.cpu_count() or 1, _MOST_DECODERS)
-    return Sample(tensors, _size(inputs.tensors), each_ms / decoders)
+    return Sample(tensors, _size(inputs.tensors), each_ms / DECODERS)
 
 
 def _size(tensors: Tensors) -> int:
