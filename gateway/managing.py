@@ -3,13 +3,11 @@
 import asyncio
 import json
 import logging
-import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
-from concurrent.futures import Future
 from contextlib import suppress
 from http import HTTPStatus
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
@@ -17,6 +15,7 @@ from starlette.routing import Route
 
 from ..cluster.config import Config
 from ..cluster.limits import MAX_BYTES
+from ..initializer.loop import on_a_thread
 from .bodies import too_large
 from .folder import Folder, forbidden
 from .loader import Loader, Report, Stage
@@ -28,7 +27,6 @@ from .uploads import Uploads
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 Outcome: TypeAlias = tuple[HTTPStatus, dict[str, Any]]
 
 _MOST_AT_ONCE = 4
@@ -119,16 +117,16 @@ class Manager:
     async def _load(self, name: str, text: str, report: Report) -> str:
         loader, first = self._loader, self._first
         earlier = loader.config_of(name) or (first if name == name_of(first.model) else None)
-        config = await _on_a_thread(
+        config = await on_a_thread(
             lambda: config_for(
                 name, text, self._folder, first=first, earlier=earlier, nodes=loader.addresses
             )
         )
         if served := self._registry.models.get(name):
-            await _on_a_thread(lambda: loader.change(name, config, report))
+            await on_a_thread(lambda: loader.change(name, config, report))
             served.forget_results()
         else:
-            pipeline = await _on_a_thread(lambda: loader.load(name, config, report))
+            pipeline = await on_a_thread(lambda: loader.load(name, config, report))
             served = self._registry.add(name, pipeline)
             log.info("Loaded %s", name)
         return served.state
@@ -136,7 +134,7 @@ class Manager:
     async def _unload(self, name: str) -> str:
         await self._registry.find(name).drain()
         del self._registry.models[name]
-        await _on_a_thread(lambda: self._loader.unload(name))
+        await on_a_thread(lambda: self._loader.unload(name))
         log.info("Unloaded %s", name)
         return "UNLOADED"
 
@@ -163,18 +161,3 @@ def _config_in(body: bytes) -> str:
             case dict(whole) if whole.keys() <= {"parameters"}:
                 return ""
     return text
-
-
-async def _on_a_thread(work: Callable[[], T]) -> T:
-    """Not a pool's, which a process waits for as it ends: an import may take minutes."""
-    done: Future[T] = Future()
-    done.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            done.set_result(work())
-        except Exception as error:
-            done.set_exception(error)
-
-    threading.Thread(target=run, name="managing", daemon=True).start()
-    return await asyncio.wrap_future(done)

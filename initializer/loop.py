@@ -2,7 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from .waiting import result_of
@@ -20,6 +21,21 @@ def run(coroutine: Coroutine[Any, Any, T]) -> T:
         return result_of(future)
     finally:
         future.cancel()
+
+
+async def on_a_thread(work: Callable[[], T]) -> T:
+    """Not a pool's, which a process waits for as it ends: the work may take minutes."""
+    done: Future[T] = Future()
+    done.set_running_or_notify_cancel()
+
+    def finish() -> None:
+        try:
+            done.set_result(work())
+        except Exception as error:
+            done.set_exception(error)
+
+    threading.Thread(target=finish, name="long work", daemon=True).start()
+    return await asyncio.wrap_future(done)
 
 
 def _shared_loop() -> asyncio.AbstractEventLoop:

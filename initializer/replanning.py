@@ -3,11 +3,8 @@
 import asyncio
 import logging
 import math
-import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
-from typing import NoReturn, TypeVar
+from typing import NoReturn
 
 from ..cluster.config import Config
 from ..errors import LayerlineError
@@ -18,13 +15,13 @@ from ..proto.faults import LinkError
 from ..proto.link import RETRY_S
 from ..values import Address
 from .first_plan import Planner
+from .loop import on_a_thread
 from .pipeline import Pipeline
 from .preparing import compile_for
 from .presence import Presence
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 _CALL_EVERY_S = 2.0
 _NEW_NODES_WAIT_S = 3.0
@@ -116,7 +113,7 @@ class Replanner:
         news += [f"with {at}" for at in self._listed if at in present - before]
         log.warning("Planning again, %s", " and ".join(news))
         try:
-            planned, compiled = await _on_a_thread(lambda: self._plan(present))
+            planned, compiled = await on_a_thread(lambda: self._plan(present))
             if planned.roles == pipeline.config.roles:
                 log.info("The plan stays as it is")
             else:
@@ -132,18 +129,3 @@ class Replanner:
     def _plan(self, present: frozenset[Address]) -> tuple[Config, Compiled]:
         planned = self._planner.plan(present)
         return planned, compile_for(self._planner.model, planned)
-
-
-async def _on_a_thread(work: Callable[[], T]) -> T:
-    """Not the loop's pool, whose threads a process waits for: measuring can take a minute."""
-    outcome: Future[T] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            outcome.set_result(work())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, name="planning", daemon=True).start()
-    return await asyncio.wrap_future(outcome)
