@@ -35,7 +35,7 @@ def measured_fleet(
     config: Config, frame: Frame | None, more: Sequence[More], check: bool, anew: bool
 ) -> Known:
     """This host's nodes are started for the purpose, if they do not run."""
-    if not check and any(part.count for role in config.roles for part in role.parts):
+    if not check and config.counted:
         raise ConfigError(
             f"{config.origin.at('roles')}a plan needs the nodes' addresses, but the roles have "
             "counts. Put a list in their place, as in `nodes: [pi1.local, pi2.local]`."
@@ -58,7 +58,7 @@ def measured_fleet(
         raise ClusterError("\n".join(explain(absent, config)))
     for node, error in absent:
         say(f"Planning without {node}: {error}")
-    counts = sum(part.count for role in config.roles for part in role.parts)
+    counts = config.counted
     with closing(LocalNodes()) as nodes:
         counted = (Role("counted", (Replicas(count=counts),)),) if counts else ()
         started = nodes.provide(replace(config, roles=counted, spares=tuple(own)))
@@ -109,6 +109,6 @@ def _placed_on(nodes: Sequence[Address], config: Config, file: Path) -> Config:
     for node in (n for role in config.roles for n in role.addresses if n not in nodes):
         raise ConfigError(f"{file} has no figures for {node}. Add it to a machine's `nodes`.")
     free = [node for node in nodes if node not in config.addresses]
-    if (counts := sum(part.count for role in config.roles for part in role.parts)) > len(free):
+    if (counts := config.counted) > len(free):
         raise ConfigError(f"the roles count {counts} nodes, but {file} has {len(free)}. Add more.")
     return with_addresses(config, free)

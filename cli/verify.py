@@ -11,7 +11,7 @@ from typing import get_args
 
 import click
 
-from ..cluster.config import Config, Replicas, Role
+from ..cluster.config import WHOLE, Config
 from ..cluster.paths import locate
 from ..deploy.opening import open_steward
 from ..engine import EngineError
@@ -98,7 +98,7 @@ def verify(
     if files and not files.plot:
         say(f"There will be a table, but no plot. {MissingExtraError('The plot', 'plot')}")
     if cuts and not config.roles:  # Those cuts stand in for the config's own.
-        config = replace(config, roles=(Role("whole", (Replicas(count=1),)),))
+        config = replace(config, roles=(WHOLE,))
     compiled = compile_config(config)
     _check_for_spaced_lists(sources, compiled, cuts=bool(cuts), compress=bool(compress))
     if not live and any(host.device not in (None, "cpu") for host in config.hosts.values()):

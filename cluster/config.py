@@ -33,6 +33,13 @@ class Role:
         return tuple(dict.fromkeys(address for part in self.parts for address in part.addresses))
 
 
+WHOLE = Role("whole", (Replicas(count=1),))
+"""For compiling a model where the cut does not matter."""
+
+COUNTED_NODE = Address.of("127.0.0.1", 0)
+"""How `hosts` knows a node that a role counts, and does not name."""
+
+
 @dataclass(frozen=True)
 class InputSettings:
     """The `input` key. None leaves a setting to the model."""
@@ -105,6 +112,11 @@ class Config:
     def addresses(self) -> tuple[Address, ...]:
         working = (address for role in self.roles for address in role.addresses)
         return (*dict.fromkeys(working), *self.spares)
+
+    @property
+    def counted(self) -> int:
+        """The nodes that the roles ask for by count, and not by address."""
+        return sum(part.count for role in self.roles for part in role.parts)
 
     def settings_for(self, address: Address) -> HostSettings:
         """Each setting from the most specific entry that gives it."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ..errors import did_you_mean
 from ..values import DEVICE_WANTED, Address, parse_device
-from .config import HostSettings, Role
+from .config import COUNTED_NODE, HostSettings, Role
 from .entry import Entry, Reader
 from .limits import MAX_THREADS
 
@@ -24,7 +24,6 @@ _READERS: dict[str, Reader] = {
 }
 
 _WITH_PORT = re.compile(r"(\[.*\]|[^:]*):[0-9]+")
-_HOST_OF_COUNTED_NODES = "127.0.0.1"
 
 
 def read_hosts(
@@ -52,7 +51,7 @@ def _names_in_use(roles: Sequence[Role]) -> set[str]:
     for role in roles:
         names.update(role.addresses, (address.host for address in role.addresses))
         if any(part.count for part in role.parts):
-            names.add(_HOST_OF_COUNTED_NODES)
+            names.add(COUNTED_NODE.host)
     return names
 
 

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 import yaml
 
-from ..cluster.config import Config, Replicas, Role
+from ..cluster.config import WHOLE, Config
 from ..cluster.entry import Entry
 from ..cluster.limits import MAX_BYTES
 from ..cluster.text import read_text
@@ -22,8 +22,6 @@ from ..store import digest_of_values
 from .on_host import SETUP
 
 RESULTS = PurePosixPath("/var/lib/layerline")
-
-_WHOLE = Role("whole", (Replicas(count=1),))
 
 
 @dataclass(frozen=True)
@@ -45,7 +43,7 @@ def pack_initializer(
     """The model travels as it was imported here: an ONNX graph with a file for each weight."""
     _require_live(sources)
     # Without roles, the service plans for itself. Any cut will do for the checks here.
-    compiled = compile_config(replace(config, roles=config.roles or (_WHOLE,)))
+    compiled = compile_config(replace(config, roles=config.roles or (WHOLE,)))
     scoring_for(compiled, config)
     model = compiled.model
     name = re.sub(r"[^\w-]+", "-", Path(config.model).stem, flags=re.ASCII)[:60]

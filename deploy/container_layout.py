@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from ..cluster.config import Config, HostSettings, Replicas, Role
+from ..cluster.config import COUNTED_NODE, Config, HostSettings, Replicas, Role
 from ..cluster.sizes import size_text
 from ..values import DEFAULT_PORT, Address, Batch
 from .confinement import require_cpu
@@ -26,7 +26,6 @@ PROBE_COMMAND = (*_LAYERLINE, "health", f"127.0.0.1:{DEFAULT_PORT}", "--key", KE
 PROBE_BYTES = 64_000_000
 """The probe runs inside the container, beside a node that may take all of its `memory`."""
 
-_COUNTED = Address.of("127.0.0.1", 0)  # As `hosts` knows them.
 _LONGEST_STEM = 40
 
 
@@ -73,7 +72,7 @@ def lay_out(config: Config) -> Layout:
 
     def place(role: str, part: Replicas) -> Replicas:
         renamed.update({old: add(role, old) for old in part.addresses if old not in renamed})
-        counted = [add(role, _COUNTED) for _ in range(part.count)]
+        counted = [add(role, COUNTED_NODE) for _ in range(part.count)]
         return Replicas((*map(renamed.__getitem__, part.addresses), *counted), share=part.share)
 
     roles = tuple(

@@ -38,7 +38,7 @@ class LocalNodes:
                 raise ClusterError("the cluster is closed.")
             running = [node.address for node in self._nodes]
             listed = [at for at in config.addresses if at not in running and self._starts(at)]
-            counts = sum(part.count for role in config.roles for part in role.parts)
+            counts = config.counted
             host = _reachable_host(config) if counts else ""
             free = [at for at in running if at.host == host and at not in config.addresses]
             for address in (*listed, *[Address.of(host, 0)] * (counts - len(free))):

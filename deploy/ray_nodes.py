@@ -15,7 +15,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
-from ..cluster.config import Config
+from ..cluster.config import COUNTED_NODE, Config
 from ..errors import ClusterError, ConfigError, MissingExtraError
 from ..initializer.pipeline import Pipeline
 from ..proto.channels import CONNECT_TIMEOUT_S
@@ -105,7 +105,7 @@ class RayNodes:
         threading.Thread(target=follow, daemon=True).start()
 
     def _send_request(self) -> None:
-        settings = self._config.settings_for(Address.of("127.0.0.1", 0))  # As for any counted node.
+        settings = self._config.settings_for(COUNTED_NODE)
         request = {
             "address": self._head,
             "counts": self._counts,

@@ -120,8 +120,7 @@ def _require_known_nodes(config: Config, nodes: Collection[Address]) -> None:
                 f"{address} is none of this gateway's nodes ({', '.join(nodes) or 'it lists none'})"
                 ". Name some of those, or give a count, as in `nodes: 2`."
             )
-    count = sum(part.count for role in config.roles for part in role.parts)
-    if count > _MOST_COUNTED_NODES:
+    if (count := config.counted) > _MOST_COUNTED_NODES:
         raise forbidden(f"a request may start {_MOST_COUNTED_NODES} nodes, but not {count}.")
 
 

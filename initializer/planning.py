@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from ..cluster.config import Config, Replicas, Role
+from ..cluster.config import WHOLE, Config
 from ..errors import ClusterError, ModelError
 from ..models.compiling import Compiled, compile_model
 from ..models.importing import import_model
@@ -45,7 +45,7 @@ class Planning:
     def __init__(self, config: Config, frame: Frame | None = None) -> None:
         self.model = import_model(config)
         self._config = config
-        one_role = replace(config, roles=(Role("whole", (Replicas(count=1),)),))
+        one_role = replace(config, roles=(WHOLE,))
         self._whole = compile_model(self.model, one_role)
         self._sample = take_sample(self._whole, frame)
         if self._sample.guess:
