@@ -15,7 +15,6 @@ from ..proto.faults import LinkError
 from ..values import Address
 from . import board, host
 from .resources import Resources
-from .shelf import Runner
 from .trials import need_of, run_trial
 
 Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
@@ -72,11 +71,9 @@ class Measured:
 
     def _run(self, trial: wire.Trial, brake: Brake) -> wire.Timings:
         resources, settings = self._resources, trial.settings
-        flags, share = resources.flags, max(host.cores() // max(settings.nodes_on_host, 1), 1)
-        threads = flags.threads or settings.threads or share
-        runner = Runner(threads, flags.device or settings.device or "cpu")
+        runner = resources.runner_for(settings)
         try:
-            with resources.shelf.room(flags.memory or settings.memory or None) as room:
+            with resources.shelf.room(resources.memory_for(settings)) as room:
                 if need_of(trial) > room:
                     raise ClusterError("it has no room for it.")
                 return run_trial(trial, runner, resources.cache.store.folder, brake)

@@ -1,12 +1,14 @@
 """What all pipelines on a node share."""
 
 from ..cluster.config import HostSettings
+from ..proto import wire_pb2 as wire
 from ..proto.framing import Tensor
 from ..proto.keys import Key
 from ..values import MOST_FRAME_BYTES, MOST_FRAMES
+from . import host
 from .cache import SliceCache
 from .join import JoinBuffer
-from .shelf import Shelf
+from .shelf import Runner, Shelf
 from .tenants import Tenants
 from .worker import Worker
 
@@ -23,6 +25,14 @@ class Resources:
         self.worker = Worker()
         self.frames = 0
         self._rooms: dict[object, int] = {}
+
+    def runner_for(self, assignment: wire.Assignment) -> Runner:
+        share = max(host.cores() // max(assignment.nodes_on_host, 1), 1)
+        threads = self.flags.threads or assignment.threads or share
+        return Runner(threads, self.flags.device or assignment.device or "cpu")
+
+    def memory_for(self, assignment: wire.Assignment) -> int | None:
+        return self.flags.memory or assignment.memory or None
 
     def limit_frames(self, user: object, room: int | None) -> None:
         """The tightest of the pipelines' limits holds. None withdraws one."""

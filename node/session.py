@@ -80,12 +80,9 @@ class Session:
 
     async def _prepare(self, assignment: wire.Assignment) -> wire.Prepared:
         resources = self._resources
-        shelf, flags, sizes = resources.shelf, resources.flags, dict(assignment.file_sizes)
-        share = max(host.cores() // max(assignment.nodes_on_host, 1), 1)
-        threads = flags.threads or assignment.threads or share
-        memory = self._memory(assignment)
-        device = flags.device or assignment.device or "cpu"
-        runner = Runner(threads, device)
+        shelf, sizes = resources.shelf, dict(assignment.file_sizes)
+        memory = resources.memory_for(assignment)
+        threads, device = runner = resources.runner_for(assignment)
         # Refuse before any file travels.
         await asyncio.to_thread(require, device)
         if self._is_changing:
@@ -115,7 +112,7 @@ class Session:
             if lacking := await asyncio.to_thread(resources.cache.make_room_for, sizes):
                 return lacking
             # Squeezed in beside the other, its slices would stay slower than they need be.
-            memory = self._memory(assignment)
+            memory = resources.memory_for(assignment)
             if not await asyncio.to_thread(
                 resources.shelf.must_be_lean, assignment, runner, memory
             ):
@@ -125,11 +122,8 @@ class Session:
         host.return_free_memory()
         return []
 
-    def _memory(self, assignment: wire.Assignment) -> int | None:
-        return self._resources.flags.memory or assignment.memory or None
-
     async def _limit_frames(self, assignment: wire.Assignment) -> None:
-        if memory := self._memory(assignment):
+        if memory := self._resources.memory_for(assignment):
             room_for_frames = self._resources.shelf.room_for_frames
             room = await asyncio.to_thread(room_for_frames, assignment, memory)
             self._resources.limit_frames(self, room)
