@@ -153,6 +153,11 @@ class TensorType:
     shape: tuple[int | None, ...] | None
 
 
+def shape_text(shape: tuple[int | None, ...] | None) -> str:
+    """As messages show it, after the tensor's name or type."""
+    return "of any shape" if shape is None else str(list(shape)).replace("None", "?")
+
+
 @dataclass(frozen=True)
 class Slice:
     """An ONNX graph, and the files beside it that hold its large weights."""

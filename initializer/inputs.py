@@ -11,7 +11,7 @@ from ..errors import FrameError, ModelError, did_you_mean
 from ..models.compiling import Compiled
 from ..sources.fit import Reduced, fit_picture
 from ..sources.frame import Frame
-from ..values import MOST_FRAME_BYTES, Array, Deployment, Tensors, TensorType
+from ..values import MOST_FRAME_BYTES, Array, Deployment, Tensors, TensorType, shape_text
 
 DECODERS = min(os.cpu_count() or 1, 8)
 """The threads on which a pipeline prepares its frames."""
@@ -68,10 +68,9 @@ def _check(array: Array, kind: TensorType, deployment: Deployment) -> None:
     )
     if dtype != kind.dtype or not fits:
         part = next(edge.target for edge in deployment.edges if edge.tensor == kind.name)
-        shape = "of any shape" if kind.shape is None else str(list(kind.shape)).replace("None", "?")
         raise FrameError(
-            f"role '{deployment.parts[part].role}' takes '{kind.name}' as {kind.dtype} {shape}, "
-            f"but this frame has {array.dtype} {list(array.shape)}."
+            f"role '{deployment.parts[part].role}' takes '{kind.name}' as {kind.dtype} "
+            f"{shape_text(kind.shape)}, but this frame has {array.dtype} {list(array.shape)}."
         )
     try:
         for item in array.flat if dtype == "object" else ():

@@ -8,7 +8,7 @@ from onnx import ModelProto, TensorProto
 from .. import dtypes
 from ..cluster.config import Config, InputSettings
 from ..errors import ModelError
-from ..values import Layout, PictureInput
+from ..values import Layout, PictureInput, shape_text
 from .builder import Builder
 from .model import Model
 
@@ -31,7 +31,7 @@ def picture_input(model: Model, config: Config) -> PictureInput:
         shape = (1, *shape[1:])  # A batch of grey pictures with no channel axis, as in MNIST.
     layout = settings.layout or _layout(shape)
     if len(shape) not in (3, 4) or layout is None or shape[:-3] not in ((), (1,), (None,)):
-        inputs = ", ".join(f"'{name}' {_show(graph.shape(name))}" for name in graph.inputs)
+        inputs = ", ".join(f"'{name}' {shape_text(graph.shape(name))}" for name in graph.inputs)
         raise ModelError(
             f"{at}{model.name} takes {inputs}, which does not look like one picture. Feed it .npz "
             "files with its inputs by name; or, if it is a picture, set `layout` (nchw or nhwc) "
@@ -154,10 +154,6 @@ def _size(
     if stated[0] not in (None, height) or stated[1] not in (None, width):
         raise ModelError(
             f"{config.origin.at('input', 'size')}`size` is [{height}, {width}], but {model.name} "
-            f"takes only {_show(tuple(stated))}. Remove `size`."
+            f"takes only {shape_text(tuple(stated))}. Remove `size`."
         )
     return height, width
-
-
-def _show(shape: tuple[int | None, ...] | None) -> str:
-    return "of any shape" if shape is None else str(list(shape)).replace("None", "?")

@@ -2,7 +2,7 @@
 
 import json
 import math
-from datetime import UTC
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,7 @@ from .scoring import Detection, is_numeric
 def as_record(result: Result, top_k: int) -> dict[str, Any]:
     record: dict[str, Any] = {"frame": result.frame, "source": result.source}
     if result.time is not None:
-        time = result.time.astimezone(UTC).isoformat(timespec="milliseconds")
-        record["time"] = time.replace("+00:00", "Z")
+        record["time"] = time_text(result.time)
     record["latency_ms"] = round(result.latency_ms, 1)
     if result.error is not None:
         record["error"] = result.error
@@ -50,6 +49,10 @@ def as_json(result: Result, top_k: int, *, ascii_only: bool = False, timings: bo
         record["hops"] = [hop_record(hop) for hop in result.hops]
         record["return_ms"] = round(result.return_ms, 2)
     return printable(json.dumps(record, ensure_ascii=ascii_only))
+
+
+def time_text(time: datetime) -> str:
+    return time.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
 def hop_record(hop: Hop) -> dict[str, Any]:

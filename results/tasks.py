@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ..models.model import Model
+from ..values import shape_text
 from .boxes import AnchorColumns, Decoder, ObjectRows
 
 _BESIDE_BOXES = {"detect": "", "segment": "masks", "pose": "key points"}
@@ -33,7 +34,7 @@ def task_of(model: Model) -> Task:
         decoder, size = AnchorColumns(len(export.names), bool(more)), shape[1:2]
     is_open = len(shape) == 3 and size == (None,)  # Then each frame's output tells.
     if not export.names or not (is_open or decoder.fits((1, *(n or 1 for n in shape[1:])))):
-        shown = str(list(shape)).replace("None", "?")
+        shown = shape_text(shape)
         return Task(
             caveat=f"{model.name} gives {shown}, which is no known layout of boxes for the "
             f"{len(export.names)} classes that it names. {_RAW}"

@@ -11,7 +11,7 @@ from typing import Any
 from ...errors import ConfigError
 from ...sources.feed import Feed
 from ..drawing import annotated
-from ..lines import as_record
+from ..lines import as_record, time_text
 from ..result import Result
 from .broker import Broker
 from .connection import Connection
@@ -115,13 +115,12 @@ class Events:
     def _tell(
         self, source: _Source, label: str, seen_in: Result | None, at: datetime | None
     ) -> None:
-        stamp = (at or datetime.now(UTC)).astimezone(UTC).isoformat(timespec="milliseconds")
         event: dict[str, Any] = {
             "event": "appeared" if seen_in else "left",
             "source": source.topics.source,
             "label": source.labels[label],
             "frame": source.frame,
-            "time": stamp.replace("+00:00", "Z"),
+            "time": time_text(at or datetime.now(UTC)),
         }
         if seen_in:
             record = as_record(seen_in, 1)
