@@ -11,12 +11,11 @@ import h5py
 from onnx import GraphProto, ModelProto
 
 from ..errors import ConfigError
-from ..models.formats import Format, format_of, is_hdf5
+from ..models.formats import MODEL_SUFFIXES, Format, format_of, is_hdf5
 from ..models.onnx_file import data_files, read_onnx
 from ..models.weights import data_file
 from .refusal import RefusalError, bad_request
 
-MODEL_SUFFIXES = (".onnx", ".keras", ".h5", ".hdf5")
 CONFIG_SUFFIXES = (".yaml", ".yml")
 
 # No configs: those in the folder may name any node, so only its owner may put them there.

@@ -14,8 +14,9 @@ from ..cluster.paths import locate, locate_model
 from ..cluster.text import read_text
 from ..cluster.tree import tree_from_python, tree_from_yaml
 from ..models import builtin
+from ..models.formats import MODEL_SUFFIXES
 from ..values import Address
-from .folder import CONFIG_SUFFIXES, MODEL_SUFFIXES, Folder, checked_name, forbidden
+from .folder import CONFIG_SUFFIXES, Folder, checked_name, forbidden
 from .refusal import RefusalError
 
 _OF_THE_MODEL = ("model", "weights", "input", "scores", "labels", "outputs", "min_score", "classes")

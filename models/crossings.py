@@ -1,7 +1,7 @@
 """The tensors that would travel if a model were cut after a layer."""
 
 from .model import Model
-from .roles import floats
+from .roles import as_sent
 
 
 def crossings(model: Model) -> list[set[str]]:
@@ -24,11 +24,9 @@ def crossings(model: Model) -> list[set[str]]:
             candidates |= crossing[feeder]
         crossing[index] = {name for name in candidates if readers[name] & ~needed[index]}
 
-    def as_sent(name: str) -> str:
-        node = graph.producer[name]
-        return graph.nodes[node].input[0] if floats(graph, node) and graph.variables(node) else name
-
-    return [set(map(as_sent, crossing[layer.nodes[-1]])) for layer in model.layers.all]
+    return [
+        {as_sent(graph, name) for name in crossing[layer.nodes[-1]]} for layer in model.layers.all
+    ]
 
 
 def nearest_cuts(model: Model, tensor: str) -> list[str]:

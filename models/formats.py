@@ -6,6 +6,8 @@ from pathlib import Path
 
 from ..errors import ModelError
 
+MODEL_SUFFIXES = (".onnx", ".keras", ".h5", ".hdf5")
+
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _ZIP = b"PK\x03\x04"
 _PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")

@@ -14,7 +14,7 @@ from ..store import Store, cache_folder, digest_of_file, digest_of_values
 from ..values import Digest, Slice
 from . import builtin, hub
 from .caching import cached
-from .formats import Format, format_of
+from .formats import MODEL_SUFFIXES, Format, format_of
 from .from_keras.importing import import_job, import_keras_model, is_keras_model
 from .from_keras.job import Application, Job, SavedModel
 from .from_keras.vetting import vet
@@ -24,8 +24,6 @@ from .tidy import tidy
 from .weights import data_file
 
 log = logging.getLogger(__name__)
-
-_MODEL_SUFFIXES = (".onnx", ".keras", ".h5", ".hdf5")
 
 
 def import_model(config: Config, store: Store | None = None) -> Model:
@@ -61,7 +59,7 @@ def _import(config: Config, store: Store) -> Model:
 def _model_file(name: str) -> Path:
     path = Path(name)
     if not path.exists():
-        beside = [str(other) for other in path.parent.glob("*") if other.suffix in _MODEL_SUFFIXES]
+        beside = [str(other) for other in path.parent.glob("*") if other.suffix in MODEL_SUFFIXES]
         raise ModelError(
             f"model '{name}' is no file, and no built-in model ({', '.join(builtin.NAMES)}, "
             f"keras:NAME or hf:ORG/REPO/FILE).{did_you_mean(name, [*builtin.NAMES, *beside])}"

@@ -25,6 +25,12 @@ def floats(graph: Graph, node: int) -> bool:
     return graph.is_constant(node) or graph.nodes[node].op_type == "DequantizeLinear"
 
 
+def as_sent(graph: Graph, tensor: str) -> str:
+    """What travels for a tensor that a node makes: its quantised form, if it has one."""
+    node = graph.producer[tensor]
+    return graph.nodes[node].input[0] if floats(graph, node) and graph.variables(node) else tensor
+
+
 def divide(model: Model, config: Config) -> list[Stretch]:
     """The roles in running order, each with the nodes that it takes."""
     graph = model.graph

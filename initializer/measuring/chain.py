@@ -7,7 +7,7 @@ from statistics import fmean
 
 from ...models import layers
 from ...models.compiling import Compiled
-from ...models.roles import floats
+from ...models.roles import as_sent, floats
 from ...models.shards import units_to_share
 from ...models.weights import INLINE_BYTES, weight_bytes
 from ...planner.facts import Chain, Layer
@@ -52,7 +52,7 @@ class _Walk:
                     self._ends.pop(maker.name, None)
         self._ends[layer.name] = layer
         self._taken.update(layer.nodes)
-        crossing = {self._as_sent(name) for name in self._live if self._travels(name)}
+        crossing = {as_sent(graph, name) for name in self._live if self._travels(name)}
         can_cut = all(map(graph.element_type, crossing)) and len(self._ends) <= _MOST_ENDS
         can_cut &= not all(floats(graph, node) for node in layer.nodes)
         rows, reach = self._trace.bands.get(layer.name, (0, 0.0))
@@ -84,10 +84,6 @@ class _Walk:
         later = (graph.nodes[n].op_type for n in graph.consumers[name] if n not in self._taken)
         is_wanted = name in self._results or any(op not in ("Shape", "Size") for op in later)
         return name in graph.producer and is_wanted
-
-    def _as_sent(self, name: str) -> str:
-        graph, node = self._graph, self._graph.producer[name]
-        return graph.nodes[node].input[0] if floats(graph, node) and graph.variables(node) else name
 
     def _sends(self, crossing: set[str]) -> dict[Codec, int]:
         sends: dict[Codec, int] = {"none": sum(map(self._size, crossing))}
