@@ -21,7 +21,7 @@ class Layer:
     held: int = 0
     """The most that tensors take while it runs."""
     until: tuple[str, ...] = ()
-    """The names that end a role just after it. None, if no cut can be made there."""
+    """The names that end a role just after it. Empty, if no cut can be made there."""
     sends: Mapping[Codec, int] = field(default_factory=dict)
     """What such a cut would send. A codec that is not listed saves nothing."""
     tensors: int = 1

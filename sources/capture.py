@@ -16,9 +16,9 @@ from .pictures import StoredPicture
 from .pipe import Pipe
 from .video import LENIENT_METADATA, video_stream
 
-TIMEOUT_SECONDS = 10.0
-_KEY_FRAME_SECONDS = 60.0
-_POLL_SECONDS = 0.005
+TIMEOUT_S = 10.0
+_KEY_FRAME_S = 60.0
+_POLL_S = 0.005
 _END_OF_JPEG = b"\xff\xd9"
 
 # By default FFmpeg studies a stream for seconds before it gives the first frame.
@@ -45,7 +45,7 @@ def capture(
                 "r",
                 format=format,
                 container_options={**_START_AT_ONCE, **options},
-                timeout=TIMEOUT_SECONDS,
+                timeout=TIMEOUT_S,
                 **LENIENT_METADATA,
             ) as container,
             closing(_loaders(container)) as loaders,
@@ -62,8 +62,8 @@ def capture(
     # PyAV's errors hold the URL. Raised here, outside `except`, ours have no link to them.
     if failure and failure.errno and failure.errno in remedies:
         raise SetupError(remedies[failure.errno])
-    if time.monotonic() - last_heard >= TIMEOUT_SECONDS:
-        raise OutageError(f"no picture came for {TIMEOUT_SECONDS:g} s")
+    if time.monotonic() - last_heard >= TIMEOUT_S:
+        raise OutageError(f"no picture came for {TIMEOUT_S:g} s")
     if failure is None or isinstance(failure, EOFError):
         raise OutageError(ENDED)
     if isinstance(failure, av.InvalidDataError):
@@ -90,7 +90,7 @@ def _loaders(container: InputContainer) -> Loaders:
                 display = display or Display.of(stream, frame)
                 last_picture = time.monotonic()
                 yield partial(display.picture, frame)
-            if time.monotonic() - last_picture > _KEY_FRAME_SECONDS:
+            if time.monotonic() - last_picture > _KEY_FRAME_S:
                 raise OutageError("its video cannot be decoded")
 
 
@@ -106,11 +106,11 @@ def _decode(stream: av.VideoStream, payload: bytes) -> list[av.VideoFrame]:
 def _payloads(container: InputContainer, stream: av.VideoStream) -> Generator[bytes, None, None]:
     """Copies, because a device's packets are its own buffers, which vanish when it is closed."""
     last_heard = time.monotonic()
-    while time.monotonic() - last_heard < TIMEOUT_SECONDS:
+    while time.monotonic() - last_heard < TIMEOUT_S:
         try:
             for payload in filter(None, map(bytes, container.demux(stream))):
                 last_heard = time.monotonic()
                 yield payload
             return
         except BlockingIOError:  # How a webcam says that the next frame is not there yet.
-            time.sleep(_POLL_SECONDS)
+            time.sleep(_POLL_S)

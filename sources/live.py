@@ -13,9 +13,9 @@ from .outages import OutageLog
 
 log = logging.getLogger(__name__)
 
-_FIRST_PAUSE_SECONDS = 0.1
-_LONGEST_PAUSE_SECONDS = 2.0
-_LONGEST_SETUP_PAUSE_SECONDS = 30.0
+_FIRST_PAUSE_S = 0.1
+_LONGEST_PAUSE_S = 2.0
+_LONGEST_SETUP_PAUSE_S = 30.0
 """A camera that refuses the password should not be asked every two seconds for weeks."""
 
 ENDED = "the stream ended"
@@ -53,7 +53,7 @@ def reconnecting(
     outages = OutageLog(log, name, "gives no frames")
     down_since: float | None = time.monotonic()
     has_worked = False
-    pause = _FIRST_PAUSE_SECONDS
+    pause = _FIRST_PAUSE_S
     while not closed.is_set():
         started = time.monotonic()
         reason, needs_a_person = ENDED, False
@@ -63,7 +63,7 @@ def reconnecting(
                     if closed.is_set():
                         return
                     outages.up()
-                    down_since, has_worked, pause = None, True, _FIRST_PAUSE_SECONDS
+                    down_since, has_worked, pause = None, True, _FIRST_PAUSE_S
                     yield Frame(name, load, datetime.now(UTC))
         except OutageError as outage:
             reason, needs_a_person = str(outage), isinstance(outage, SetupError)
@@ -90,5 +90,5 @@ def reconnecting(
             yield Outage(None)
         outages.down(reason, now)
         closed.wait(min(pause, time_left) if time_left > 0 else pause)
-        longest = _LONGEST_SETUP_PAUSE_SECONDS if needs_a_person else _LONGEST_PAUSE_SECONDS
+        longest = _LONGEST_SETUP_PAUSE_S if needs_a_person else _LONGEST_PAUSE_S
         pause = min(2 * pause, longest)

@@ -37,7 +37,7 @@ class PiCamera:
             # It would block once a pipe full of its messages went unread.
             listener = Thread(target=last_words.extend, args=(process.stderr,), daemon=True)
             listener.start()
-            pipe = Pipe(process.stdout.fileno(), closed, capture.TIMEOUT_SECONDS)
+            pipe = Pipe(process.stdout.fileno(), closed, capture.TIMEOUT_S)
             try:
                 yield from capture.capture(
                     pipe, format="mjpeg", options={"probesize": "32"}, remedies={}

@@ -7,7 +7,7 @@ import sys
 import time
 from threading import Event
 
-_LOOK_UP_SECONDS = 0.1
+_LOOK_UP_S = 0.1
 
 
 class Pipe:
@@ -42,4 +42,4 @@ class Pipe:
     def _has_data(self) -> bool:
         if sys.platform == "win32":
             return True  # There, select takes only sockets.
-        return bool(select.select([self._descriptor], [], [], _LOOK_UP_SECONDS)[0])
+        return bool(select.select([self._descriptor], [], [], _LOOK_UP_S)[0])

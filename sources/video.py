@@ -21,7 +21,7 @@ LENIENT_METADATA: dict[str, Any] = (
 _TEXT_CODECS = frozenset({"ansi", "bintext", "idf", "xbin"})
 # Other formats' durations may be guesses from the bit rate.
 _STATE_THEIR_DURATION = frozenset({"matroska", "mov"})
-_DURATION_SLACK_SECONDS = 0.5
+_DURATION_SLACK_S = 0.5
 _INDEX_AT_THE_END = "an MP4 with its index at the end cannot come through a pipe. Name the file."
 
 
@@ -126,7 +126,7 @@ def _packets(container: InputContainer, stream: av.VideoStream) -> "Iterator[av.
                 yield packet
     except av.FFmpegError as error:
         raise FrameError(f"the video is cut off or damaged: {error.strerror}") from None
-    if ends_midway or seconds < _stated_seconds(container) - _DURATION_SLACK_SECONDS:
+    if ends_midway or seconds < _stated_seconds(container) - _DURATION_SLACK_S:
         raise FrameError(f"the video is cut off after {seconds:.1f} s")
 
 

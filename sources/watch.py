@@ -10,7 +10,7 @@ from ..errors import SourceError
 from .frame import Frame
 from .live import LiveSource, Outage, reconnecting
 
-_CLOSE_SECONDS = 0.5
+_CLOSE_S = 0.5
 
 
 class Watch:
@@ -59,7 +59,7 @@ class Watch:
             self._closed.set()
             self._changed.notify_all()
         # A reader that is stuck in FFmpeg cannot be woken. It ends by itself, at its timeout.
-        deadline = time.monotonic() + _CLOSE_SECONDS
+        deadline = time.monotonic() + _CLOSE_S
         for reader in self._readers:
             reader.join(max(0, deadline - time.monotonic()))
 

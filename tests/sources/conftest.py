@@ -37,7 +37,7 @@ def journal(caplog):
 
 @pytest.fixture
 def short_timeout(monkeypatch):
-    monkeypatch.setattr(capture, "TIMEOUT_SECONDS", 1.5)
+    monkeypatch.setattr(capture, "TIMEOUT_S", 1.5)
 
 
 @pytest.fixture

@@ -154,7 +154,7 @@ def test_an_absent_camera_is_reported_once_and_given_up_after_the_wait(scheme, w
 
 
 def test_closing_ends_the_wait_for_a_camera_that_never_answers(monkeypatch):
-    monkeypatch.setattr("layerline.sources.capture.TIMEOUT_SECONDS", 3600)
+    monkeypatch.setattr("layerline.sources.capture.TIMEOUT_S", 3600)
     with socket.create_server(("127.0.0.1", 0)) as mute, ThreadPoolExecutor() as pool:
         feed = open_feed([f"rtsp://127.0.0.1:{mute.getsockname()[1]}/"])
         frames = pool.submit(list, feed)
@@ -164,7 +164,7 @@ def test_closing_ends_the_wait_for_a_camera_that_never_answers(monkeypatch):
 
 
 def test_cameras_take_turns_and_a_hung_one_holds_up_none(watch, journal, monkeypatch):
-    monkeypatch.setattr("layerline.sources.capture.TIMEOUT_SECONDS", 3600)
+    monkeypatch.setattr("layerline.sources.capture.TIMEOUT_S", 3600)
     with MjpegServer(fps=300) as fast, MjpegServer(fps=30) as slow, MjpegServer() as hung:
         hung.stall()
         frames = watch(hung.url, fast.url, slow.url)
