@@ -1,8 +1,8 @@
 """Fuzz the config reader with the bytes of a file: only ConfigError may come out.
 
-    .venv/bin/pip install --target /tmp/atheris atheris
-    PYTHONPATH=/tmp/atheris .venv/bin/python tests/fuzz/fuzz_config.py /tmp/config-corpus \\
-        -max_total_time=600 -artifact_prefix=/tmp/
+    .venv/bin/pip install --target build/atheris atheris
+    PYTHONPATH=build/atheris .venv/bin/python tests/fuzz/fuzz_config.py build/config-corpus \\
+        -max_total_time=600 -artifact_prefix=build/
 
 The first argument is the corpus folder, which is made and seeded. The others are libFuzzer's.
 """

@@ -1,8 +1,8 @@
 """Fuzz the tensor decoder: only ProtocolError may come out, and tensors must survive a resend.
 
-    .venv/bin/pip install --target /tmp/atheris atheris
-    PYTHONPATH=/tmp/atheris .venv/bin/python tests/fuzz/fuzz_decoder.py /tmp/decoder-corpus \\
-        -max_total_time=600 -artifact_prefix=/tmp/
+    .venv/bin/pip install --target build/atheris atheris
+    PYTHONPATH=build/atheris .venv/bin/python tests/fuzz/fuzz_decoder.py build/decoder-corpus \\
+        -max_total_time=600 -artifact_prefix=build/
 
 The first argument is the corpus folder, which is made and seeded. The others are libFuzzer's.
 An input is a stream: each payload is its kind in one byte, its length in another, and its body.
