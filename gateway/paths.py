@@ -9,7 +9,7 @@ from ..store import cache_folder
 
 
 def without_folders(text: str, config: Config, *more: Path) -> str:
-    """The config's files, the cache's and those in `more` folders then go by their names.
+    """The text, less the folders of the config's files, of the cache and of Python, and `more`.
 
     Only known folders are looked for, since layers and routes have names that look like paths.
     """
