@@ -199,7 +199,7 @@ class Part:
     normaliser: Slice | None = None
     """Turns a picture's pixels into the model's input, for a part that reads that input."""
     working_bytes: int = 0
-    """The most that its tensors take at once for one frame, as far as their shapes are known."""
+    """The most that its tensors take at once for a full batch, as far as their shapes are known."""
     restorer: Slice | None = None
     """Turns what arrives in a lossy codec back into the slice's inputs."""
     quantiser: Slice | None = None
