@@ -62,8 +62,10 @@ CASES = {
         "ResNet-50, mixed boards of 190 MB, `--lossy`", "resnet", MIXED, 100, 190, True, 0.7
     ),
     "resnet-20": Case("ResNet-50, 5 boards of 190 MB, 20 Mbit/s", "resnet", [0.2] * 5, 20, 190),
-    "vgg-6": Case("VGG16, 6 boards of 300 MB", "vgg", [0.2] * 6, memory=300, seconds=15),
-    "vgg-10": Case("VGG16, 10 boards of 350 MB", "vgg", [0.15] * 10, memory=350, seconds=15),
+    "vgg-6": Case("VGG16, 6 boards of 300 MB", "vgg", [0.2] * 6, memory=300, seconds=15, warm_up=2),
+    "vgg-10": Case(
+        "VGG16, 10 boards of 350 MB", "vgg", [0.15] * 10, memory=350, seconds=15, warm_up=2
+    ),
     "mobilenet-20": Case("MobileNetV2, 4 boards, 20 Mbit/s", "mobilenet", [0.3] * 4, 20, seconds=5),
     "mobilenet": Case(
         "MobileNetV2, mixed boards, 1,000 Mbit/s", "mobilenet", MIXED, 1000, seconds=5

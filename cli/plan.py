@@ -140,7 +140,7 @@ def _write(planned: Planned, listed: Sequence[Address], goal: Goal, output: Path
     if not (config.key or config.insecure or all(node.is_loopback for node in config.addresses)):
         heading.append("Nodes on other machines need a key: `layerline keygen cluster.key`.")
         config = replace(config, key=output.with_name("cluster.key"))
-    figures = {"fps": seen.fps, "latency_ms": seen.latency_ms}
+    figures = {"fps": seen.likely_fps, "latency_ms": seen.latency_ms}
     try:
         output.write_text(planned_config(config, output.parent, heading, notes, figures), "utf-8")
     except OSError as error:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..initializer.planning import Planned
-from ..planner.costs import FEEDER, Costs, link_ms
+from ..planner.costs import INITIALIZER_HOST, Costs, link_ms
 from ..planner.layout import Goal, Stage, nodes_of
 from ..planner.search import best_single_node
 from ..planner.tidying import nodes_in_reserve
@@ -42,7 +42,7 @@ def verdict(planned: Planned, goal: Goal, is_own: bool) -> Iterator[str]:
     seen, layout = planned.plan.forecast, planned.plan.layout
     yield f"Forecast: {seen.rate} frames/s, and {_ms(seen.latency_ms)} for a frame on its own."
     slowest = seen.bottleneck
-    owner = "the initializer" if slowest == FEEDER else slowest
+    owner = "the initializer" if slowest == INITIALIZER_HOST else slowest
     yield f"The bottleneck is the {seen.nodes[slowest].bottleneck} of {owner}."
     if is_own and (idle := nodes_in_reserve(Costs(planned.chain, planned.fleet), layout)):
         yield f"With {counted(idle, 'node')} fewer it would be as fast, but have less in reserve."
@@ -81,7 +81,7 @@ def _against_one_node(planned: Planned, goal: Goal, is_own: bool) -> Iterator[st
     if goal == "latency":
         gain, figure = alone.latency_ms / seen.latency_ms, _ms(alone.latency_ms)
     else:
-        gain, figure = seen.fps / alone.fps, f"{alone.rate} frames/s"
+        gain, figure = seen.likely_fps / alone.likely_fps, f"{alone.rate} frames/s"
     if len(nodes_of(layout)) > 1 or not is_own:
         yield f"That is {gain:.2f} times as fast as the best single node ({node}: {figure})."
     if not is_own:
@@ -95,10 +95,10 @@ def _against_one_node(planned: Planned, goal: Goal, is_own: bool) -> Iterator[st
 
 def _rows(planned: Planned) -> Iterator[tuple[str, ...]]:
     seen = planned.plan.forecast
-    for node in (*nodes_of(planned.plan.layout), FEEDER):
+    for node in (*nodes_of(planned.plan.layout), INITIALIZER_HOST):
         figures, machine = seen.nodes[node], planned.fleet.nodes.get(node)
         roles = ", ".join(role.name for role in planned.config.roles if node in role.addresses)
-        loads = (f"{time * seen.fps / 1000:.0%}" for time in figures.busy)
+        loads = (f"{time * seen.likely_fps / 1000:.0%}" for time in figures.busy)
         memory = (amount(figures.memory, "B"), amount(machine.memory, "B")) if machine else ("", "")
         yield node, roles, *loads, *memory
 

@@ -38,8 +38,13 @@ class Pacer:
         self.speeds = Speeds()
         self._parts, self._placement = deployment.parts, placement
         self._last_arrival_ms: dict[tuple[int, Address], float] = {}
-        self._results = self._in_flight = 0
+        self._results = self._in_flight = self._decisions = 0
         self._needed_ms = self._taken_ms = 0.0
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it has yet to decide a window."""
+        return not self._decisions
 
     def record(
         self, hops: Sequence[Hop], sent_ms: float, latency_ms: float, in_flight: int
@@ -68,6 +73,7 @@ class Pacer:
         if self._results < max(2 * self.window, _FEWEST_RESULTS):
             return False
         self._decide()
+        self._decisions += 1
         return True
 
     def _decide(self) -> None:

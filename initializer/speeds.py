@@ -6,7 +6,7 @@ slower with it than without. Such a replica gets fewer frames at a time, or none
 """
 
 from collections import Counter, defaultdict, deque
-from statistics import harmonic_mean, median
+from statistics import harmonic_mean, median_low
 from typing import TypeAlias
 
 from ..values import Address, Placement
@@ -21,7 +21,9 @@ _KEPT = 9
 _DIFFERENT = 1.2
 _UNEQUAL = 1.5
 _TOO_SLOW = 6
+_CAUTION = 0.07
 _JITTER_MS = 10
+_FIRST_JITTER_MS = 200
 _TRIES_APART = 50
 """One that gets no frames is tried again after this many times its time for a frame."""
 
@@ -38,12 +40,21 @@ class Speeds:
         self._last_frame[replica] = self._frames[replica[0]]
 
     def unequal(self, placement: Placement) -> dict[int, dict[Address, float]]:
-        """For each part whose replicas plainly differ, their usual times."""
-        return {
-            part: times
-            for part, times in enumerate(self._usual(placement))
-            if times and max(times.values()) > _DIFFERENT * min(times.values()) + _JITTER_MS
-        }
+        """For each part whose replicas plainly differ, the times to share their frames by.
+
+        The slower ones count as a little slower still. Too few frames for one of those cost
+        little, but with too many it sets the pace for all.
+        """
+        found = {}
+        for part, times in enumerate(self._usual(placement)):
+            best = min(times.values(), default=0)
+            is_known = all(len(self._times_ms[part, at]) >= _SAMPLES for at in times)
+            jitter_ms = _JITTER_MS if is_known else _FIRST_JITTER_MS
+            if times and max(times.values()) > _DIFFERENT * best + jitter_ms:
+                # Beyond that, `limits` holds it back, and tries it again.
+                ratios = {at: min(time / best, _TOO_SLOW) for at, time in times.items()}
+                found[part] = {at: best * ratio ** (1 + _CAUTION) for at, ratio in ratios.items()}
+        return found
 
     def frames_to_fill(self, placement: Placement, is_live: bool) -> float:
         """How many unequal replicas need in flight, all to be busy; 0 if they are equal.
@@ -75,6 +86,6 @@ class Speeds:
 
     def _usual(self, placement: Placement) -> list[dict[Address, float]]:
         return [
-            {at: median(each) for at in addresses if (each := self._times_ms[part, at])}
+            {at: median_low(each) for at in addresses if (each := self._times_ms[part, at])}
             for part, addresses in enumerate(placement)
         ]

@@ -213,3 +213,5 @@ class Traffic:
             if dispatcher.full_window > 1:  # Or no frame can hold up another.
                 router.limits = pacer.speeds.limits(router.placement, self.places)
                 router.times = pacer.speeds.unequal(router.placement)
+        elif pacer.is_new and dispatcher.full_window > 1:
+            router.times = pacer.speeds.unequal(router.placement)

@@ -17,7 +17,7 @@ from .layout import Stage
 
 Amount = TypeVar("Amount", float, Array)
 
-FEEDER = Address("initializer")
+INITIALIZER_HOST = Address("initializer")
 QUEUED_FRAMES = 2
 """Whose inputs a node must have room for, beside the one that it runs."""
 
@@ -55,7 +55,7 @@ def handling_ms(machine: Machine, messages: Amount, size: Amount) -> Amount:
 class Costs:
     def __init__(self, chain: Chain, fleet: Fleet) -> None:
         self.chain, self.fleet = chain, fleet
-        self.machines = {**fleet.nodes, FEEDER: fleet.initializer}
+        self.machines = {**fleet.nodes, INITIALIZER_HOST: fleet.initializer}
         self.time_before = cache(self._time_before)
         self.pieces = cache(self._pieces)
         self.held = cache(self._held)
@@ -111,10 +111,10 @@ class Costs:
         return senders, receivers
 
     def feeding(self) -> Stage:
-        return Stage(0, 0, ((FEEDER,),))
+        return Stage(0, 0, ((INITIALIZER_HOST,),))
 
     def collecting(self) -> Stage:
-        return Stage(len(self.chain), len(self.chain), ((FEEDER,),))
+        return Stage(len(self.chain), len(self.chain), ((INITIALIZER_HOST,),))
 
     def _transfers(self, before: Stage, after: Stage) -> Iterator[tuple[int, int, float]]:
         """Between parts, each with its share of the cut's bytes. None within a node."""

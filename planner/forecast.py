@@ -6,13 +6,16 @@ from itertools import pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
 from ..values import Address, Codec, Need
-from .costs import FEEDER, Costs, Traffic
+from .costs import INITIALIZER_HOST, Costs, Traffic
 from .layout import Layout, Stage
 
 Resource: TypeAlias = Literal["processor", "incoming link", "outgoing link"]
 
 _RESOURCES: tuple[Resource, ...] = ("processor", "incoming link", "outgoing link")
 _BALANCING_ROUNDS = 60
+_SHARPNESS = 12
+"""Times vary, so stages that are nearly as slow as the slowest hold it up now and then. Three
+equal stages lose 9% by this, and eight 16%. It is fitted to runs on emulated boards."""
 
 
 class Busy(NamedTuple):
@@ -43,7 +46,6 @@ class NodeForecast:
     busy: Busy
     """For each frame of the whole cluster."""
     memory: int
-    is_lean: bool
     lacks: int
     """Bytes of memory."""
 
@@ -55,6 +57,8 @@ class NodeForecast:
 @dataclass(frozen=True)
 class Forecast:
     fps: float
+    """If the bottleneck never had to wait. The search goes by this."""
+    likely_fps: float
     latency_ms: float
     """Of a frame that travels alone."""
     nodes: dict[Address, NodeForecast]
@@ -63,7 +67,7 @@ class Forecast:
     @property
     def rate(self) -> str:
         """The frames a second, as they are shown."""
-        return f"{self.fps:,.0f}" if self.fps >= 100 else f"{self.fps:.3g}"
+        return f"{self.likely_fps:,.0f}" if self.likely_fps >= 100 else f"{self.likely_fps:.3g}"
 
     @property
     def fits(self) -> bool:
@@ -78,19 +82,21 @@ def forecast(costs: Costs, layout: Layout) -> Forecast:
     held = holdings(costs, layout)
     lean = {node for node, holding in held.items() if holding.fast > costs.machines[node].room}
     busy = _balanced(_parts(costs, layout, lean))
-    feeder = busy[FEEDER]
-    busy[FEEDER] = feeder._replace(processor=max(feeder.processor, costs.fleet.decode_ms))
+    feeder = busy[INITIALIZER_HOST]
+    busy[INITIALIZER_HOST] = feeder._replace(processor=max(feeder.processor, costs.fleet.decode_ms))
     nodes = {}
     for node, times in busy.items():
         machine, holding = costs.machines[node], held.get(node, Holding())
         memory = machine.own_memory + (holding.lean if node in lean else holding.fast)
-        nodes[node] = NodeForecast(
-            times, memory, node in lean, max(holding.least - machine.room, 0)
-        )
+        nodes[node] = NodeForecast(times, memory, max(holding.least - machine.room, 0))
     stages = (costs.feeding(), *layout, costs.collecting())
     latency = sum(crossing_ms(costs, one, other, one.codec) for one, other in pairwise(stages))
     latency += sum(running_ms(costs, stage, lean) for stage in layout)
-    return Forecast(1000 / max(*map(max, busy.values()), 1e-6), latency, nodes)
+    slowest_ms = max(*map(max, busy.values()), 1e-6)
+    busiest = {max(stage.nodes, key=lambda node: max(busy[node])) for stage in stages}
+    crowding = sum((max(busy[node]) / slowest_ms) ** _SHARPNESS for node in busiest)
+    fps = 1000 / slowest_ms
+    return Forecast(fps, fps / max(crowding, 1) ** (1 / _SHARPNESS), latency, nodes)
 
 
 def holdings(costs: Costs, layout: Layout) -> dict[Address, Holding]:
@@ -137,8 +143,10 @@ def _parts(costs: Costs, layout: Layout, lean: set[Address]) -> list[dict[Addres
     """For each part, what a frame costs the replica that gets it."""
     stages = (costs.feeding(), *layout, costs.collecting())
     cuts = [costs.traffic(one, other, one.codec) for one, other in pairwise(stages)]
-    fed, collected = cuts[0][0][0][FEEDER], cuts[-1][1][0][FEEDER]
-    parts = [{FEEDER: Busy(fed.send_ms + collected.receive_ms, collected.in_ms, fed.out_ms)}]
+    fed, collected = cuts[0][0][0][INITIALIZER_HOST], cuts[-1][1][0][INITIALIZER_HOST]
+    parts = [
+        {INITIALIZER_HOST: Busy(fed.send_ms + collected.receive_ms, collected.in_ms, fed.out_ms)}
+    ]
     for stage, ((_, into), (out, _)) in zip(layout, pairwise(cuts), strict=True):
         for piece, received, sent in zip(costs.pieces(stage), into, out, strict=True):
             parts.append({})

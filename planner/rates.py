@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..values import Array, Codec, Need
-from .costs import FEEDER, QUEUED_FRAMES, Costs, handling_ms, link_ms
+from .costs import INITIALIZER_HOST, QUEUED_FRAMES, Costs, handling_ms, link_ms
 from .facts import Machine
 from .layout import Group, Stage
 from .splitting import sharded
@@ -60,7 +60,7 @@ class Table:
 
     def first_rates(self) -> Array:
         """What the initializer can send to each joint at the model's start."""
-        receive, _, send, out = self._ends(self._costs.machines[FEEDER])
+        receive, _, send, out = self._ends(self._costs.machines[INITIALIZER_HOST])
         rates: Array = (self._cuts == 0) / np.maximum(np.maximum(send + receive[-1], out), 1e-9)
         # Every layout bears the cost of one copy, so it must not hide which of them is best.
         rates[0] = np.inf

@@ -37,12 +37,14 @@ class Case:
     share_of_sum: float | None = None
     """The bar against all that the boards do on their own."""
     seconds: float = 8
+    warm_up: int = 8
+    """Frames for each board, in which the window and the replicas' shares settle."""
 
     def __call__(self, setting: Setting) -> Outcome:
         work, out = getattr(setting, self.model), Outcome()
         limits = [Limits(cores, self.megabits) for cores in self.cores]
         hosts = {"hosts": {"default": {"memory": f"{self.memory}MB"}}} if self.memory else {}
-        timing = {"warm_up": 3 * len(limits), "seconds": self.seconds}
+        timing = {"warm_up": self.warm_up * len(limits), "seconds": self.seconds}
         with trial(setting.folder, len(limits), work) as run:
             options = ["--remeasure", *["--lossy"] * self.lossy]
             planned, figures = run.plan({"nodes": run.nodes, **hosts}, limits, *options)
@@ -50,8 +52,9 @@ class Case:
             rivals = dict(_rivals(work, run.nodes, hosts, figures))
             distinct = {n: roles for n, roles in rivals.items() if roles != planned["roles"]}
             for name, roles in distinct.items():
-                warm_up = 3 if name == "one node" else len(limits)
-                run.layerline(name, {"roles": roles, **hosts}, **timing | {"warm_up": warm_up})
+                has_replicas = any(len(role.get("nodes", ())) > 1 for role in roles.values())
+                quick = {} if has_replicas else {"warm_up": 3, "seconds": 5}
+                run.layerline(name, {"roles": roles, **hosts}, **timing | quick)
             if self.share_of_sum:
                 run.direct("sum", len(limits), seconds=self.seconds)
             got = run.measure(limits, distinct)
@@ -84,7 +87,7 @@ def poor_boards(setting: Setting) -> Outcome:
         for name, more in added.items():
             nodes = [*run.nodes[:5], *(run.nodes[number] for number in more)]
             plans[name], _ = run.plan({"nodes": nodes}, limits)
-            run.layerline(name, plans[name], warm_up=18, seconds=10)
+            run.layerline(name, plans[name], warm_up=40, seconds=10)
         got = run.measure(limits)
     for name in list(added)[1:]:
         fate = "left out" if "nodes" in plans[name] else "used"
@@ -148,7 +151,7 @@ def _rivals(
     for name, roles in layouts.items():
         seen = planning.check(load_config({**settings, "roles": roles}), fleet).plan.forecast
         print(
-            f"  {name}: " + (f"forecast {seen.fps:.2f}" if seen.fits else "does not fit"),
+            f"  {name}: " + (f"forecast {seen.likely_fps:.2f}" if seen.fits else "does not fit"),
             file=sys.stderr,
         )
         if seen.fits:

@@ -130,6 +130,13 @@ def test_unequal_replicas_add_up_wherever_they_are_in_the_pipeline(stages, is_li
     assert simulate(stages, is_live=is_live)[0] > share * best
 
 
+def test_a_slow_first_frame_does_not_make_replicas_unequal():
+    speeds = Speeds()
+    for address, time in [("a", 0.3), ("b", 150), ("a", 0.3), ("b", 0.3), ("a", 90), ("b", 0.3)]:
+        speeds.record((0, address), time)
+        assert speeds.unequal([["a", "b"]]) == {}
+
+
 def test_a_replica_that_was_slow_is_used_again_once_it_has_recovered():
     assert simulate([(0.1, [10, lambda frame: 150 if frame < 100 else 10])])[0] > 0.95 * 2 / 10
 
