@@ -8,35 +8,53 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 
 
-@dataclass
+@dataclass(eq=False)
 class _Batch(Generic[T]):
     kind: Hashable
     size: int
     due: float
     items: list[T]
+    pipeline: Hashable
+    frame: int
 
 
 class Batches(Generic[T]):
-    """Oldest first, but a batch that waits to be filled holds up nothing behind it."""
+    """Oldest first, but a batch that waits to be filled holds up nothing behind it.
+
+    Within a pipeline it is the frame's age that counts. Or a node with several parts would begin
+    all its new frames before it went on with one, and other nodes would wait for that.
+    """
 
     def __init__(self) -> None:
         self._waiting: list[_Batch[T]] = []
 
-    def add(self, item: T, kind: Hashable, size: int, due: float) -> None:
+    def add(
+        self,
+        item: T,
+        kind: Hashable,
+        size: int,
+        due: float,
+        pipeline: Hashable = None,
+        frame: int = 0,
+    ) -> None:
         """The item goes with up to `size - 1` others of its kind, and by `due` at the latest."""
         for batch in self._waiting if size > 1 else ():
             if len(batch.items) < batch.size == size and batch.kind == kind:
                 batch.items.append(item)
                 batch.due = min(batch.due, due) if len(batch.items) < size else -math.inf
                 return
-        self._waiting.append(_Batch(kind, size, due if size > 1 else -math.inf, [item]))
+        self._waiting.append(
+            _Batch(kind, size, due if size > 1 else -math.inf, [item], pipeline, frame)
+        )
 
     def take(self, now: float) -> list[T]:
         """Empty if none is ready before `next_due`."""
-        for index, batch in enumerate(self._waiting):
-            if batch.due <= now:
-                return self._waiting.pop(index).items
-        return []
+        ready = [batch for batch in self._waiting if batch.due <= now]
+        if not ready:
+            return []
+        chosen = min((b for b in ready if b.pipeline == ready[0].pipeline), key=lambda b: b.frame)
+        self._waiting.remove(chosen)
+        return chosen.items
 
     @property
     def next_due(self) -> float:

@@ -58,12 +58,12 @@ class Worker:
         except queue.Empty:
             return True
         while step:
-            spec = step.part.spec
+            spec, place = step.part.spec, (step.key.pipeline, step.key.attempt.frame)
             if spec.batch_size > 1:
                 due = step.hop.arrived_s + spec.batch_wait_ms / 1000
-                self._batches.add(step, step.kind, spec.batch_size, due)
+                self._batches.add(step, step.kind, spec.batch_size, due, *place)
             else:
-                self._batches.add(step, None, 1, -math.inf)
+                self._batches.add(step, None, 1, -math.inf, *place)
             if self._arrivals.empty():
                 return True
             step = self._arrivals.get()

@@ -69,3 +69,10 @@ def test_a_slice_that_would_mix_frames_runs_them_apart_and_says_so(nodes, tmp_pa
         for frame, result in zip(frames, cluster.map(frames), strict=True):
             assert_equal_outputs(result.outputs, Whole(path)(frame))
     assert "role 'all' runs one frame at a time: at 'across'" in caplog.text
+
+
+def test_an_older_frame_goes_first_but_never_ahead_of_another_pipeline():
+    batches = Batches()
+    for pipeline, frame in [("a", 8), ("b", 50), ("a", 9), ("a", 3), ("b", 51)]:
+        batches.add(frame, None, 1, 0, pipeline, frame)
+    assert [batches.take(0) for _ in range(5)] == [[3], [8], [50], [9], [51]]
