@@ -77,7 +77,9 @@ class Measured:
                 if need_of(trial) > room:
                     raise ClusterError("it has no room for it.")
                 return run_trial(trial, runner, resources.cache.store.folder, brake)
-        except Exception as error:  # Whatever a graph does with zeros, the node must go on.
+        except (
+            Exception
+        ) as error:  # Whatever a graph does with made-up values, the node must go on.
             return wire.Timings(error=str(error) or type(error).__name__)
         finally:
             host.return_free_memory()

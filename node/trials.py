@@ -1,4 +1,4 @@
-"""Timing a graph for the planner, with zeros for its weights."""
+"""Timing a graph for the planner, with made-up weights."""
 
 import json
 import math
@@ -31,6 +31,7 @@ _WARM_UPS = 2
 
 _PROFILED_RUNS = 8
 _VALUES_AT_ONCE = 65_536
+_WEIGHT_SPREAD = 0.03
 _KERNEL = "_kernel_time"
 
 
@@ -54,8 +55,7 @@ def run_trial(trial: wire.Trial, runner: Runner, cache: Path, brake: Brake) -> w
         store = Store(Path(name))
         check_file_names(trial.graph, set(trial.settings.file_sizes))
         for file, size in trial.settings.file_sizes.items():
-            with store.path(file).open("wb") as hollow:
-                hollow.truncate(size)  # Nothing is written, which spares an SD card.
+            _make_up_weights(store.path(file), size, is_float=file in trial.float_files)
         engine = Engine(
             store.path(store.add(trial.graph)),
             threads=runner.threads,
@@ -129,6 +129,15 @@ def _operators(events: list[dict[str, Any]]) -> list[wire.Timings.Operator]:
         wire.Timings.Operator(name=name, ms=total / 1000 / len(later))
         for name, total in microseconds.items()
     ]
+
+
+def _make_up_weights(path: Path, size: int, is_float: bool) -> None:
+    """Not zeros, with which a transformer runs faster than it really does."""
+    noise = np.random.default_rng(0).normal(0, _WEIGHT_SPREAD, _VALUES_AT_ONCE).astype("<f4")
+    with path.open("wb") as file:
+        while is_float and file.tell() < size:
+            file.write(noise.data)
+        file.truncate(size)
 
 
 def _values(described: wire.Trial.Input) -> Array:

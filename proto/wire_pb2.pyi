@@ -322,7 +322,7 @@ class Vitals(_message.Message):
     def __init__(self, free_memory: _Optional[int] = ..., celsius: _Optional[float] = ..., under_voltage: bool = ..., throttled: bool = ..., own_memory: _Optional[int] = ..., slice_memory: _Optional[int] = ..., memory_limit: _Optional[int] = ..., hardware: _Optional[str] = ..., device: _Optional[str] = ...) -> None: ...
 
 class Trial(_message.Message):
-    __slots__ = ("graph", "inputs", "working_bytes", "settings", "lean", "by_operator", "seconds", "sends", "restorer")
+    __slots__ = ("graph", "inputs", "working_bytes", "settings", "lean", "by_operator", "seconds", "sends", "restorer", "float_files")
     class Input(_message.Message):
         __slots__ = ("name", "dtype", "shape", "data")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -343,6 +343,7 @@ class Trial(_message.Message):
     SECONDS_FIELD_NUMBER: _ClassVar[int]
     SENDS_FIELD_NUMBER: _ClassVar[int]
     RESTORER_FIELD_NUMBER: _ClassVar[int]
+    FLOAT_FILES_FIELD_NUMBER: _ClassVar[int]
     graph: bytes
     inputs: _containers.RepeatedCompositeFieldContainer[Trial.Input]
     working_bytes: int
@@ -352,7 +353,8 @@ class Trial(_message.Message):
     seconds: float
     sends: _containers.RepeatedCompositeFieldContainer[Send]
     restorer: bytes
-    def __init__(self, graph: _Optional[bytes] = ..., inputs: _Optional[_Iterable[_Union[Trial.Input, _Mapping]]] = ..., working_bytes: _Optional[int] = ..., settings: _Optional[_Union[Assignment, _Mapping]] = ..., lean: bool = ..., by_operator: bool = ..., seconds: _Optional[float] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., restorer: _Optional[bytes] = ...) -> None: ...
+    float_files: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, graph: _Optional[bytes] = ..., inputs: _Optional[_Iterable[_Union[Trial.Input, _Mapping]]] = ..., working_bytes: _Optional[int] = ..., settings: _Optional[_Union[Assignment, _Mapping]] = ..., lean: bool = ..., by_operator: bool = ..., seconds: _Optional[float] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., restorer: _Optional[bytes] = ..., float_files: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Timings(_message.Message):
     __slots__ = ("error", "ms", "cpu_ms", "decode_ms", "operators")

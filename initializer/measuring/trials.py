@@ -67,7 +67,7 @@ class ModelTrials:
         ]
         nodes |= graph.ancestors(name for name in reads if name in graph.constants)
         piece = graph.extract(nodes, given, leaving or made[-1:])
-        files = {file for tensor in all_tensors(piece.graph) if (file := location(tensor))}
+        files = {file: t.data_type for t in all_tensors(piece.graph) if (file := location(t))}
         sizes = {file: self.model.store.path(file).stat().st_size for file in files}
         return wire.Trial(
             graph=piece.SerializeToString(),
@@ -75,6 +75,7 @@ class ModelTrials:
             working_bytes=max(layer.held for layer in self.chain.layers[run.start : run.stop]),
             settings=wire.Assignment(file_sizes=sizes),
             by_operator=True,
+            float_files=[file for file, kind in files.items() if kind == TensorProto.FLOAT],
         )
 
     def share_out(self, run: range, timings: wire.Timings, usual: Sequence[float]) -> list[float]:
