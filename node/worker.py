@@ -5,12 +5,17 @@ import math
 import queue
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from weakref import WeakKeyDictionary
 
+from ..engine import Engine
 from .batches import Batches
 from .step import Step
 
 _CHORE_THREADS = 8
+_SHORTER_BY = 5
+_WORTH_OVERTAKING_MS = 100
 
 
 def chore_pool() -> ThreadPoolExecutor:
@@ -25,9 +30,37 @@ def chore_pool() -> ThreadPoolExecutor:
 
 
 class Worker:
-    """Runs one step or batch at a time, since each uses all of the node's threads."""
+    """Runs one step or batch at a time, since each uses all of the node's threads.
+
+    Only short steps may overtake a long one. Other nodes wait for a shard's few milliseconds,
+    which must not queue behind seconds of convolutions.
+    """
 
     def __init__(self) -> None:
+        self._times_ms: WeakKeyDictionary[Engine, float] = WeakKeyDictionary()
+        self._main, self._express = _Lane(self._finish), _Lane(self._finish)
+
+    def submit(self, step: Step) -> None:
+        """Its `finish` is called afterwards, on the event loop."""
+        time_ms = self._times_ms.get(step.part.engine, math.inf)
+        longest_ms = max(self._times_ms.values(), default=0)
+        is_short = longest_ms > max(_SHORTER_BY * time_ms, _WORTH_OVERTAKING_MS)
+        (self._express if is_short else self._main).submit(step)
+
+    async def stop(self) -> None:
+        """A process that ends while a thread is inside ONNX Runtime aborts."""
+        await asyncio.gather(self._main.stop(), self._express.stop())
+
+    def _finish(self, steps: list[Step]) -> None:
+        for step in steps:
+            if step.hop.compute_ms:
+                self._times_ms[step.part.engine] = step.hop.compute_ms
+            step.finish()
+
+
+class _Lane:
+    def __init__(self, finish: Callable[[list[Step]], None]) -> None:
+        self._finish = finish
         self._loop = asyncio.get_running_loop()
         self._arrivals: queue.SimpleQueue[Step | None] = queue.SimpleQueue()
         self._batches: Batches[Step] = Batches()
@@ -35,11 +68,9 @@ class Worker:
         self._thread.start()
 
     def submit(self, step: Step) -> None:
-        """Its `finish` is called afterwards, on the event loop."""
         self._arrivals.put(step)
 
     async def stop(self) -> None:
-        """A process that ends while a thread is inside ONNX Runtime aborts."""
         self._arrivals.put(None)
         await asyncio.to_thread(self._thread.join)
 
@@ -47,7 +78,7 @@ class Worker:
         while self._take_arrivals():
             if steps := self._batches.take(time.perf_counter()):
                 Step.run_together(steps)
-                self._loop.call_soon_threadsafe(_finish, steps)
+                self._loop.call_soon_threadsafe(self._finish, steps)
             del steps  # Or the last ones would keep their slice loaded.
 
     def _take_arrivals(self) -> bool:
@@ -68,8 +99,3 @@ class Worker:
                 return True
             step = self._arrivals.get()
         return False
-
-
-def _finish(steps: list[Step]) -> None:
-    for step in steps:
-        step.finish()
