@@ -153,7 +153,9 @@ async def measure(processes: Processes) -> list[Row]:
     rates = defaultdict(list)
     for _ in range(ROUNDS):
         for source, asks in ways.items():
-            rates[source].append(rate_of_initializer(processes, source, frames))
+            # Off the loop, which must see the gateway close the clients' idle connections.
+            rate = await asyncio.to_thread(rate_of_initializer, processes, source, frames)
+            rates[source].append(rate)
             for name, ask in asks.items():
                 rates[name].append(await rate_of_clients(ask))
     rows = []
