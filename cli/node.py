@@ -19,7 +19,7 @@ from ..cluster.roles import find_role
 from ..devices import require
 from ..errors import ConfigError, LayerlineError
 from ..node.cache import DEFAULT_CACHE_BYTES, SliceCache
-from ..node.host import use_one_heap
+from ..node.host import keep_heap_small
 from ..node.server import serving
 from ..proto.keys import read_key
 from ..store import Store, cache_folder
@@ -102,7 +102,7 @@ def node(
         require(device or "cpu")
         flags = HostSettings(threads, memory, device)
         server = serving(addresses, cache, flags, read_key(key_file), insecure=insecure)
-        use_one_heap()
+        keep_heap_small()
         asyncio.run(_serve(server, attached))
     except LayerlineError as error:
         if not attached:

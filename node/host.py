@@ -5,12 +5,15 @@ import math
 import os
 import re
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-_M_ARENA_MAX = -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_LARGE_TENSOR = 4 * 2**20
+_LARGE_WEIGHT = 128 * 2**10
 
 
 def cores() -> int:
@@ -37,10 +40,23 @@ def available_memory() -> int:
     return min([psutil.virtual_memory().available, *(limit - rss() for [limit] in limits)])
 
 
-def use_one_heap() -> None:
-    """Before any thread starts. glibc gives each its own, and never returns the ends of those."""
-    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
-        libc.mallopt(_M_ARENA_MAX, 1)
+def keep_heap_small() -> None:
+    """Before any thread starts. glibc gives each a heap, and never returns the ends of those.
+
+    It would also learn to put blocks of up to 32 MB there, which stay resident once freed.
+    """
+    _mallopt(_M_ARENA_MAX, 1)
+    _keep_off_the_heap(_LARGE_TENSOR)
+
+
+@contextmanager
+def loading_weights() -> Iterator[None]:
+    """The runtime copies each weight several times. Meanwhile, what it frees goes back at once."""
+    _keep_off_the_heap(_LARGE_WEIGHT)
+    try:
+        yield
+    finally:
+        _keep_off_the_heap(_LARGE_TENSOR)
 
 
 def return_free_memory() -> None:
@@ -58,6 +74,16 @@ def peak_rss() -> int:
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _keep_off_the_heap(size: int) -> None:
+    _mallopt(_M_MMAP_THRESHOLD, size)
+    _mallopt(_M_TRIM_THRESHOLD, 2 * size)
+
+
+def _mallopt(parameter: int, value: int) -> None:
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(parameter, value)
 
 
 def _cpu_quotas() -> list[float]:

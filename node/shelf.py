@@ -144,9 +144,10 @@ class Shelf:
         if engine is None:
             path = self._store.path(piece.graph)
             check_file_names(path.read_bytes(), set(piece.weights))
-            engine = Engine(
-                path, threads=runner.threads, device=runner.device, spin=spin, lean=lean
-            )
+            with host.loading_weights():
+                engine = Engine(
+                    path, threads=runner.threads, device=runner.device, spin=spin, lean=lean
+                )
             self._engines[piece.graph, batch, runner] = engine
         return engine
 

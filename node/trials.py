@@ -18,6 +18,7 @@ from ..proto import wire_pb2 as wire
 from ..proto.framing import Decoder, Tensor, encode, packed, tensor_messages
 from ..store import Store
 from ..values import MOST_FRAME_BYTES, Array, Need, Tensors
+from . import host
 from .outline import check_file_names
 from .shelf import Runner
 
@@ -56,14 +57,15 @@ def run_trial(trial: wire.Trial, runner: Runner, cache: Path, brake: Brake) -> w
         check_file_names(trial.graph, set(trial.settings.file_sizes))
         for file, size in trial.settings.file_sizes.items():
             _make_up_weights(store.path(file), size, is_float=file in trial.float_files)
-        engine = Engine(
-            store.path(store.add(trial.graph)),
-            threads=runner.threads,
-            device=runner.device,
-            spin=trial.settings.nodes_on_host <= 1,
-            lean=trial.lean,
-            profile=store.folder / "profile" if trial.by_operator else None,
-        )
+        with host.loading_weights():
+            engine = Engine(
+                store.path(store.add(trial.graph)),
+                threads=runner.threads,
+                device=runner.device,
+                spin=trial.settings.nodes_on_host <= 1,
+                lean=trial.lean,
+                profile=store.folder / "profile" if trial.by_operator else None,
+            )
         return _time_graph(engine, lambda: engine.run(inputs, brake), seconds, trial.by_operator)
 
 

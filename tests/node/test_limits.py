@@ -2,9 +2,11 @@
 
 import asyncio
 import os
+import sys
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 
 import layerline
@@ -217,3 +219,24 @@ def test_a_shards_own_tensors_count_towards_its_memory(tmp_path):
     path = save(sketch.model(sketch.add("Relu", y)), tmp_path / "m.onnx")
     parts = compiled(path, {"conv": {"shards": 2}}).deployment.parts
     assert [part.working_bytes for part in parts] == [2 * 32 * 100 * 100 * 4] * 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It is about glibc's heap.")
+def test_copies_of_weights_do_not_pile_up_while_a_used_node_loads_a_slice(processes, tmp_path):
+    def convolutions(count, channels):
+        sketch = Sketch(count)
+        x = sketch.input("x", [1, channels, 4, 4])
+        for _ in range(count):
+            weight = sketch.normal(channels, channels, 3, 3, fan_in=9 * channels)
+            x = sketch.add("Conv", x, weight, pads=[1] * 4)
+        return save(sketch.model(x), tmp_path / f"{count}.onnx")
+
+    node = processes.node()
+    with layerline.connect(on_one(node.address, convolutions(1, 512))):
+        pass
+    node.log.wait_for("left")
+    before = psutil.Process(node.process.pid).memory_info().rss / 1e6
+    with layerline.connect(on_one(node.address, convolutions(24, 256))) as cluster:
+        peak = cluster.stats()["nodes"][0]["peak_rss_mb"]
+    weights = 24 * 256 * 256 * 9 * 4 / 1e6
+    assert peak - before < 1.7 * weights
