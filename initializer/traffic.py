@@ -14,7 +14,8 @@ from itertools import count
 
 from ..errors import FrameError
 from ..proto import wire_pb2 as wire
-from ..proto.framing import Tensor
+from ..proto.framing import Encoded, Tensor
+from ..proto.outbox import Outbox
 from ..results.result import Result
 from ..sources.frame import Frame
 from ..values import Address, Attempt, Route
@@ -143,11 +144,14 @@ class Traffic:
         crew.meter.sent(now)
         self._sent_to[job.number] = crew
         job.move_to(crew.compiled)
+        leaving: dict[Outbox, list[tuple[wire.TensorHead, Encoded]]] = {}
         for head, tensor in job.begin_attempt(attempt.number, route, self.dispatcher.oldest):
             if outbox := crew.roster.members[route[head.target]].outbox:
-                outbox.send_tensor(head, tensor)
+                leaving.setdefault(outbox, []).append((head, tensor))
                 self.meter.bytes_in += len(tensor.data)
                 crew.meter.bytes_in += len(tensor.data)
+        for outbox, tensors in leaving.items():
+            outbox.send_tensors(tensors)
 
     def _tell_abandoned(self, address: Address) -> None:
         attempts = [wire.Attempt(frame=f, number=n) for f, n in self.dispatcher.abandoned]

@@ -16,7 +16,7 @@ from ..proto.channels import SERVICE
 from ..proto.framing import Decoder, ProtocolError, Tensor
 from ..proto.outbox import Outbox
 from ..proto.tasks import first_of
-from ..proto.version import OURS, incompatibility
+from ..proto.version import OURS, incompatibility, reads_bundles
 from ..store import StoreError
 from . import host
 from .measuring import Measured
@@ -112,6 +112,7 @@ class Service:
         if not isinstance(greeting, wire.Message) or not greeting.HasField("hello"):
             raise ProtocolError("it did not open with Hello")
         hello = greeting.hello
+        caller.outbox.may_bundle = reads_bundles(hello.version)
         self._callers[hello.link] = caller
         try:
             # An address may lead elsewhere from a node than it does from the initializer.
@@ -211,5 +212,5 @@ async def _read(
     context: Context, decoder: Decoder, receive: Callable[[Tensor | wire.Message], None]
 ) -> None:
     while (payload := await context.read()) is not grpc.aio.EOF:
-        if (item := decoder.feed(payload)) is not None:
+        for item in decoder.read(payload):
             receive(item)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Collection
 from contextlib import suppress
 from typing import NoReturn
 
@@ -181,7 +182,7 @@ class Session:
             "Frame %d: %s took %.1f ms", key.attempt.frame, step.part.spec.name, step.hop.compute_ms
         )
         own: list[tuple[wire.TensorHead, Encoded]] = []
-        outboxes: set[Outbox] = set()
+        leaving: dict[Outbox, list[tuple[wire.TensorHead, Encoded]]] = {}
         for send, tensor in step.outputs:
             head = step.head_for(send)
             if send.target == INITIALIZER:
@@ -192,14 +193,15 @@ class Session:
             else:
                 outbox = self._next_hops.outbox(head.route[send.target])
             if outbox:
-                outbox.send_tensor(head, tensor)
-                outboxes.add(outbox)
-        self._release_when_sent(step, outboxes)
+                leaving.setdefault(outbox, []).append((head, tensor))
+        for outbox, tensors in leaving.items():
+            outbox.send_tensors(tensors)
+        self._release_when_sent(step, leaving)
         for head, tensor in own:
             head.size, head.shape[:] = len(tensor.data), tensor.shape
             self._join(Tensor(head, decode(tensor)))
 
-    def _release_when_sent(self, step: Step, outboxes: set[Outbox]) -> None:
+    def _release_when_sent(self, step: Step, outboxes: Collection[Outbox]) -> None:
         key, left = step.key, len(outboxes)
 
         def one_sent() -> None:

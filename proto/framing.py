@@ -6,7 +6,7 @@ result is an ordinary encoded `Message` all the same.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,9 @@ from .packing import PACKED_BITS, pack, unpack
 
 PIECE_BYTES = 1024 * 1024
 """Small enough that a slow link shows progress, and large enough to cost little."""
+
+_BUNDLE_BYTES = PIECE_BYTES // 2
+"""Beyond this, copying them together costs more than the messages that it saves."""
 
 _DATA_TAG, _HEAD_TAG = 0x0A, 0x12
 _LONGEST_VARINT = 4
@@ -97,6 +100,26 @@ def tensor_messages(head: wire.TensorHead, tensor: Encoded) -> Iterator[bytes]:
         rest = b""
 
 
+def bundled(payloads: Iterable[bytes]) -> Iterator[bytes]:
+    """Small ones go together: on a small board, gRPC takes longer for a message than its bytes."""
+    waiting: list[bytes] = []
+    size = 0
+    for payload in payloads:
+        if waiting and size + len(payload) > _BUNDLE_BYTES:
+            yield _as_one(waiting)
+            waiting, size = [], 0
+        waiting.append(payload)
+        size += len(payload)
+    if waiting:
+        yield _as_one(waiting)
+
+
+def _as_one(payloads: list[bytes]) -> bytes:
+    if len(payloads) == 1:
+        return payloads[0]
+    return wire.Message(bundle=wire.Bundle(messages=payloads)).SerializeToString()
+
+
 class Decoder:
     """Reads one stream."""
 
@@ -106,9 +129,16 @@ class Decoder:
         self._buffer = memoryview(b"")
         self._filled = 0
 
+    def read(self, payload: bytes) -> list[Tensor | wire.Message]:
+        """All that a message of the stream completes. Raises only ProtocolError."""
+        self.bytes_read += len(payload)
+        item = self.feed(payload)
+        if isinstance(item, wire.Message) and item.HasField("bundle"):
+            return [each for each in map(self.feed, item.bundle.messages) if each is not None]
+        return [] if item is None else [item]
+
     def feed(self, payload: bytes) -> Tensor | wire.Message | None:
         """Returns nothing while a tensor is incomplete. Raises only ProtocolError."""
-        self.bytes_read += len(payload)
         try:
             message, data = _parse(payload)
             if message.HasField("head"):

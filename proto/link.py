@@ -22,7 +22,7 @@ from .liveness import BEAT_S, Liveness
 from .outbox import Outbox
 from .peer_clock import PeerClock
 from .tasks import first_of
-from .version import OURS, incompatibility
+from .version import OURS, incompatibility, reads_bundles
 
 log = logging.getLogger(__name__)
 
@@ -60,6 +60,7 @@ class Link:
             raise LinkError(Fault.OTHER_VERSION, problem)
         if welcome.is_stranger:
             raise LinkError(Fault.STRANGER)
+        self.outbox.may_bundle = reads_bundles(welcome.version)
 
     async def run(
         self, receive: Callable[[Tensor | wire.Message], None], *work: Coroutine[Any, Any, T]
@@ -86,10 +87,9 @@ class Link:
 
     async def _read(self, receive: Callable[[Tensor | wire.Message], None]) -> NoReturn:
         while (payload := await self._data.read()) is not grpc.aio.EOF:
-            item = self._decoder.feed(payload)
-            if isinstance(item, wire.Message) and item.HasField("leaving"):
-                raise LinkError(Fault.LEFT)
-            if item is not None:
+            for item in self._decoder.read(payload):
+                if isinstance(item, wire.Message) and item.HasField("leaving"):
+                    raise LinkError(Fault.LEFT)
                 receive(item)
         raise LinkError(Fault.CLOSED)
 

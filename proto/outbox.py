@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from itertools import chain, starmap
 from typing import NoReturn
 
 from . import wire_pb2 as wire
-from .framing import Encoded, tensor_messages
+from .framing import Encoded, bundled, tensor_messages
 
 
 class Outbox:
@@ -14,14 +15,17 @@ class Outbox:
 
     def __init__(self) -> None:
         self.bytes_sent = 0
+        self.may_bundle = False
         self._queue: deque[Iterable[bytes] | Callable[[], None]] = deque()
         self._filled = asyncio.Event()
 
     def send(self, message: wire.Message) -> None:
         self._put([message.SerializeToString()])
 
-    def send_tensor(self, head: wire.TensorHead, tensor: Encoded) -> None:
-        self._put(tensor_messages(head, tensor))
+    def send_tensors(self, tensors: Sequence[tuple[wire.TensorHead, Encoded]]) -> None:
+        """Those of one frame: the first may have to wait for the last."""
+        payloads = chain.from_iterable(starmap(tensor_messages, tensors))
+        self._put(bundled(payloads) if self.may_bundle and len(tensors) > 1 else payloads)
 
     def then(self, callback: Callable[[], None]) -> None:
         """Call back once all that is queued has been written, or lost with the stream."""

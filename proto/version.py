@@ -3,7 +3,13 @@
 from ..release import VERSION
 from . import wire_pb2 as wire
 
-OURS = wire.Version(major=1, minor=1, release=VERSION)
+OURS = wire.Version(major=1, minor=2, release=VERSION)
+
+_FIRST_MINOR_WITH_BUNDLES = 2
+
+
+def reads_bundles(peer: wire.Version) -> bool:
+    return peer.minor >= _FIRST_MINOR_WITH_BUNDLES
 
 
 def incompatibility(node: wire.Version, caller: wire.Version) -> str | None:

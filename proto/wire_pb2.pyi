@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Message(_message.Message):
-    __slots__ = ("data", "head", "hello", "welcome", "assignment", "abandoned", "prepared", "link_state", "failure", "leaving")
+    __slots__ = ("data", "head", "hello", "welcome", "assignment", "abandoned", "prepared", "link_state", "failure", "leaving", "bundle")
     DATA_FIELD_NUMBER: _ClassVar[int]
     HEAD_FIELD_NUMBER: _ClassVar[int]
     HELLO_FIELD_NUMBER: _ClassVar[int]
@@ -18,6 +18,7 @@ class Message(_message.Message):
     LINK_STATE_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     LEAVING_FIELD_NUMBER: _ClassVar[int]
+    BUNDLE_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     head: TensorHead
     hello: Hello
@@ -28,7 +29,14 @@ class Message(_message.Message):
     link_state: LinkState
     failure: Failure
     leaving: Empty
-    def __init__(self, data: _Optional[bytes] = ..., head: _Optional[_Union[TensorHead, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., abandoned: _Optional[_Union[Abandoned, _Mapping]] = ..., prepared: _Optional[_Union[Prepared, _Mapping]] = ..., link_state: _Optional[_Union[LinkState, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., leaving: _Optional[_Union[Empty, _Mapping]] = ...) -> None: ...
+    bundle: Bundle
+    def __init__(self, data: _Optional[bytes] = ..., head: _Optional[_Union[TensorHead, _Mapping]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., welcome: _Optional[_Union[Welcome, _Mapping]] = ..., assignment: _Optional[_Union[Assignment, _Mapping]] = ..., abandoned: _Optional[_Union[Abandoned, _Mapping]] = ..., prepared: _Optional[_Union[Prepared, _Mapping]] = ..., link_state: _Optional[_Union[LinkState, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., leaving: _Optional[_Union[Empty, _Mapping]] = ..., bundle: _Optional[_Union[Bundle, _Mapping]] = ...) -> None: ...
+
+class Bundle(_message.Message):
+    __slots__ = ("messages",)
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    messages: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, messages: _Optional[_Iterable[bytes]] = ...) -> None: ...
 
 class Empty(_message.Message):
     __slots__ = ()
@@ -357,7 +365,7 @@ class Trial(_message.Message):
     def __init__(self, graph: _Optional[bytes] = ..., inputs: _Optional[_Iterable[_Union[Trial.Input, _Mapping]]] = ..., working_bytes: _Optional[int] = ..., settings: _Optional[_Union[Assignment, _Mapping]] = ..., lean: bool = ..., by_operator: bool = ..., seconds: _Optional[float] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., restorer: _Optional[bytes] = ..., float_files: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Timings(_message.Message):
-    __slots__ = ("error", "ms", "cpu_ms", "decode_ms", "operators")
+    __slots__ = ("error", "ms", "cpu_ms", "decode_ms", "operators", "is_unusable")
     class Operator(_message.Message):
         __slots__ = ("name", "ms")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -370,12 +378,14 @@ class Timings(_message.Message):
     CPU_MS_FIELD_NUMBER: _ClassVar[int]
     DECODE_MS_FIELD_NUMBER: _ClassVar[int]
     OPERATORS_FIELD_NUMBER: _ClassVar[int]
+    IS_UNUSABLE_FIELD_NUMBER: _ClassVar[int]
     error: str
     ms: float
     cpu_ms: float
     decode_ms: float
     operators: _containers.RepeatedCompositeFieldContainer[Timings.Operator]
-    def __init__(self, error: _Optional[str] = ..., ms: _Optional[float] = ..., cpu_ms: _Optional[float] = ..., decode_ms: _Optional[float] = ..., operators: _Optional[_Iterable[_Union[Timings.Operator, _Mapping]]] = ...) -> None: ...
+    is_unusable: bool
+    def __init__(self, error: _Optional[str] = ..., ms: _Optional[float] = ..., cpu_ms: _Optional[float] = ..., decode_ms: _Optional[float] = ..., operators: _Optional[_Iterable[_Union[Timings.Operator, _Mapping]]] = ..., is_unusable: bool = ...) -> None: ...
 
 class Load(_message.Message):
     __slots__ = ("data", "wanted", "cpu_s")

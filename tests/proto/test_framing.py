@@ -4,7 +4,14 @@ import pytest
 from onnx import helper, numpy_helper
 
 from layerline.proto import wire_pb2 as wire
-from layerline.proto.framing import PIECE_BYTES, Decoder, ProtocolError, encode, tensor_messages
+from layerline.proto.framing import (
+    PIECE_BYTES,
+    Decoder,
+    ProtocolError,
+    bundled,
+    encode,
+    tensor_messages,
+)
 
 ONNX_TYPES = {name: code for name, code in onnx.TensorProto.DataType.items() if code}
 
@@ -41,6 +48,31 @@ def test_a_large_tensor_travels_in_pieces(size):
     array = np.random.default_rng(0).integers(0, 256, size, np.uint8)
     assert len(messages(array)) == -(-size // PIECE_BYTES)
     np.testing.assert_array_equal(round_trip(array), array)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "count"),
+    [
+        ([1000, 0, 70_000, 3], 1),
+        ([10, 786_000, 10, 10], 5),
+        ([100_000] * 3, 3),
+        ([10, 270_000, 9], 3),
+    ],
+)
+def test_small_tensors_share_a_message_and_all_arrive_in_order(sizes, count):
+    arrays = [np.random.default_rng(size).random(size, np.float32) for size in sizes]
+    payloads = list(bundled(piece for array in arrays for piece in messages(array)))
+    decoder = Decoder()
+    arrived = [tensor for payload in payloads for tensor in decoder.read(payload)]
+    assert (len(payloads), decoder.bytes_read) == (count, sum(map(len, payloads)))
+    for tensor, array in zip(arrived, arrays, strict=True):
+        np.testing.assert_array_equal(tensor.array, array, strict=True)
+
+
+def test_a_bundle_with_a_damaged_message_is_refused():
+    [payload] = bundled([*messages(np.ones(3)), b"\xff"])
+    with pytest.raises(ProtocolError, match="cannot be read"):
+        Decoder().read(payload)
 
 
 def test_byte_order_and_strides_do_not_matter():
