@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from layerline.cluster.load import load_config
@@ -49,6 +50,7 @@ class Case:
             options = ["--remeasure", *["--lossy"] * self.lossy]
             planned, figures = run.plan({"nodes": run.nodes, **hosts}, limits, *options)
             run.layerline("plan", planned, self.lossy, **timing)
+            forecasts = run.forecasts("plan", planned, limits)
             rivals = dict(_rivals(work, run.nodes, hosts, figures))
             distinct = {n: roles for n, roles in rivals.items() if roles != planned["roles"]}
             for name, roles in distinct.items():
@@ -58,9 +60,9 @@ class Case:
             if self.share_of_sum:
                 run.direct("sum", len(limits), seconds=self.seconds)
             got = run.measure(limits, distinct)
-        fps, promised = got["plan"].fps, planned["forecast"]["fps"]
+        fps, listed = got["plan"].fps, ", ".join(f"{each:.3g}" for each in forecasts)
         out.rows.append(Row(f"{self.title}: {_shape(planned['roles'])}", f"{fps:.3g} frames/s"))
-        _near(out, f"… against the forecast, {promised:.3g}", fps / promised)
+        _near(out, f"… against the median forecast, of {listed}", fps / median(forecasts))
         if rivals:
             best = max(rivals, key=lambda name: got.get(name, got["plan"]).fps)
             same = ", which it is" * (best not in distinct)

@@ -5,7 +5,7 @@ import math
 import subprocess
 import sys
 import uuid
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +41,7 @@ class Way:
     job: Mapping[str, Any]
     prefixes: Sequence[Sequence[str]]
     lossy: bool = False
+    between_rounds: Callable[[], object] = lambda: None
 
 
 def job_file(job: Mapping[str, Any], folder: Path) -> Path:
@@ -107,6 +108,8 @@ def medians(
         first = next(iter(rounds.values()))
         if name in rivals and rounds[name] and rounds[name][0].fps < _FAR_BEHIND * first[0].fps:
             continue
+        if rounds[name]:
+            way.between_rounds()
         rounds[name].append(latest := one_round(way, bed, cores, expected))
         busy = "".join(f" {node['busy']:.0%}" for node in latest.stats.get("nodes", ()))
         print(

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -45,24 +45,39 @@ class Trial:
 
     def plan(self, config: Mapping[str, Any], cores: Cores, *options: str) -> tuple[dict, Path]:
         """What `layerline plan` writes on the initializer's host, and its file of measurements."""
-        bed, work = self._bed, self._work
-        given, planned = (
-            job_file({**work.model, "key": bed.key, **config}, bed.folder),
-            bed.folder / "planned.yaml",
-        )
-        command = [sys.executable, "-P", "-m", "layerline", "plan", work.typical_frame, *options]
-        command += ["--config", given, "--output", planned, "--overwrite"]
-        bed.limit(cores)
-        done = subprocess.run([*bed.initializer.prefix, *command], capture_output=True, text=True)
+        planned = self._bed.folder / "planned.yaml"
+        done = self._plan(config, cores, *options, "--output", planned, "--overwrite")
         print(done.stdout, file=sys.stderr)
-        if done.returncode:
-            raise SystemExit(done.stderr)
-        return yaml.safe_load(planned.read_text()), Path(
-            re.findall("figures are in (.*)", done.stderr)[0]
-        )
+        [figures] = re.findall("figures are in (.*)", done.stderr)
+        return yaml.safe_load(planned.read_text()), Path(figures)
+
+    def forecasts(self, name: str, planned: Mapping[str, Any], cores: Cores) -> list[float]:
+        """The plan's own. One from new measurements is added before each later round of `name`."""
+        found = [planned["forecast"]["fps"]]
+
+        def forecast_again() -> None:
+            report = self._plan(planned, cores, "--check", "--remeasure").stdout
+            [rate] = re.findall(r"Forecast: (\S+) frames/s", report)
+            found.append(float(rate.replace(",", "")))
+            print(f"  forecast: {rate} frames/s", file=sys.stderr)
+
+        self._ways[name] = replace(self._ways[name], between_rounds=forecast_again)
+        return found
 
     def measure(self, cores: Cores, rivals: Collection[str] = ()) -> dict[str, Figures]:
         return medians(self._ways, self._bed, cores, self._work.expected, rivals)
+
+    def _plan(
+        self, config: Mapping[str, Any], cores: Cores, *options: str | Path
+    ) -> subprocess.CompletedProcess[str]:
+        bed, work = self._bed, self._work
+        command = [sys.executable, "-P", "-m", "layerline", "plan", work.typical_frame, *options]
+        command += ["--config", job_file({**work.model, "key": bed.key, **config}, bed.folder)]
+        bed.limit(cores)
+        done = subprocess.run([*bed.initializer.prefix, *command], capture_output=True, text=True)
+        if done.returncode:
+            raise SystemExit(done.stdout + done.stderr)
+        return done
 
 
 @contextmanager
