@@ -59,6 +59,10 @@ def require_host(address: Address) -> None:
             f"{address.host} names no other machine to install on. Give the hosts' names, as in "
             "`layerline init pi1.local pi2.local`. `layerline run` starts nodes on this machine."
         )
+    if address.host.endswith(".invalid"):
+        raise ConfigError(
+            f"{address.host} stands for a node of `plan --what-if`. Put a real host in its place."
+        )
     if not re.fullmatch(r"[\w.-]+|[0-9a-f:.]+", address.host, re.ASCII):
         raise ConfigError(
             f"'{address.host}' cannot be a host of a rollout. Use a name of ASCII letters, "

@@ -17,6 +17,10 @@ _CHECK_HOST = (
     "Check that the host is on and on this network, and that no firewall blocks the port:\n"
     "  ping {host}"
 )
+_CHECK_PROCESS = (
+    "The node is on this machine, so it may be suspended or short of memory. This names its "
+    "process:\n  ss -ltnp sport = :{port}"
+)
 
 _ADVICE = {
     Fault.UNKNOWN_NAME: (
@@ -105,9 +109,9 @@ def _remedy(fault: Fault, addresses: Sequence[Address], config: Config) -> str:
     if fault not in _ADVICE:
         return _how_to_start(addresses, config)
     first, key = addresses[0], str(config.key or "cluster.key")
-    return _ADVICE[fault].format(
-        host=shlex.quote(first.host), port=first.port, key=shlex.quote(key)
-    )
+    is_here = all(address.is_loopback for address in addresses)
+    advice = _CHECK_PROCESS if is_here and _ADVICE[fault] == _CHECK_HOST else _ADVICE[fault]
+    return advice.format(host=shlex.quote(first.host), port=first.port, key=shlex.quote(key))
 
 
 def _how_to_start(addresses: Sequence[Address], config: Config) -> str:

@@ -62,6 +62,7 @@ def test_each_address_has_a_unit_and_the_key_stays_where_it_is(write):
     [
         (2, "has a count of nodes"),
         (["pi1", "localhost"], "cluster.yaml:5: localhost names no other machine"),
+        (["pi1", "new1.invalid"], "new1.invalid stands for a node of `plan --what-if`"),
         (["pi1:80"], "only root may listen"),
         (["[fe80::1%a b]"], "without a zone"),
     ],

@@ -13,7 +13,7 @@ import pytest
 from layerline.cli.status import node_table
 from layerline.cluster.load import load_config
 from layerline.initializer import probing
-from layerline.initializer.advice import explain_links
+from layerline.initializer.advice import explain, explain_links
 from layerline.initializer.diagnosis import Checkup
 from layerline.initializer.probing import Answer
 from layerline.initializer.topology import Link, links, possible_flow
@@ -56,6 +56,13 @@ def test_a_sound_cluster_needs_no_model(processes, nodes):
     assert "Links: 12 working." in status.stdout
     assert " grpc\n" in status.stderr
     assert "onnx" not in status.stderr
+
+
+@pytest.mark.parametrize(("host", "command"), [("pi1", "ping pi1"), ("127.0.0.1", "ss -ltnp")])
+def test_a_silent_node_on_this_machine_is_not_blamed_on_the_network(host, command):
+    config = config_of({"whole": {"nodes": host}})
+    [advice] = explain([(config.addresses[0], LinkError(Fault.SILENT))], config)
+    assert advice.splitlines()[-1].strip().startswith(command)
 
 
 def test_two_addresses_of_one_node_are_a_fault(processes, nodes):
