@@ -62,8 +62,10 @@ def measured_fleet(
     with closing(LocalNodes()) as nodes:
         counted = (Role("counted", (Replicas(count=counts),)),) if counts else ()
         started = nodes.provide(replace(config, roles=counted, spares=tuple(own)))
-        config = with_addresses(config, started.roles[0].addresses if counts else ())
+        passing = started.roles[0].addresses if counts else ()
+        config = with_addresses(config, passing)
         planning = Planning(config, frame)
+        planning.census.passing = passing
         present = [node for node in config.addresses if node not in (*dict(absent), *imagined)]
         machines = planning.census.machines(present, anew)
     say(f"The nodes' figures are in {planning.census.path}")

@@ -50,7 +50,8 @@ class Planning:
         self._sample = take_sample(self._whole, frame)
         if self._sample.guess:
             log.warning(
-                "Planning for frames of %s. For others, name one: `layerline plan FRAME.npz`",
+                "Planning for frames of %s. For others, write a plan and run that: "
+                "`layerline plan FRAME.npz --output planned.yaml`",
                 self._sample.guess,
             )
         self._trace = trace(self._whole, self._sample)
@@ -167,7 +168,7 @@ def _nothing_fits(model: str, chain: Chain, fleet: Fleet) -> ClusterError:
     return ClusterError(
         f"{model} does not fit: {each} {more / 1e6 + 0.5:,.0f} MB more memory. Its weights take "
         f"{chain.weights_before[-1] / 1e6:,.0f} MB, its largest layer is '{largest.name}' "
-        f"({Need(largest.weights, largest.held).lean / 1e6:,.0f} MB), and {rooms / 1e6:,.0f} MB "
-        "are free in all, beside what a node takes itself.\n"
+        f"({Need(largest.weights, largest.held).lean / 1e6:,.0f} MB with a frame's tensors), and "
+        f"{rooms / 1e6:,.0f} MB are free in all, beside what a node takes itself.\n"
         f"Raise the nodes' `memory`{nodes}"
     )

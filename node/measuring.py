@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 
 import grpc
 
+from ..devices import require
 from ..engine import Brake
-from ..errors import ClusterError
+from ..errors import ClusterError, LayerlineError
 from ..proto import gauging
 from ..proto import wire_pb2 as wire
 from ..proto.channels import calling
@@ -72,6 +73,10 @@ class Measured:
     def _run(self, trial: wire.Trial, brake: Brake) -> wire.Timings:
         resources, settings = self._resources, trial.settings
         runner = resources.runner_for(settings)
+        try:
+            require(runner.device)
+        except LayerlineError as error:
+            return wire.Timings(error=str(error), is_unusable=True)
         try:
             with resources.shelf.room(resources.memory_for(settings)) as room:
                 if need_of(trial) > room:

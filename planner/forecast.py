@@ -1,10 +1,12 @@
 """How a layout would run."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
+from ..proto.liveness import BEAT_S
 from ..values import Address, Codec, Need
 from .costs import INITIALIZER_HOST, Costs, Traffic
 from .layout import Layout, Stage
@@ -13,6 +15,7 @@ Resource: TypeAlias = Literal["processor", "incoming link", "outgoing link"]
 
 _RESOURCES: tuple[Resource, ...] = ("processor", "incoming link", "outgoing link")
 _BALANCING_ROUNDS = 60
+_MOST_BEATING = 0.5
 _SHARPNESS = 12
 """Times vary, so stages that are nearly as slow as the slowest hold it up now and then. Three
 equal stages lose 9% by this, and eight 16%. It is fitted to runs on emulated boards."""
@@ -93,10 +96,29 @@ def forecast(costs: Costs, layout: Layout) -> Forecast:
     latency = sum(crossing_ms(costs, one, other, one.codec) for one, other in pairwise(stages))
     latency += sum(running_ms(costs, stage, lean) for stage in layout)
     slowest_ms = max(*map(max, busy.values()), 1e-6)
+    return Forecast(1000 / slowest_ms, 1000 / _likely_ms(costs, stages, busy), latency, nodes)
+
+
+def _likely_ms(costs: Costs, stages: Layout, busy: dict[Address, Busy]) -> float:
+    """From one result to the next, with the allowances for heartbeats and for jitter."""
+
+    def time_ms(node: Address) -> float:
+        beating = _links(stages, node) * costs.machines[node].message_ms / (1000 * BEAT_S)
+        return max(*busy[node], busy[node].processor / (1 - min(beating, _MOST_BEATING)), 1e-6)
+
     busiest = {max(stage.nodes, key=lambda node: max(busy[node])) for stage in stages}
-    crowding = sum((max(busy[node]) / slowest_ms) ** _SHARPNESS for node in busiest)
-    fps = 1000 / slowest_ms
-    return Forecast(fps, fps / max(crowding, 1) ** (1 / _SHARPNESS), latency, nodes)
+    times = [time_ms(node) for node in busiest]
+    crowding: float = sum((time / max(times)) ** _SHARPNESS for time in times)
+    return max(times) * math.pow(crowding, 1 / _SHARPNESS)
+
+
+def _links(stages: Layout, node: Address) -> int:
+    """Each has a heartbeat. Two nodes that send to each other have one each way."""
+    callers, called = {INITIALIZER_HOST}, set[Address]()
+    for one, other in pairwise(stages[1:-1]):
+        callers.update(one.nodes if node in other.nodes else ())
+        called.update(other.nodes if node in one.nodes else ())
+    return len(callers - {node}) + len(called - {node})
 
 
 def holdings(costs: Costs, layout: Layout) -> dict[Address, Holding]:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
 from ...cluster.config import Config
@@ -11,7 +12,7 @@ from ...errors import ClusterError, ConfigError
 from ...planner.facts import Machine
 from ...proto import wire_pb2 as wire
 from ...proto.faults import LinkError
-from ...proto.keys import read_key
+from ...proto.keys import Key, read_key
 from ...release import VERSION
 from ...store import Store, StoreError, cache_folder, digest_of_values
 from ...values import Address
@@ -37,11 +38,16 @@ class Census:
     def __init__(self, config: Config, trials: ModelTrials) -> None:
         self._config, self._trials = config, trials
         self._known: dict[Address, Machine] = {}
-        self._key = read_key(config.key)
+        self.passing: Collection[Address] = ()
+        """Nodes on ports that were picked for them, which are not worth keeping."""
         shapes = {name: array.shape for name, array in trials.sample.items()}
         name = digest_of_values(trials.model.whole.graph, shapes, VERSION)[:16]
         self.path: Path = cache_folder("measurements") / f"{name}.yaml"
         self.initializer = Records.initializer
+
+    @cached_property
+    def _key(self) -> Key | None:
+        return read_key(self._config.key)
 
     def machines(self, nodes: Collection[Address], anew: bool = False) -> dict[Address, Machine]:
         """Blocks. Raises ClusterError if one of them does not answer."""
@@ -65,19 +71,20 @@ class Census:
         if stale:
             log.info("Measuring %s", ", ".join(stale))
             chosen = {node: candidates[node] for node in stale}
-            machines, measured = loop.run(measure(chosen, self._trials, self._key))
+            machines, measured, guessed = loop.run(measure(chosen, self._trials, self._key))
             own = max(own or measured, measured, key=lambda machine: machine.megabits)
             for node, machine in machines.items():
+                # A doubt takes the hardware's place, so that the node is measured again.
+                doubt = "not timed" if node in guessed else "in use" if node in busy else ""
                 records.pop(node, None)
-                records[node] = Record(
-                    machine, (node,), hardware="in use" if node in busy else hardware[node]
-                )
+                records[node] = Record(machine, (node,), hardware=doubt or hardware[node])
         for node in nodes:
             memory, itself = self._memory(node, vitals[node]), vitals[node].own_memory
             machine = replace(records[node].machine, memory=memory, own_memory=itself)
             records[node] = replace(records[node], machine=machine)
         self.initializer = own or cached.initializer
-        self._save(Records(list(records.values())[-_MOST_CACHED:], self.initializer))
+        lasting = [record for node, record in records.items() if node not in self.passing]
+        self._save(Records(lasting[-_MOST_CACHED:], self.initializer))
         return {node: records[node].machine for node in nodes}
 
     def _vitals(self, nodes: list[Address]) -> dict[Address, wire.Vitals]:

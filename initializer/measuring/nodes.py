@@ -37,6 +37,14 @@ class Candidate(NamedTuple):
     is_gpu: bool
 
 
+class Measurements(NamedTuple):
+    machines: dict[Address, Machine]
+    """Without their memory."""
+    initializer: Machine
+    guessed: list[Address]
+    """The nodes that could time nothing."""
+
+
 class _Link(NamedTuple):
     round_trip_ms: float
     calls: Gauged
@@ -58,8 +66,7 @@ class _Link(NamedTuple):
 
 async def measure(
     candidates: Mapping[Address, Candidate], trials: ModelTrials, key: Key | None
-) -> tuple[dict[Address, Machine], Machine]:
-    """The nodes, without their memory, and the initializer."""
+) -> Measurements:
     async with AsyncExitStack() as channels:
         subjects = []
         for address, candidate in candidates.items():
@@ -84,7 +91,8 @@ async def measure(
         )
         for subject, link, rate in zip(subjects, links, rates, strict=True)
     }
-    return machines, own
+    guessed = [subject.address for subject in subjects if not subject.convolution_ms]
+    return Measurements(machines, own, guessed)
 
 
 async def _link(subject: Subject) -> _Link:

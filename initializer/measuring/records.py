@@ -29,6 +29,7 @@ _KEYS = (
 )
 _HEADING = """\
 # Measurements of nodes. To try others, edit a copy and run `layerline plan --what-if COPY`.
+# All that are listed then count, so take out those of other clusters.
 # A machine needs only `nodes` (addresses or a count), `model_ms`, `memory` and `megabits`.
 """
 

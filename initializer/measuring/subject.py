@@ -5,6 +5,7 @@ import logging
 from dataclasses import dataclass, field
 from typing import NoReturn
 
+from ...errors import ClusterError
 from ...planner.estimates import filled_in, usual_times
 from ...planner.facts import BATCH, CodecCost, Layer
 from ...planner.search import ALL_CODECS
@@ -53,6 +54,7 @@ class Subject:
     codecs: dict[Codec, CodecCost] = field(default_factory=dict)
     batched_dense: float = 1.0
     batched_other: float = 1.0
+    last_error: str = ""
     _dense: dict[bool, tuple[Layer, float]] = field(default_factory=dict)
 
     async def time_stock_graphs(self) -> None:
@@ -60,6 +62,12 @@ class Subject:
             self.convolution_ms, self.pace = timed.ms, max(timed.ms / max(timed.cpu_ms, 1e-6), 1)
             if self.is_gpu and (batch := await self._time(convolution_trial(BATCH), _STOCK_S)):
                 self.batched_other = min(batch.ms / BATCH / timed.ms, 1)
+        else:
+            log.warning(
+                "The speed of %s is a guess, as it cannot time even a small graph: %s",
+                self.address,
+                self.last_error,
+            )
         for codec in ALL_CODECS[1:]:
             timed = await self._time(codec_trial(codec), _STOCK_S)
             times = (timed.ms, timed.decode_ms) if timed else (_UNAFFORDABLE_MS,) * 2
@@ -101,7 +109,10 @@ class Subject:
         trial.seconds, trial.lean = seconds, lean
         trial.settings.MergeFrom(self.settings)
         timings = await first_of(call(), self._watch())
+        if timings.is_unusable:
+            raise ClusterError(f"{self.address}: {timings.error}")
         if timings.error:
+            self.last_error = timings.error
             log.debug("%s cannot time a graph: %s", self.address, timings.error)
         return None if timings.error else timings
 

@@ -186,14 +186,53 @@ def test_a_node_that_comes_back_with_other_memory_is_planned_for_anew(processes,
     assert (after[goes.address].memory, after[stays.address]) == (150e6, before[stays.address])
 
 
+def test_a_plan_for_machines_on_paper_is_checked_before_there_is_a_key(imagine):
+    imagine("--output", "out.yaml")
+    assert not load_config("out.yaml").key.exists()
+    assert imagine("--config", "out.yaml", "--check").return_value == 0
+
+
+def test_a_missing_gpu_is_an_error_and_gets_no_figures(processes, nodes, small_model, tmp_path):
+    hosts = {"default": {"device": "gpu:99"}}
+    processes.config({"model": str(small_model), "nodes": [nodes[0]], "hosts": hosts})
+    refused = processes.run("plan", status=1, LAYERLINE_CACHE=str(tmp_path / "cache"))
+    assert f"{nodes[0]}: Cannot use gpu:99" in refused.stderr
+    assert not list((tmp_path / "cache").rglob("measurements/*"))
+
+
+@pytest.mark.slow
+def test_a_node_that_can_time_nothing_is_named_and_measured_again(processes, small_model):
+    node = processes.node().address
+    hosts = {"default": {"memory": "60MB"}}
+    processes.config({"model": str(small_model), "nodes": [node], "hosts": hosts})
+    for _ in range(2):
+        assert f"The speed of {node} is a guess" in processes.run("plan", status=1).stderr
+
+
+@pytest.mark.slow
+def test_nodes_that_are_only_counted_leave_no_figures_behind(processes, small_model, tmp_path):
+    processes.config({"model": str(small_model), "roles": {"whole": {"nodes": 1}}})
+    processes.run("plan", "--check", LAYERLINE_CACHE=str(tmp_path / "cache"))
+    [figures] = (tmp_path / "cache").rglob("measurements/*.yaml")
+    assert yaml.safe_load(figures.read_text())["machines"] == []
+
+
 def test_a_file_by_hand_is_forecast_and_fails_the_check_if_it_cannot_run(imagine):
     roles = {"back": {"nodes": 1}, "front": {"until": "fc1", "shards": 2}}
-    checked = imagine("--check", roles=roles)
+    checked = imagine("--check", roles=roles, machines=MACHINES.replace("}", ", message_ms: 1}"))
     assert checked.return_value == 0
     assert "The bottleneck is the processor of new1.invalid" in checked.output
     assert 2 < fps(checked.output) < 1000 / 400
     tight = imagine("--check", roles=roles, machines=MACHINES.replace("1GB", "130MB"))
     assert (tight.return_value, "new1.invalid:12345 lacks 13" in tight.output) == (1, True)
+
+
+def test_a_forecast_allows_for_the_heartbeats_on_a_nodes_links(imagine):
+    machines = MACHINES.replace("600", "60000").replace("}", ", message_ms: 50, megabyte_ms: 0}")
+    roles = {"front": {"until": "fc2", "nodes": 1}, "back": {"nodes": 2}}
+    checked = imagine("--check", roles=roles, machines=machines)
+    # Two thirds of the model, on a node whose three links each take 50 ms twice a second.
+    assert fps(checked.output) == pytest.approx((1 - 3 * 0.1) / 40, rel=0.02)
 
 
 def test_a_file_of_machines_reads_the_same_as_windows_saves_it(imagine):
