@@ -33,7 +33,8 @@ STAGE_ENDS = (
     "layer3.4.conv2",
     "layer4.0.conv3",
 )
-TILED_ENDS = ("block2_pool", "block3_pool", "block4_conv2", "block5_conv1", "block5_pool")
+TILED_ENDS = ("block2", "block3", "block4_conv2", "block4", "block5_conv2", "block5")
+"""As `layerline plan --goal latency` cuts it."""
 
 _VGG_PHOTOS = 12
 
@@ -155,7 +156,7 @@ def tiles(setting: Setting) -> Outcome:
     with trial(setting.folder, 4, setting.vgg) as run:
         roles: dict[str, Any] = {end: {"until": end, "tiles": run.nodes} for end in TILED_ENDS}
         roles |= {dense: {"until": dense, "shards": run.nodes} for dense in ("fc1", "fc2")}
-        roles["rest"] = {"nodes": run.nodes[0]}
+        roles["rest"] = {"shards": run.nodes}
         run.direct("one", 1, seconds=5)
         run.direct("many", 4, seconds=5)
         run.layerline("tiles", {"roles": roles}, window=1, warm_up=2, seconds=8)
@@ -164,7 +165,7 @@ def tiles(setting: Setting) -> Outcome:
     one_ms, tiled_ms = 1000 / _one_board(got, 4), 1000 / got["tiles"].fps
     out.rows.append(Row("VGG16, one frame on one board, directly", f"{one_ms:,.0f} ms"))
     out.rows.append(
-        Row("On 4 boards, conv as tiles, `fc1` and `fc2` as shards", f"{tiled_ms:,.0f} ms")
+        Row("On 4 boards, conv as tiles, dense layers as shards", f"{tiled_ms:,.0f} ms")
     )
     out.at_least("… lower by", one_ms / tiled_ms, 2.5)
     out.times("… against the board that ran alone", got["tiles"].fps / got["one"].fps)
