@@ -12,7 +12,10 @@ from boards.plans import MIXED, Case, latency, poor_boards
 from boards.scaling import Outcome, Setting
 from boards.suite import run_cases
 from layerline.planner import pipelines
-from layerline.planner.search import Wishes, search
+from layerline.planner.costs import Costs
+from layerline.planner.facts import BATCH
+from layerline.planner.forecast import forecast
+from layerline.planner.search import EXACT_CODECS, Wishes, search
 from reporting import Row
 from support.fleets import MB, random_chain, random_fleet
 
@@ -41,12 +44,12 @@ def heuristic(_: Setting) -> Outcome:
     for seed in range(30):
         random = Random(seed)
         chain = random_chain(random, 24)
-        fleet = random_fleet(random, chain, 8)
-        exact = search(chain, fleet, Wishes())
+        costs = Costs(chain, random_fleet(random, chain, 8))
+        exact = pipelines.pipeline(costs, EXACT_CODECS, (1, BATCH))
         with patch.object(pipelines, "_MOST_MOVES", 0):
-            rough = search(chain, fleet, Wishes())
+            rough = pipelines.pipeline(costs, EXACT_CODECS, (1, BATCH))
         if exact:
-            shares.append(rough.forecast.fps / exact.forecast.fps if rough else 0)
+            shares.append(forecast(costs, rough).fps / forecast(costs, exact).fps if rough else 0)
     what = (
         f"The search for many nodes against the exact one, on {len(shares)} cases of 8: mean, worst"
     )

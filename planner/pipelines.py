@@ -1,6 +1,6 @@
 """Fitting the search for throughput to the size of the case: all ways, or the likely ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from math import sqrt
 
 from ..values import Codec
@@ -9,6 +9,7 @@ from .costs import Costs
 from .forecast import forecast
 from .layout import Layout, Stage, nodes_of
 from .rates import Table
+from .regrouping import regrouped
 from .splitting import MOST_PARTS, USUAL_PARTS
 from .thinning import heaviest_shardable, thinned
 from .throughput import fastest
@@ -24,35 +25,69 @@ _MOST_SHARDABLE = 4
 
 def pipeline(costs: Costs, codecs: Sequence[Codec], batches: Sequence[int]) -> Layout | None:
     """The most frames a second with each node in one stage."""
-    chain, fleet = costs.chain, costs.fleet
+    fleet = costs.fleet
     if pools.count_every_way(fleet) <= _MOST_MOVES:
-        ways = [list(pools.every_way(fleet))]
-        starts = heaviest_shardable(costs, _worth_sharding(costs, max(batches)), _MOST_SHARDABLE)
-        counts: Sequence[int] = range(2, MOST_PARTS + 1)
-    else:
-        ways = [list(pools.in_order(order)) for order in pools.promising_orders(fleet)]
-        starts = heaviest_shardable(costs, _worth_sharding(costs, 1), _MOST_SHARDABLE // 2)
-        counts = USUAL_PARTS
-    shards = {start: [n for n in counts if n <= len(fleet.nodes)] for start in starts}
-    keep = [*starts, *(chain.shardable[start] for start in starts)]
+        shards = _shard_counts(costs, max(batches), _MOST_SHARDABLE, range(2, MOST_PARTS + 1))
+        return _among(costs, [list(pools.every_way(fleet))], shards, codecs, batches)
+    shards = _shard_counts(costs, 1, _MOST_SHARDABLE // 2, USUAL_PARTS)
+    ways = [list(pools.in_order(order)) for order in pools.promising_orders(fleet)]
+    if not (likely := _among(costs, ways, shards, codecs, batches)):
+        return None
+    keep = [*_ends(costs, shards), *(stage.stop for stage in likely)]
+    table = Table(costs, thinned(costs, _FEWEST_CUTS, keep), shards, _extremes(codecs), batches)
+    unused = tuple(node for node in fleet.nodes if node not in nodes_of(likely))
+    groups = regrouped(table, [*(stage.nodes for stage in likely), *filter(None, [unused])])
+    better = fastest(table, pools.in_turn(groups))
+    return _fastest_of(costs, [likely, better and _recut(costs, better, codecs, batches)])
+
+
+def _among(
+    costs: Costs,
+    ways: Sequence[Sequence[pools.Move]],
+    shards: Mapping[int, Sequence[int]],
+    codecs: Sequence[Codec],
+    batches: Sequence[int],
+) -> Layout | None:
+    chain = costs.chain
     joints = min(sqrt(_WORK / sum(map(len, ways)) / len(batches)), _MOST_JOINTS)
     if len(chain.cuts) <= max(joints / len(codecs), _FEWEST_CUTS):
         table = Table(costs, chain.cuts, shards, codecs, batches)
         return _fastest_of(costs, (fastest(table, moves) for moves in ways))
 
     # First the groups of nodes, with few cuts and codecs. Then those, with the groups settled.
-    extremes = list(dict.fromkeys([codecs[0], codecs[-1]]))
+    extremes, keep = _extremes(codecs), _ends(costs, shards)
     cuts = thinned(costs, max(int(joints / len(extremes)), _FEWEST_CUTS), keep)
     table = Table(costs, cuts, shards, extremes, batches)
     if rough := _fastest_of(costs, (fastest(table, moves) for moves in ways)):
-        keep += [stage.stop for stage in rough]
-        shards = {stage.start: [len(stage.parts)] for stage in rough if stage.split == "shards"}
-        groups = [stage.nodes for stage in rough]
-    else:  # Few cuts may be too few to fill small nodes.
-        groups = [(node,) for node in fleet.nodes]
+        return _recut(costs, rough, codecs, batches)
+    # Few cuts may be too few to fill small nodes.
     table = Table(costs, thinned(costs, _MOST_JOINTS // len(codecs), keep), shards, codecs, batches)
-    moves = [pools.Move(number, number + 1, group) for number, group in enumerate(groups)]
-    return _fastest_of(costs, [rough, fastest(table, moves)])
+    return fastest(table, pools.in_turn((node,) for node in costs.fleet.nodes))
+
+
+def _recut(
+    costs: Costs, rough: Layout, codecs: Sequence[Codec], batches: Sequence[int]
+) -> Layout | None:
+    """The same groups of nodes, with many more cuts and every codec."""
+    cuts = thinned(costs, _MOST_JOINTS // len(codecs), [stage.stop for stage in rough])
+    shards = {stage.start: [len(stage.parts)] for stage in rough if stage.split == "shards"}
+    table = Table(costs, cuts, shards, codecs, batches)
+    return _fastest_of(costs, [rough, fastest(table, pools.in_turn(s.nodes for s in rough))])
+
+
+def _extremes(codecs: Sequence[Codec]) -> list[Codec]:
+    return list(dict.fromkeys([codecs[0], codecs[-1]]))
+
+
+def _ends(costs: Costs, shards: Mapping[int, Sequence[int]]) -> list[int]:
+    return [*shards, *(costs.chain.shardable[start] for start in shards)]
+
+
+def _shard_counts(
+    costs: Costs, batch: int, most_layers: int, counts: Sequence[int]
+) -> dict[int, list[int]]:
+    starts = heaviest_shardable(costs, _worth_sharding(costs, batch), most_layers)
+    return {start: [n for n in counts if n <= len(costs.fleet.nodes)] for start in starts}
 
 
 def _worth_sharding(costs: Costs, batch: int) -> list[int]:

@@ -5,7 +5,7 @@ State 0 has taken none, and no path takes a node twice.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -56,6 +56,11 @@ def promising_orders(fleet: Fleet) -> list[Group]:
     nodes = [node for kind in kinds(fleet) for node in kind]
     orders = [tuple(sorted(nodes, key=lambda node: key(fleet.nodes[node]))) for key in keys]
     return list(dict.fromkeys([*orders, *(order[::-1] for order in orders)]))
+
+
+def in_turn(groups: Iterable[Group]) -> list[Move]:
+    """Each stage takes the next of these groups."""
+    return [Move(number, number + 1, group) for number, group in enumerate(groups)]
 
 
 def in_order(nodes: Group) -> Iterator[Move]:

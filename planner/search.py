@@ -105,7 +105,16 @@ def _best(costs: Costs, wishes: Wishes) -> Plan | None:
     if best is None:
         return None
     layout = tidied(costs, best.layout, wishes.goal, wishes.codecs)
-    return Plan(layout, forecast(costs, layout))
+    plan = Plan(layout, forecast(costs, layout))
+    if _batched(layout) < _batched(best.layout):
+        # Its cuts were chosen for batches that it no longer has.
+        plain = _best(costs, replace(wishes, batches=False))
+        return _preferring(plan, plain, 1)
+    return plan
+
+
+def _batched(layout: Layout) -> int:
+    return sum(stage.batch > 1 for stage in layout)
 
 
 def _most_frames(costs: Costs, wishes: Wishes) -> Plan | None:

@@ -89,6 +89,26 @@ def test_a_large_plan_covers_the_model_fits_and_loses_nothing_unless_asked(seed,
     assert LOSSY_CODECS.isdisjoint(stage.codec for stage in plan.layout)
 
 
+def test_the_search_for_many_nodes_comes_near_the_exact_one(monkeypatch):
+    def rates():
+        for random in map(Random, range(4)):
+            chain = random_chain(random, 14)
+            costs = Costs(chain, random_fleet(random, chain, 6))
+            yield forecast(costs, pipeline(costs, CODECS, (1,))).fps
+
+    exact = list(rates())
+    monkeypatch.setattr("layerline.planner.pipelines._MOST_MOVES", 0)
+    assert list(rates()) == pytest.approx(exact, rel=0.05)
+
+
+def test_allowing_batches_never_makes_a_plan_slower():
+    for random in map(Random, range(30)):
+        chain = random_chain(random, 10, most_weights=30 * MB)
+        fleet = random_fleet(random, chain, 4)
+        allowed, barred = (search(chain, fleet, Wishes(batches=b)) for b in (True, False))
+        assert allowed.forecast.fps >= 0.97 * barred.forecast.fps
+
+
 def plain_chain(weights, sends=1000, **facts):
     layers = [
         Layer(f"l{n}", size, until=(f"l{n}",), sends={"none": sends}, **facts)
