@@ -19,6 +19,8 @@ def run_cases(suite: str, cases: Mapping[str, Callable[[scaling.Setting], scalin
         sys.exit(f"There is no case '{unknown.pop()}'. CASES may name: {' '.join(cases)}.")
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        # The usual cache may hold slices that an earlier commit of this release made.
+        os.environ["LAYERLINE_CACHE"] = str(folder / "cache")
         photos = (
             sorted(Path(given).resolve().glob("*.[jJ][pP]*[gG]")) if given else write_photos(folder)
         )
