@@ -69,7 +69,9 @@ def test_the_most_frames_a_second_equal_brute_force(seed):
 @pytest.mark.parametrize(
     "seed", [*range(20), *(pytest.param(n, marks=pytest.mark.slow) for n in range(20, 200))]
 )
-def test_the_lowest_latency_equals_brute_force(seed):
+def test_the_lowest_latency_equals_brute_force(seed, monkeypatch):
+    # Balancing has no bearing on latency, and would take most of the brute force's time.
+    monkeypatch.setattr("layerline.planner.forecast._BALANCING_ROUNDS", 0)
     costs, nodes = small_case(seed, layers=3 if seed < 100 else 4, nodes=3)
     best = min((each.latency_ms for each in brute_force(costs, nodes, True)), default=0)
     found = quickest(costs, CODECS)
