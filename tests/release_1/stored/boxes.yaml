@@ -1,0 +1,4 @@
+model: patches.onnx
+roles:
+  whole:
+    nodes: 1
