@@ -13,12 +13,12 @@ from statistics import median
 import numpy as np
 
 import layerline
-from layerline import devices
 from layerline.cluster.load import load_config
+from layerline.core.values import Array, parse_device
+from layerline.engine import devices
 from layerline.errors import LayerlineError
 from layerline.initializer.preparing import compile_config
 from layerline.models.in_process import normalise
-from layerline.values import Array, parse_device
 from reporting import Row, report
 
 ROUNDS = 3

@@ -19,13 +19,13 @@ import numpy as np
 import layerline
 from boards.workload import write_photos
 from layerline.cluster.load import load_config
+from layerline.core.values import Address, Array
 from layerline.initializer import loop
 from layerline.initializer.preparing import compile_config
 from layerline.initializer.probing import Answer, probe
 from layerline.models.in_process import normalise
 from layerline.sources.fit import fit_picture
 from layerline.sources.items import as_frame
-from layerline.values import Address, Array
 from reporting import Row, report
 
 ROUNDS = 5

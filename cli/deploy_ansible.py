@@ -11,11 +11,11 @@ from pathlib import Path
 import click
 
 from ..cluster.config import Config
+from ..core.passwords import mask
 from ..deploy.ansible_folder import has_initializer, write_folder
 from ..deploy.ansible_inventory import require_deployable
 from ..errors import ClusterError, ConfigError, MissingExtraError
 from ..proto.keys import read_key
-from ..sources.masking import mask
 from .options import with_config
 from .terminal import say
 

@@ -10,6 +10,8 @@ import click
 from click.core import ParameterSource
 
 from ..cluster.config import Config
+from ..core.passwords import mask
+from ..core.values import Address
 from ..deploy.ansible_initializer import (
     RESULTS,
     Initializer,
@@ -19,8 +21,6 @@ from ..deploy.ansible_initializer import (
 from ..deploy.ansible_inventory import require_host
 from ..errors import ConfigError
 from ..results.events.broker import PASSWORD_VARIABLE, read_broker
-from ..sources.masking import mask
-from ..values import Address
 from .feed import initializer as command
 from .terminal import say
 

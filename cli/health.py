@@ -7,11 +7,11 @@ from pathlib import Path
 import click
 from grpc_health.v1 import health_pb2
 
+from ..core.values import Address
 from ..errors import ClusterError, ConfigError
 from ..proto.channels import CONNECT_TIMEOUT_S, SERVICE, calling
 from ..proto.faults import Fault, LinkError
 from ..proto.keys import Key, read_key
-from ..values import Address
 
 _RETRY_S = 0.25
 

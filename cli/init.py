@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 
 from ..cluster.write import starter_config
+from ..core.values import Address
 from ..errors import ConfigError
 from ..models.builtin import NAMES
 from ..proto.keygen import write_new_key
-from ..values import Address
 from .options import DEFAULT_CONFIG
 from .terminal import say
 

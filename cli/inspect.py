@@ -14,8 +14,8 @@ import click
 from ..cluster.config import Config
 from ..cluster.load import load_config
 from ..cluster.paths import locate_model, locate_weights
+from ..core.text import printable
 from ..errors import ModelError
-from ..escapes import printable
 from ..models.importing import import_model
 from ..models.pictures import describe, picture_input
 from ..models.survey import LayerFacts, survey

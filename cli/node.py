@@ -16,14 +16,14 @@ import click
 from ..cluster.config import HostSettings
 from ..cluster.load import load_config
 from ..cluster.roles import find_role
-from ..devices import require
+from ..core.store import Store, cache_folder
+from ..core.values import DEVICE_WANTED, Address, parse_device
+from ..engine.devices import require
 from ..errors import ConfigError, LayerlineError
 from ..node.cache import DEFAULT_CACHE_BYTES, SliceCache
 from ..node.host import keep_heap_small
 from ..node.server import serving
 from ..proto.keys import read_key
-from ..store import Store, cache_folder
-from ..values import DEVICE_WANTED, Address, parse_device
 from .options import DEFAULT_CONFIG, debug_option, insecure_option, key_option, read_size
 from .terminal import start_log
 

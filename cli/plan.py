@@ -9,7 +9,8 @@ from typing import get_args
 import click
 
 from ..cluster.config import Config, HostSettings
-from ..cluster.planned import planned_config
+from ..cluster.write import planned_config
+from ..core.values import Address
 from ..errors import ConfigError
 from ..initializer.measuring.what_if import More, is_imagined
 from ..initializer.planning import Planned
@@ -17,7 +18,6 @@ from ..planner.layout import Goal
 from ..planner.search import Wishes
 from ..sources.feed import open_feed
 from ..sources.frame import Frame
-from ..values import Address
 from .options import with_config
 from .plan_nodes import imagined_fleet, measured_fleet
 from .plan_report import describe, report, verdict, why_left_out

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..cluster.config import Config, Replicas, Role
+from ..core.values import Address
 from ..deploy.local import LocalNodes, with_addresses
 from ..errors import ClusterError, ConfigError
 from ..initializer import loop
@@ -20,7 +21,6 @@ from ..planner.facts import Fleet, Machine
 from ..proto.faults import Fault, LinkError
 from ..proto.keys import read_key
 from ..sources.frame import Frame
-from ..values import Address
 from .terminal import say
 
 

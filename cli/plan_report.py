@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from ..core.values import LOSSY_CODECS, Address
 from ..initializer.planning import Planned
 from ..planner.costs import INITIALIZER_HOST, Costs, link_ms
 from ..planner.layout import Goal, Stage, nodes_of
 from ..planner.search import best_single_node
 from ..planner.tidying import nodes_in_reserve
-from ..values import LOSSY_CODECS, Address
 from .tables import amount, counted, table
 
 _NO_GAIN = 1.05

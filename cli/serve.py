@@ -11,10 +11,10 @@ from typing import Any
 import click
 
 from ..cluster.config import Config
+from ..core.values import Address
 from ..errors import MissingExtraError
 from ..initializer import loop
 from ..initializer.roster import DEFAULT_WAIT_S
-from ..values import Address
 from .options import (
     classes_option,
     labels_option,

@@ -9,11 +9,11 @@ import click
 from rich.cells import cell_len
 
 from ..cluster.config import Config
+from ..core.values import DEFAULT_PORT, Address
 from ..errors import ConfigError
 from ..initializer.diagnosis import Checkup, check_up
 from ..initializer.probing import Answer
 from ..proto.faults import Fault, LinkError
-from ..values import DEFAULT_PORT, Address
 from .options import with_config
 from .tables import amount, table
 from .terminal import say

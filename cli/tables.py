@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
-from ..escapes import printable
+from ..core.text import printable
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

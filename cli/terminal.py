@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import PurePath
 
-from ..escapes import printable
-from ..sources.masking import mask
+from ..core.passwords import mask
+from ..core.text import printable
 
 _lock = threading.RLock()
 _progress = ""

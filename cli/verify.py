@@ -13,8 +13,9 @@ import click
 
 from ..cluster.config import WHOLE, Config
 from ..cluster.paths import locate
+from ..core.values import Codec
 from ..deploy.opening import open_steward
-from ..engine import EngineError
+from ..engine.ort import EngineError
 from ..errors import ConfigError, FrameError, MissingExtraError, did_you_mean
 from ..initializer.preparing import compile_config
 from ..initializer.roster import DEFAULT_WAIT_S
@@ -26,7 +27,6 @@ from ..results.truth import Truth, TruthSource
 from ..sources.feed import Feed, open_feed
 from ..sources.frame import Frame
 from ..sources.items import as_frame
-from ..values import Codec
 from .main import INTERRUPTED
 from .options import frames_option, labels_option, wait_option, with_config
 from .tables import counted

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from ..escapes import printable
+from ..core.store import Store
+from ..core.text import printable
+from ..core.values import INITIALIZER, Deployment
 from ..results.agreement import Agreement
 from ..results.trade_off import Outcome
-from ..store import Store
-from ..values import INITIALIZER, Deployment
 from .tables import amount, counted, table
 from .verify_trials import Traffic, Trial
 

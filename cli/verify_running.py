@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..engine import EngineError
+from ..core.values import Tensors
+from ..engine.ort import EngineError
 from ..errors import ConfigError, FrameError
 from ..initializer.inputs import Inputs, prepare
 from ..initializer.pipeline import Pipeline
@@ -13,7 +14,6 @@ from ..results.agreement import Accuracy, Agreement, has_classes
 from ..results.scoring import Scoring
 from ..results.truth import Truth
 from ..sources.frame import Frame
-from ..values import Tensors
 from .terminal import say
 from .verify_trials import Traffic, Trial
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..cluster.config import Config, Origin, Replicas, Role
+from ..core.values import INITIALIZER, Address, Codec, Deployment, Edge, Hop
 from ..errors import ConfigError, ModelError
 from ..models.compiling import Compiled, compile_model
 from ..models.in_process import Made
@@ -12,7 +13,6 @@ from ..models.roles import find_layer
 from ..proto.framing import encode, packed
 from ..results.agreement import Accuracy, Agreement
 from ..results.trade_off import Outcome
-from ..values import INITIALIZER, Address, Codec, Deployment, Edge, Hop
 
 Link = tuple[int, int, str]
 """The two ends of an edge, and the model's tensor on it."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ..values import Address
+from ..core.values import Address
 from .entry import Entry
 from .limits import MAX_NODE_COUNT
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..values import Address, Batch, Codec, Fit, Layout, Order, Resize, Scores
+from ..core.values import Address, Batch, Codec, Fit, Layout, Order, Resize, Scores
 
 
 @dataclass(frozen=True)

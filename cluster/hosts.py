@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from ..core.values import DEVICE_WANTED, Address, parse_device
 from ..errors import did_you_mean
-from ..values import DEVICE_WANTED, Address, parse_device
 from .config import COUNTED_NODE, HostSettings, Role
 from .entry import Entry, Reader
 from .limits import MAX_THREADS

@@ -6,19 +6,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ..core.text import read_text
+from ..core.values import Scores
 from ..errors import ConfigError
-from ..values import Scores
 from .addresses import read_address
 from .config import Config, Origin
 from .entry import Entry, Reader
 from .hosts import read_hosts
+from .input import read_input
 from .ip_file import is_ip_file, read_ip_roles
 from .limits import MAX_BYTES
 from .paths import locate, locate_model, locate_weights
-from .picture import read_input
 from .roles import read_roles
-from .text import read_text
-from .tree import tree_from_python, tree_from_yaml
+from .yaml_tree import tree_from_python, tree_from_yaml
 
 _WORKING_FOLDER = Path()
 

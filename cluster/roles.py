@@ -3,8 +3,8 @@
 import shlex
 from dataclasses import replace
 
+from ..core.values import Address, Batch, Codec
 from ..errors import ConfigError, did_you_mean
-from ..values import Address, Batch, Codec
 from .addresses import mistyped_address, read_count, read_distinct
 from .config import Config, Replicas, Role
 from .entry import Entry

@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory, mkstemp
 from typing import TYPE_CHECKING
 
 from ..cluster.config import Config
+from ..core.store import digest_of_file
 from ..errors import ConfigError
-from ..store import digest_of_file
 from .ansible_inventory import inventory
 from .archives import write_zip
 from .wheel import own_files, own_wheel

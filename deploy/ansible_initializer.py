@@ -11,14 +11,14 @@ import yaml
 from ..cluster.config import WHOLE, Config
 from ..cluster.entry import Entry
 from ..cluster.limits import MAX_BYTES
-from ..cluster.text import read_text
-from ..cluster.tree import tree_from_yaml
+from ..cluster.yaml_tree import tree_from_yaml
+from ..core.store import digest_of_values
+from ..core.text import read_text
 from ..errors import ConfigError
 from ..initializer.preparing import compile_config
 from ..initializer.reading import scoring_for
 from ..results.annotating import is_video
 from ..sources.feed import open_feed
-from ..store import digest_of_values
 from .on_host import SETUP
 
 RESULTS = PurePosixPath("/var/lib/layerline")

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import yaml
 
 from ..cluster.config import Config
+from ..core.store import digest_of_values
+from ..core.values import Address
 from ..errors import ConfigError
 from ..initializer.placing import require_addresses
-from ..store import digest_of_values
-from ..values import Address
 from .confinement import require_cpu
 
 if TYPE_CHECKING:

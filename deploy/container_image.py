@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ..cluster.config import Config
+from ..core.values import DEFAULT_PORT
 from ..errors import ConfigError
 from ..models.builtin import NAMES
 from ..models.formats import Format, format_of
 from ..models.onnx_file import data_files, read_onnx
 from ..models.weights import data_file
-from ..values import DEFAULT_PORT
 from .container_layout import CACHE, CONFIG_FOLDER, NODE_COMMAND, USER
 from .wheel import own_wheel
 

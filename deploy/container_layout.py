@@ -8,7 +8,7 @@ from typing import Any
 
 from ..cluster.config import COUNTED_NODE, Config, HostSettings, Replicas, Role
 from ..cluster.sizes import size_text
-from ..values import DEFAULT_PORT, Address, Batch
+from ..core.values import DEFAULT_PORT, Address, Batch
 from .confinement import require_cpu
 
 USER = 10001

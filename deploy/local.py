@@ -11,9 +11,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from ..cluster.config import Config, Replicas
+from ..core.values import Address
 from ..errors import ClusterError
 from ..node.ports import is_on_this_host
-from ..values import Address
 
 log = logging.getLogger(__name__)
 

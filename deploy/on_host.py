@@ -18,9 +18,9 @@ from typing import Any
 
 import psutil
 
+from ..core.values import Address
 from ..errors import ClusterError, LayerlineError
 from ..proto.keys import Key, read_key
-from ..values import Address
 
 SETUP = Path("/etc/layerline/current")
 

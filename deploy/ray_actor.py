@@ -61,11 +61,11 @@ class LayerlineNode:
 
     async def _serve(self, started: "Future[str]", certificate: bytes, private: bytes) -> None:
         from layerline.cluster.config import HostSettings
+        from layerline.core.store import Store, cache_folder
+        from layerline.core.values import Address
         from layerline.node.cache import DEFAULT_CACHE_BYTES, SliceCache
         from layerline.node.server import serving
         from layerline.proto.keys import Key
-        from layerline.store import Store, cache_folder
-        from layerline.values import Address
 
         cache = SliceCache(Store(cache_folder("slices")), DEFAULT_CACHE_BYTES)
         any_port = Address.of(ray.util.get_node_ip_address(), 0)

@@ -16,11 +16,11 @@ from importlib.util import find_spec
 from typing import Any
 
 from ..cluster.config import COUNTED_NODE, Config
+from ..core.values import Address
 from ..errors import ClusterError, ConfigError, MissingExtraError
 from ..initializer.pipeline import Pipeline
 from ..proto.channels import CONNECT_TIMEOUT_S
 from ..proto.keygen import new_key
-from ..values import Address
 from .local import with_addresses
 
 log = logging.getLogger(__name__)

@@ -6,13 +6,13 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import TypedDict
 
+from ..core.values import Address
 from ..errors import ClusterError
 from ..proto import wire_pb2 as wire
 from ..proto.channels import CONNECT_TIMEOUT_S, calling
 from ..proto.faults import LinkError
 from ..proto.keys import Key
 from ..proto.link import RETRY_S
-from ..values import Address
 
 _LINKS_S = 4 * RETRY_S
 """In this time initializers call a node that is back, and its neighbours link up with it."""

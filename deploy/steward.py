@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from ..cluster.config import Config
+from ..core.values import Address
 from ..errors import ClusterError, ConfigError
 from ..initializer import loop
 from ..initializer.first_plan import Planner, first_plan
@@ -15,7 +16,6 @@ from ..initializer.placing import require_addresses
 from ..initializer.preparing import check_files, compile_config, compile_for
 from ..initializer.replanning import Replanner
 from ..models.compiling import Compiled
-from ..values import Address
 from .local import LocalNodes
 from .ray_nodes import RayNodes
 

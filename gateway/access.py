@@ -13,9 +13,9 @@ from pathlib import Path
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ..cluster.text import read_text
+from ..core.text import read_text
+from ..core.values import Address
 from ..errors import ConfigError
-from ..values import Address
 from .refusal import RefusalError
 
 TOKEN_VARIABLE = "LAYERLINE_TOKEN"

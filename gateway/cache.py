@@ -5,9 +5,9 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from dataclasses import replace
 
+from ..core.values import Array, Tensors
 from ..proto.framing import encode
 from ..results.result import Result
-from ..values import Array, Tensors
 
 _ENTRY_BYTES = 2000
 """What a result takes beside its outputs, or a little more."""

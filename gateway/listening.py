@@ -12,8 +12,8 @@ import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from ..core.values import Address
 from ..errors import ClusterError, ConfigError
-from ..values import Address
 from .access import Tls
 from .refusal import RefusalError
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from ..cluster.config import Config
+from ..core.values import Address
 from ..deploy.local import LocalNodes
 from ..deploy.steward import Steward
 from ..errors import ConfigError
@@ -15,7 +16,6 @@ from ..initializer.preparing import check_files, compile_for
 from ..models.compiling import compile_model
 from ..models.importing import import_model
 from ..node.ports import is_on_this_host
-from ..values import Address
 
 Stage: TypeAlias = Literal["check", "import", "cut", "plan", "push"]
 Report: TypeAlias = Callable[[Stage], None]

@@ -11,11 +11,11 @@ from ..cluster.entry import Entry
 from ..cluster.limits import MAX_BYTES
 from ..cluster.load import config_from
 from ..cluster.paths import locate, locate_model
-from ..cluster.text import read_text
-from ..cluster.tree import tree_from_python, tree_from_yaml
+from ..cluster.yaml_tree import tree_from_python, tree_from_yaml
+from ..core.text import read_text
+from ..core.values import Address
 from ..models import builtin
 from ..models.formats import MODEL_SUFFIXES
-from ..values import Address
 from .folder import CONFIG_SUFFIXES, Folder, checked_name, forbidden
 from .refusal import RefusalError
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from ..cluster.config import Config
-from ..store import cache_folder
+from ..core.store import cache_folder
 
 
 def without_folders(text: str, config: Config, *more: Path) -> str:

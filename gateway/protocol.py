@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..core.values import Array, Tensors, TensorType
 from ..errors import did_you_mean
 from ..release import VERSION
 from ..sources.frame import Frame
-from ..values import Array, Tensors, TensorType
 from .refusal import RefusalError, bad_request, status_of
 from .registry import Registry
 from .served import HangUp, Served

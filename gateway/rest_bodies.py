@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import from_json, to_json
 from starlette.responses import Response
 
-from ..values import Array
+from ..core.values import Array
 from . import tensors
 from .protocol import MODEL_VERSION
 from .refusal import bad_request

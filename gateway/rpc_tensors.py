@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 
-from ..values import Array
+from ..core.values import Array
 from . import inference_pb2 as messages
 from . import tensors
 from .protocol import MODEL_VERSION

@@ -14,12 +14,12 @@ from dataclasses import replace
 from http import HTTPStatus
 from typing import Literal, TypeAlias
 
+from ..core.values import Tensors
 from ..errors import ClusterError
 from ..initializer.pipeline import Pipeline
 from ..results.result import Result
 from ..sources.feed import Feed
 from ..sources.frame import Frame
-from ..values import Tensors
 from .cache import Cache, fingerprint
 from .paths import without_folders
 from .refusal import RefusalError, bad_request, overloaded

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 import grpc
 from starlette.types import ASGIApp
 
+from ..core.values import Address
 from ..errors import ClusterError
-from ..values import Address
 from .access import Access
 from .app import guarded_app
 from .classify import classify_route

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.values import Array
 from ..errors import did_you_mean
 from ..proto.framing import Encoded, decode, encode
-from ..values import Array
 from .refusal import bad_request
 
 _NUMPY_NAMES = {

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..cluster.config import Config
+from ..core.values import Address
 from ..proto.faults import Fault, LinkError
-from ..values import Address
 from .topology import Link
 
 _SAME_KEY = (

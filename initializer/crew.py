@@ -6,13 +6,13 @@ import time
 from typing import Protocol
 
 from ..cluster.config import Config
-from ..engine import Engine
+from ..core.values import Address
+from ..engine.ort import Engine
 from ..models.compiling import Compiled
 from ..proto import wire_pb2 as wire
 from ..proto.faults import Fault
 from ..proto.framing import Tensor
 from ..results.scoring import Scoring
-from ..values import Address
 from .dispatcher import Dispatcher
 from .journal import Journal
 from .member import Member

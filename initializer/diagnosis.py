@@ -6,10 +6,10 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from ..cluster.config import Config
+from ..core.values import Address
 from ..proto.faults import Fault, LinkError
 from ..proto.keys import Key, read_key
 from ..release import VERSION
-from ..values import Address
 from .advice import explain, explain_links
 from .probing import Answer, probe, probe_links
 from .topology import Link, links, possible_flow

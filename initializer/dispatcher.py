@@ -18,7 +18,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ..values import Address, Attempt, Route
+from ..core.values import Address, Attempt, Route
 from .routing import Router
 
 SHORTEST_PAUSE_S = 0.02

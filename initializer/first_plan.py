@@ -6,12 +6,12 @@ from collections.abc import Collection
 from typing import Protocol
 
 from ..cluster.config import Config
+from ..core.values import Address
 from ..errors import ClusterError
 from ..models.model import Model
 from ..proto.faults import LinkError
 from ..proto.keys import read_key
 from ..proto.link import RETRY_S
-from ..values import Address
 from . import loop
 from .advice import explain
 from .probing import probe

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from PIL.Image import Image
 
+from ..core.values import MOST_FRAME_BYTES, Array, Deployment, Tensors, TensorType, shape_text
 from ..errors import FrameError, ModelError, did_you_mean
 from ..models.compiling import Compiled
 from ..sources.fit import Reduced, fit_picture
 from ..sources.frame import Frame
-from ..values import MOST_FRAME_BYTES, Array, Deployment, Tensors, TensorType, shape_text
 
 DECODERS = min(os.cpu_count() or 1, 8)
 """The threads on which a pipeline prepares its frames."""

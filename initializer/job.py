@@ -6,7 +6,8 @@ from concurrent.futures import Future
 
 import numpy as np
 
-from ..engine import Engine, EngineError
+from ..core.values import INITIALIZER, Array, Route
+from ..engine.ort import Engine, EngineError
 from ..errors import FrameError
 from ..models.compiling import Compiled
 from ..proto import wire_pb2 as wire
@@ -15,7 +16,6 @@ from ..results.result import Result
 from ..results.scoring import Scoring
 from ..sources.fit import Span, spans
 from ..sources.frame import Frame
-from ..values import INITIALIZER, Array, Route
 from .inputs import prepare
 from .timeline import Timeline
 

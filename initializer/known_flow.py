@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterable
 
 from ..cluster.config import Config
+from ..core.store import Store, StoreError, cache_folder
+from ..core.values import INITIALIZER, Digest
 from ..errors import LayerlineError
 from ..models.compiling import compile_model
 from ..models.importing import import_model
-from ..store import Store, StoreError, cache_folder
-from ..values import INITIALIZER, Digest
 from .topology import Flow
 
 

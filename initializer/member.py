@@ -6,14 +6,14 @@ from typing import NoReturn, Protocol
 
 import grpc
 
+from ..core.store import Store
+from ..core.values import Address, Digest
 from ..proto import wire_pb2 as wire
 from ..proto.faults import Fault, LinkError
 from ..proto.framing import Tensor
 from ..proto.keys import Key
 from ..proto.link import RETRY_S, Link, open_link
 from ..proto.outbox import Outbox
-from ..store import Store
-from ..values import Address, Digest
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ import operator
 from collections import Counter, defaultdict
 from dataclasses import astuple, dataclass
 
+from ..core.values import Address, Part
 from ..results.result import Result
-from ..values import Address, Part
 from .member import Member
 from .stats import NodeStats, Stats
 

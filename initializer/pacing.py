@@ -9,7 +9,7 @@ No I/O, no threads and no clock.
 from collections import Counter
 from collections.abc import Sequence
 
-from ..values import INITIALIZER, MOST_FRAMES, Address, Deployment, Hop, Placement
+from ..core.values import INITIALIZER, MOST_FRAMES, Address, Deployment, Hop, Placement
 from .speeds import Speeds
 
 _SLACK = 1.5

@@ -3,10 +3,10 @@
 from collections import Counter
 
 from ..cluster.config import Config
+from ..core.values import INITIALIZER, Address, Deployment, Placement, Slice
 from ..errors import ConfigError
 from ..models.compiling import Compiled
 from ..proto import wire_pb2 as wire
-from ..values import INITIALIZER, Address, Deployment, Placement, Slice
 
 
 def require_addresses(config: Config) -> None:

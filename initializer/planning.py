@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from ..cluster.config import WHOLE, Config
+from ..core.values import Address, Batch, Need
 from ..errors import ClusterError, ModelError
 from ..models.compiling import Compiled, compile_model
 from ..models.importing import import_model
@@ -18,7 +19,6 @@ from ..planner.kinds import in_kinds
 from ..planner.roles import layout_of, roles_of
 from ..planner.search import Plan, Wishes, missing_memory, nodes_that_would_do, search
 from ..sources.frame import Frame
-from ..values import Address, Batch, Need
 from .measuring.census import Census
 from .measuring.chain import chain_of
 from .measuring.sample import take_sample

@@ -8,7 +8,7 @@ import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from ..values import Address
+from ..core.values import Address
 
 LOST_AFTER_S = 10.0
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import grpc
 
+from ..core.values import Address
 from ..proto import wire_pb2 as wire
 from ..proto.channels import CONNECT_TIMEOUT_S, REACH_TIMEOUT_S, Stub, calling
 from ..proto.faults import Fault, LinkError
 from ..proto.keys import Key
 from ..proto.version import OURS, incompatibility
-from ..values import Address
 from .topology import Link
 
 _FIRST_MINOR_WITH_CHECKS = 1

@@ -7,13 +7,13 @@ import time
 from typing import NoReturn
 
 from ..cluster.config import Config
+from ..core.values import Address
 from ..errors import LayerlineError
 from ..models.compiling import Compiled
 from ..proto import wire_pb2 as wire
 from ..proto.channels import CONNECT_TIMEOUT_S, calling
 from ..proto.faults import LinkError
 from ..proto.link import RETRY_S
-from ..values import Address
 from .first_plan import Planner
 from .loop import on_a_thread
 from .pipeline import Pipeline

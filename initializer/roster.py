@@ -10,13 +10,13 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from ..cluster.config import Config
+from ..core.store import Store
+from ..core.values import Address
 from ..errors import ClusterError
 from ..proto import wire_pb2 as wire
 from ..proto.faults import LinkError
 from ..proto.keys import read_key
 from ..proto.link import RETRY_S
-from ..store import Store
-from ..values import Address
 from .advice import explain
 from .member import Listener, Member
 

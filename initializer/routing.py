@@ -11,7 +11,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from ..values import INITIALIZER, Address, Edge, Placement, Route
+from ..core.values import INITIALIZER, Address, Edge, Placement, Route
 
 _UNEVEN_ROUNDS = 12
 

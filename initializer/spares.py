@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from ..values import Address, Placement
+from ..core.values import Address, Placement
 
 
 def with_spares(

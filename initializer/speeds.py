@@ -9,7 +9,7 @@ from collections import Counter, defaultdict, deque
 from statistics import harmonic_mean, median_low
 from typing import TypeAlias
 
-from ..values import Address, Placement
+from ..core.values import Address, Placement
 
 Replica: TypeAlias = tuple[int, Address]
 """A part's index, and a node that holds it."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from ..values import Address, Part
+from ..core.values import Address, Part
 
 _BUSY = 0.7
 

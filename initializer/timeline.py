@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable
 
+from ..core.values import Address, Deployment, Hop, Route
 from ..proto import wire_pb2 as wire
-from ..values import Address, Deployment, Hop, Route
 
 
 class Timeline:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import NamedTuple, TypeAlias
 
 from ..cluster.config import Config
-from ..values import Address
+from ..core.values import Address
 
 Flow: TypeAlias = Collection[tuple[str, str]]
 """Pairs of roles, of which the first sends to the second."""

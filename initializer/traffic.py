@@ -12,13 +12,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import count
 
+from ..core.values import Address, Attempt, Route
 from ..errors import FrameError
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Encoded, Tensor
 from ..proto.outbox import Outbox
 from ..results.result import Result
 from ..sources.frame import Frame
-from ..values import Address, Attempt, Route
 from .crew import Crew
 from .dispatcher import Abandon, Dispatcher, GiveUp, Send
 from .inputs import DECODERS

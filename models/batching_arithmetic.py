@@ -9,7 +9,7 @@ from functools import reduce
 import numpy as np
 from onnx import NodeProto, TensorProto, numpy_helper
 
-from ..values import Array
+from ..core.values import Array
 from .graph import int_attribute
 
 _WIDE_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.FLOAT, TensorProto.DOUBLE)

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
-from ..values import Array
+from ..core.values import Array
 from .batching_arithmetic import UNKNOWN, Size, compute, sizes_of
 from .graph import Graph, int_attribute, shape_of, subgraphs
 from .weights import location

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, helper, numpy_helper
 
-from .. import dtypes
+from ..core import dtypes
 
 
 class Nodes:

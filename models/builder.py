@@ -5,8 +5,8 @@ from typing import Any
 
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
-from ..store import Store
-from ..values import Array
+from ..core.store import Store
+from ..core.values import Array
 from .tidy import IR_VERSION
 from .weights import stored_tensor
 

@@ -13,9 +13,9 @@ from onnx import ModelProto
 from safetensors import SafetensorError, safe_open
 
 from ..cluster.config import InputSettings
+from ..core.store import Store
+from ..core.values import Array
 from ..errors import DownloadError, ModelError
-from ..store import Store
-from ..values import Array
 from . import hub
 from .download import download
 from .keras_weights import keras_weights

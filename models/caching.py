@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from ..core.store import Store, digest_of_values
+from ..core.values import Digest
 from ..release import VERSION
-from ..store import Store, digest_of_values
-from ..values import Digest
 
 T = TypeVar("T")
 

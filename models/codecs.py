@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from onnx import ModelProto, TensorProto
 
-from ..values import INITIALIZER, LOSSY_CODECS, Codec, Edge
+from ..core.values import INITIALIZER, LOSSY_CODECS, Codec, Edge
 from .coded import BITS, Coded
 from .cutting import Cut
 from .graph import Graph

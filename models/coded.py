@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from onnx import TensorProto
 
-from ..values import Codec
+from ..core.values import Codec
 
 BITS: dict[Codec, int] = {"q8": 8, "q4": 4, "q2": 2}
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from onnx import ModelProto
 
 from ..cluster.config import Config, InputSettings
+from ..core.store import digest_of_values
+from ..core.values import INITIALIZER, Batch, Deployment, Digest, Part, PictureInput, Scores, Slice
 from ..errors import ModelError
-from ..store import digest_of_values
-from ..values import INITIALIZER, Batch, Deployment, Digest, Part, PictureInput, Scores, Slice
 from .batching import CannotBatch, for_batches
 from .caching import cached
 from .codecs import apply_codecs

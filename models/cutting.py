@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from onnx import ModelProto, NodeProto
 
 from ..cluster.config import Config, Role
+from ..core.values import INITIALIZER, Edge
 from ..errors import ModelError
-from ..values import INITIALIZER, Edge
 from .crossings import nearest_cuts
 from .graph import Graph
 from .model import Model

@@ -6,9 +6,8 @@ import urllib.request
 from http.client import HTTPException
 from pathlib import Path
 
+from ..core.store import Store, cache_folder, scratch_folder
 from ..errors import DownloadError
-from ..store import Store, cache_folder
-from .scratch import scratch_folder
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 from onnx import ModelProto, TensorProto, numpy_helper
 
-from .. import dtypes
-from ..engine import Engine, EngineError
+from ..core import dtypes
+from ..engine.ort import Engine, EngineError
 from .graph import Graph
 from .tidy import with_inferred_types
 

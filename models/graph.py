@@ -8,8 +8,8 @@ from functools import cached_property
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
 
-from .. import dtypes
-from ..values import TensorType
+from ..core import dtypes
+from ..core.values import TensorType
 
 RANDOM_OPS = frozenset(
     [

@@ -8,10 +8,10 @@ from pathlib import Path
 from onnx import ModelProto
 
 from ..cluster.config import Config
-from ..engine import EngineError
+from ..core.store import Store, cache_folder, digest_of_file, digest_of_values
+from ..core.values import Digest, Slice
+from ..engine.ort import EngineError
 from ..errors import ModelError, did_you_mean
-from ..store import Store, cache_folder, digest_of_file, digest_of_values
-from ..values import Digest, Slice
 from . import builtin, hub
 from .caching import cached
 from .formats import MODEL_SUFFIXES, Format, format_of

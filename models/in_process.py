@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..engine import Engine, EngineError
-from ..store import Store
-from ..values import INITIALIZER, Array, Deployment, PictureInput, Slice, Tensors, TensorType
+from ..core.store import Store
+from ..core.values import INITIALIZER, Array, Deployment, PictureInput, Slice, Tensors, TensorType
+from ..engine.ort import Engine, EngineError
 from .model import Model
 from .weights import save_slice
 

@@ -9,8 +9,8 @@ from typing import Any
 import h5py
 import numpy as np
 
+from ..core.values import Array
 from ..errors import ModelError
-from ..values import Array
 from .plain_nets import Weights
 
 

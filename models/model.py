@@ -8,8 +8,8 @@ from pathlib import Path
 import onnx
 
 from ..cluster.config import InputSettings
-from ..store import Store
-from ..values import Slice
+from ..core.store import Store
+from ..core.values import Slice
 from .graph import Graph
 from .layers import Layers, Names
 from .ultralytics import Export, read_export

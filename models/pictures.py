@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from onnx import ModelProto, TensorProto
 
-from .. import dtypes
 from ..cluster.config import Config, InputSettings
+from ..core import dtypes
+from ..core.values import Layout, PictureInput, shape_text
 from ..errors import ModelError
-from ..values import Layout, PictureInput, shape_text
 from .builder import Builder
 from .model import Model
 

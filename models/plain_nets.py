@@ -10,8 +10,8 @@ from typing import TypeAlias
 from onnx import ModelProto
 
 from ..cluster.config import InputSettings
-from ..store import Store
-from ..values import Array
+from ..core.store import Store
+from ..core.values import Array
 from .builder import Builder
 from .model import Traits
 

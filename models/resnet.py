@@ -6,8 +6,8 @@ from typing import TypeAlias
 import numpy as np
 from onnx import ModelProto
 
-from ..store import Store
-from ..values import Array
+from ..core.store import Store
+from ..core.values import Array
 from .builder import Builder
 
 Weights: TypeAlias = "Callable[[str, tuple[int | None, ...]], Array]"

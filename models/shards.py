@@ -15,8 +15,8 @@ import numpy as np
 from onnx import NodeProto, TensorProto, TypeProto, helper
 
 from ..cluster.config import Role
+from ..core.values import Array
 from ..errors import ModelError
-from ..values import Array
 from .graph import int_attribute, is_random
 from .layers import ACTIVATIONS, ARITHMETIC, PASSIVE
 from .model import Model

@@ -13,10 +13,10 @@ import onnx
 import onnx.inliner
 from onnx import GraphProto, ModelProto, TensorProto, TypeProto, helper
 
-from ..engine import Engine
+from ..core.store import Store
+from ..core.values import Slice
+from ..engine.ort import Engine
 from ..errors import ModelError
-from ..store import Store
-from ..values import Slice
 from .graph import Graph, int_attribute, reads_of, shape_of
 from .weights import move_to_store, save_slice
 

@@ -10,11 +10,11 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
 
-from .. import dtypes
-from ..engine import Engine
+from ..core import dtypes
+from ..core.store import Store
+from ..core.values import Array, Slice
+from ..engine.ort import Engine
 from ..errors import ModelError
-from ..store import Store
-from ..values import Array, Slice
 from .graph import Graph, subgraphs
 
 INLINE_BYTES = 16 * 1024

@@ -3,9 +3,9 @@
 import threading
 from collections.abc import Hashable, Mapping
 
+from ..core.store import Store
+from ..core.values import Digest
 from ..errors import ClusterError
-from ..store import Store
-from ..values import Digest
 
 DEFAULT_CACHE_BYTES = 8 * 10**9
 

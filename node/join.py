@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Generic, NamedTuple, TypeVar
 
-from ..values import Attempt
+from ..core.values import Attempt
 
 T = TypeVar("T")
 

@@ -6,14 +6,14 @@ from typing import Any, TypeAlias
 
 import grpc
 
-from ..devices import require
-from ..engine import Brake
+from ..core.values import Address
+from ..engine.devices import require
+from ..engine.ort import Brake
 from ..errors import ClusterError, LayerlineError
-from ..proto import gauging
+from ..proto import bandwidth
 from ..proto import wire_pb2 as wire
 from ..proto.channels import calling
 from ..proto.faults import LinkError
-from ..values import Address
 from . import board, host
 from .resources import Resources
 from .trials import need_of, run_trial
@@ -44,7 +44,7 @@ class Measured:
             brake.pull()
 
     async def carry(self, load: wire.Load, context: Context) -> wire.Load:
-        return gauging.answer(load)
+        return bandwidth.answer(load)
 
     async def gauge(self, target: wire.Target, context: Context) -> wire.Rate:
         try:
@@ -53,7 +53,7 @@ class Measured:
                 self._gauging,
                 calling(Address.parse(target.address), self._resources.key) as stub,
             ):
-                return wire.Rate(megabits=(await gauging.gauge(stub, fetch=True)).megabits)
+                return wire.Rate(megabits=(await bandwidth.gauge(stub, fetch=True)).megabits)
         except (ValueError, LinkError, TimeoutError):
             return wire.Rate()
 

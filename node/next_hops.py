@@ -4,12 +4,12 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterable
 
+from ..core.values import Address
 from ..proto import wire_pb2 as wire
 from ..proto.faults import Fault, LinkError
 from ..proto.keys import Key
 from ..proto.link import RETRY_S, open_link
 from ..proto.outbox import Outbox
-from ..values import Address
 
 log = logging.getLogger(__name__)
 

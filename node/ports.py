@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import grpc
 
+from ..core.values import Address
 from ..errors import ClusterError, ConfigError
 from ..proto.channels import add_port
 from ..proto.keys import Key
-from ..values import Address
 
 
 def is_on_this_host(address: Address) -> bool:

@@ -5,11 +5,11 @@ from typing import Any
 
 import grpc
 
+from ..core.values import Address
 from ..proto import wire_pb2 as wire
 from ..proto.channels import REACH_TIMEOUT_S, calling
 from ..proto.faults import Fault, LinkError
 from ..proto.keys import Key
-from ..values import Address
 
 MOST_AT_ONCE = 64
 _LONGEST_ADDRESS = 300

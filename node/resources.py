@@ -1,10 +1,10 @@
 """What all pipelines on a node share."""
 
 from ..cluster.config import HostSettings
+from ..core.values import MOST_FRAME_BYTES, MOST_FRAMES
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Tensor
 from ..proto.keys import Key
-from ..values import MOST_FRAME_BYTES, MOST_FRAMES
 from . import host
 from .cache import SliceCache
 from .join import JoinBuffer

@@ -8,10 +8,10 @@ from contextlib import asynccontextmanager
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from ..cluster.config import HostSettings
+from ..core.values import Address
 from ..errors import ConfigError
 from ..proto.channels import SERVICE, new_server
 from ..proto.keys import Key
-from ..values import Address
 from .cache import SliceCache
 from .ports import listen
 from .resources import Resources

@@ -11,13 +11,13 @@ from typing import Any, TypeAlias
 
 import grpc
 
+from ..core.store import StoreError
+from ..core.tasks import first_of
 from ..proto import wire_pb2 as wire
 from ..proto.channels import SERVICE
 from ..proto.framing import Decoder, ProtocolError, Tensor
 from ..proto.outbox import Outbox
-from ..proto.tasks import first_of
 from ..proto.version import OURS, incompatibility, reads_bundles
-from ..store import StoreError
 from . import host
 from .measuring import Measured
 from .reaching import Scout

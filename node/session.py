@@ -6,12 +6,12 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import NoReturn
 
-from ..devices import require
+from ..core.values import INITIALIZER, Attempt, Digest
+from ..engine.devices import require
 from ..errors import ClusterError, LayerlineError
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Encoded, ProtocolError, Tensor, decode
 from ..proto.outbox import Outbox
-from ..values import INITIALIZER, Attempt, Digest
 from . import host
 from .join import JoinKey, Outcome
 from .next_hops import NextHops

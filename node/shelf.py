@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from ..engine import Engine
+from ..core.store import Store
+from ..core.values import Digest, Need
+from ..engine.ort import Engine
 from ..errors import ClusterError
 from ..proto import wire_pb2 as wire
-from ..store import Store
-from ..values import Digest, Need
 from . import host
 from .outline import check_file_names
 

@@ -7,11 +7,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..engine import Brake
+from ..core.values import INITIALIZER, Array, Tensors
+from ..engine.ort import Brake
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Encoded, Tensor, encode, packed
 from ..proto.sketches import sketches
-from ..values import INITIALIZER, Array, Tensors
 from .join import JoinKey
 from .shelf import LoadedPart
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
-from ..engine import Brake, Engine
+from ..core import dtypes
+from ..core.store import Store
+from ..core.values import MOST_FRAME_BYTES, Array, Need, Tensors
+from ..engine.ort import Brake, Engine
 from ..errors import ClusterError
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Decoder, Tensor, encode, packed, tensor_messages
-from ..store import Store
-from ..values import MOST_FRAME_BYTES, Array, Need, Tensors
 from . import host
 from .outline import check_file_names
 from .shelf import Runner

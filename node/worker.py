@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakKeyDictionary
 
-from ..engine import Engine
+from ..engine.ort import Engine
 from .batches import Batches
 from .step import Step
 

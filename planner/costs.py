@@ -10,8 +10,8 @@ from functools import cache
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
+from ..core.values import Address, Array, Codec, Need
 from ..models.tiles.planning import divide_rows
-from ..values import Address, Array, Codec, Need
 from .facts import BATCH, Chain, Fleet, Machine
 from .layout import Stage
 

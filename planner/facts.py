@@ -6,7 +6,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
-from ..values import Address, Codec
+from ..core.values import Address, Codec
 
 BATCH = 8
 """The size of batch that is measured and planned. Larger ones gain little, and add latency."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
-from ..proto.liveness import BEAT_S
-from ..values import Address, Codec, Need
+from ..core.values import Address, Codec, Need
+from ..proto.heartbeat import BEAT_S
 from .costs import INITIALIZER_HOST, Costs, Traffic
 from .layout import Layout, Stage
 

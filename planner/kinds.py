@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from ..values import Address
+from ..core.values import Address
 from .facts import CodecCost, Machine
 
 _SPEED = 1.15

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import accumulate, combinations
 
-from ..values import Address, Codec
+from ..core.values import Address, Codec
 from .costs import Costs
 from .forecast import Holding, crossing_ms, running_ms
 from .layout import Group, Layout, Stage

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from ..values import Address, Codec
+from ..core.values import Address, Codec
 
 Split: TypeAlias = Literal["nodes", "shards", "tiles"]
 Goal: TypeAlias = Literal["throughput", "latency"]

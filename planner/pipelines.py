@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from math import sqrt
 
-from ..values import Codec
+from ..core.values import Codec
 from . import pools
 from .costs import Costs
 from .forecast import forecast

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..values import Array, Codec, Need
+from ..core.values import Array, Codec, Need
 from .costs import INITIALIZER_HOST, QUEUED_FRAMES, Costs, handling_ms, link_ms
 from .facts import Machine
 from .layout import Group, Stage

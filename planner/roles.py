@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..cluster.config import Replicas, Role
-from ..values import Batch
+from ..core.values import Batch
 from .facts import Chain
 from .layout import Layout, Split, Stage
 

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ..values import LOSSY_CODECS, Address, Codec, Need
+from ..core.values import LOSSY_CODECS, Address, Codec, Need
 from . import pools
 from .costs import QUEUED_FRAMES, Costs
 from .facts import BATCH, Chain, Fleet

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ..values import Address, Need
+from ..core.values import Address, Need
 from .costs import QUEUED_FRAMES, Costs
 from .layout import Group, Stage
 

@@ -11,7 +11,7 @@ from itertools import groupby
 
 import numpy as np
 
-from ..values import Array
+from ..core.values import Array
 from .layout import Layout
 from .pools import Move
 from .rates import Table

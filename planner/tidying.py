@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import harmonic_mean
 
-from ..values import Address, Codec
+from ..core.values import Address, Codec
 from .costs import Costs, link_ms
 from .forecast import Forecast, forecast
 from .layout import Goal, Layout, Stage, nodes_of

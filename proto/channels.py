@@ -9,7 +9,7 @@ from typing import Any
 
 import grpc
 
-from ..values import Address
+from ..core.values import Address
 from . import wire_pb2 as wire
 from .faults import Fault, LinkError, diagnose
 from .keys import MEMBER_NAME, Key

@@ -6,8 +6,8 @@ from enum import Enum
 
 import grpc
 
+from ..core.values import Address
 from ..errors import ClusterError
-from ..values import Address
 
 
 class Fault(Enum):

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from .. import dtypes
+from ..core import dtypes
+from ..core.values import MOST_FRAME_BYTES, Array
 from ..errors import ClusterError
-from ..values import MOST_FRAME_BYTES, Array
 from . import wire_pb2 as wire
 from .packing import PACKED_BITS, pack, unpack
 

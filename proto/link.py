@@ -12,16 +12,15 @@ from typing import IO, Any, NoReturn, TypeVar
 import grpc
 from google.protobuf.message import DecodeError
 
-from ..values import Address, Digest
+from ..core.tasks import first_of
+from ..core.values import Address, Digest
 from . import wire_pb2 as wire
 from .channels import CONNECT_TIMEOUT_S, Stub, open_stub, resolve
 from .faults import Fault, LinkError, diagnose
 from .framing import PIECE_BYTES, Decoder, ProtocolError, Tensor
+from .heartbeat import BEAT_S, Liveness, PeerClock
 from .keys import Key
-from .liveness import BEAT_S, Liveness
 from .outbox import Outbox
-from .peer_clock import PeerClock
-from .tasks import first_of
 from .version import OURS, incompatibility, reads_bundles
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import zstandard
 
-from ..values import Array
+from ..core.values import Array
 
 PACKED_BITS = (2, 4, 8)
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ..values import Array, Tensors
+from ..core.values import Array, Tensors
 from . import wire_pb2 as wire
 
 MOST_ACROSS = 64

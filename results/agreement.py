@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..values import Array, Tensors
+from ..core.values import Array, Tensors
 from .scoring import Scoring, is_numeric
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ..values import Array
+from ..core.values import Array
 
 MOST_OVERLAP = 0.7
 """Of two boxes of one class that overlap more, by intersection over union, the weaker goes."""

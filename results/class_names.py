@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from ..cluster.text import read_text
+from ..core.text import read_text
 
 _WORDNET_ID = re.compile(r"(?<![a-z0-9])n[0-9]{8}(?![0-9])", re.IGNORECASE)
 # Spreadsheets add decimals, and `numpy.savetxt` an exponent.

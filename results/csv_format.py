@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..escapes import from_printable, printable
+from ..core.text import from_printable, printable
 from .earlier import Earlier, ForeignLineError, Line, could_start_with
 from .lines import as_record
 from .result import Result

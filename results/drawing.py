@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from PIL import Image, ImageDraw, ImageFont
 
-from ..escapes import printable
+from ..core.text import printable
 from .result import Result
 
 Colour = tuple[int, int, int]

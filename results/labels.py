@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..cluster.text import read_text
+from ..core.text import read_text
 from ..errors import ConfigError
 
 _JSON_START = re.compile(r"""\s*(\{\s*["'\d}]|\[\s*["'\[\]{])""")

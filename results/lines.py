@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..escapes import printable
-from ..values import Hop
+from ..core.text import printable
+from ..core.values import Hop
 from .result import Result
 from .scoring import Detection, is_numeric
 

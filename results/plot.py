@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from ..escapes import printable
-from ..values import Codec
+from ..core.text import printable
+from ..core.values import Codec
 from .trade_off import Outcome
 
 _TITLES = {

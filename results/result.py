@@ -7,9 +7,9 @@ from functools import cached_property
 
 from PIL.Image import Image
 
+from ..core.values import Array, Deployment, Hop
 from ..errors import ConfigError, FrameError
 from ..sources.fit import Span
-from ..values import Array, Deployment, Hop
 from .scoring import Detection, Prediction, Scoring
 
 __all__ = ["Detection", "Prediction", "Result"]

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..core.values import Array, Scores, Tensors
 from ..sources.fit import Span
-from ..values import Array, Scores, Tensors
 from .boxes import Decoder, suppress
 
 

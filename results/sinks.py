@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Protocol, Self, runtime_checkable
 
 from ..cluster.paths import locate
+from ..core.values import Deployment
 from ..errors import ConfigError
-from ..values import Deployment
 from .annotating import is_video
 from .earlier import Earlier
 from .file import ResultFile

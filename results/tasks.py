@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from ..core.values import shape_text
 from ..models.model import Model
-from ..values import shape_text
 from .boxes import AnchorColumns, Decoder, ObjectRows
 
 _BESIDE_BOXES = {"detect": "", "segment": "masks", "pose": "key points"}

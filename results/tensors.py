@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..values import Array, Tensors
+from ..core.values import Array, Tensors
 from .frame_folder import FrameFolder
 from .result import Result
 from .writing import Existing

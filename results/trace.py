@@ -14,8 +14,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+from ..core.values import INITIALIZER, Deployment, Hop
 from ..errors import ConfigError
-from ..values import INITIALIZER, Deployment, Hop
 from .lines import hop_record
 from .result import Result
 from .writing import Existing, check_new_file, explaining_failure

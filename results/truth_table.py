@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from ..cluster.text import read_text
+from ..core.text import read_text
 from ..errors import ConfigError
 from .labels import INVISIBLE, tidy
 

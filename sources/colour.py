@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageCms
 from PIL.ExifTags import Base as Tag
 
-from ..values import Array
+from ..core.values import Array
 
 _GREY_MODES = frozenset({"1", "L", "LA"})
 _PREMULTIPLIED = {"La": "LA", "RGBa": "RGBA"}

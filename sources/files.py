@@ -10,8 +10,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
+from ..core.passwords import mask
 from ..errors import ConfigError, did_you_mean
-from .masking import mask
 from .pictures import is_picture
 
 log = logging.getLogger(__name__)

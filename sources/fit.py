@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from ..values import Array, PictureInput, Resize
+from ..core.values import Array, PictureInput, Resize
 
 LETTERBOX_GREY = 114
 

@@ -8,8 +8,8 @@ from typing import NoReturn, TypeAlias
 
 from PIL.Image import Image
 
+from ..core.values import Array, PictureInput, Tensors
 from ..errors import FrameError
-from ..values import Array, PictureInput, Tensors
 from .fit import Reduced
 from .glimpse import Glimpse
 from .pictures import StoredPicture

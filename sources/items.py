@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from ..values import Array
+from ..core.passwords import mask
+from ..core.values import Array
 from .files import File, Kind, kind_of, source_name
 from .frame import Frame
-from .masking import mask
 from .pictures import as_viewed
 from .playlist import still_frame
 

@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 from threading import Event
 from typing import NamedTuple, Protocol, TypeAlias
 
+from ..core.outage_log import OutageLog
 from .frame import Content, Frame
-from .outages import OutageLog
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 from PIL.JpegImagePlugin import JpegImageFile
 
+from ..core.values import PictureInput
 from ..errors import FrameError
-from ..values import PictureInput
 from .colour import to_srgb
 from .fit import Reduced
 from .reduced import located, reduce, upright_size

@@ -5,7 +5,7 @@ from typing import BinaryIO
 
 from PIL import Image
 
-from ..values import PictureInput
+from ..core.values import PictureInput
 from .fit import Reduced, spans
 
 _MARGIN = 2

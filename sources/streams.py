@@ -6,10 +6,10 @@ import string
 from threading import Event
 from urllib.parse import quote, unquote_to_bytes, urlsplit
 
+from ..core.passwords import USERINFO, mask
 from ..errors import ConfigError
 from .capture import capture
 from .live import Loaders
-from .masking import USERINFO, mask
 
 _RTSP = {"rtsp_transport": "tcp", "allowed_media_types": "video"}  # UDP loses parts of frames.
 _HTTP = {"http_proxy": ""}  # Or FFmpeg takes a proxy from the environment, even for the LAN.

@@ -6,8 +6,8 @@ from typing import IO
 
 import numpy as np
 
+from ..core.values import MOST_FRAME_BYTES, Array, Tensors
 from ..errors import FrameError
-from ..values import MOST_FRAME_BYTES, Array, Tensors
 
 
 def load_tensors(path: str) -> "Tensors | Array":

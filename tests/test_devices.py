@@ -11,9 +11,9 @@ from importlib.util import find_spec
 
 import pytest
 
-from layerline import devices
-from layerline.devices import Adapter, DeviceError
-from layerline.engine import Engine
+from layerline.engine import devices
+from layerline.engine.devices import Adapter, DeviceError
+from layerline.engine.ort import Engine
 from layerline.errors import MissingExtraError
 
 needs_plugin = pytest.mark.skipif(
@@ -49,11 +49,11 @@ def software_only():
 
 def test_the_cpu_loads_nothing_for_gpus(small_model):
     done = python(
-        "import sys, psutil; from layerline import devices, engine\n"
-        f"devices.require('cpu'); engine.Engine({str(small_model)!r})\n"
+        "import sys, psutil; from layerline.engine import devices, ort\n"
+        f"devices.require('cpu'); ort.Engine({str(small_model)!r})\n"
         "print(*sys.modules, *(m.path for m in getattr(psutil.Process(), 'memory_maps', list)()))"
     )
-    assert "layerline.devices" in done.stdout
+    assert "layerline.engine.devices" in done.stdout
     assert not any(word in done.stdout for word in ("webgpu", "libvulkan", "libcuda"))
 
 

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 import layerline
+from layerline.core.values import INITIALIZER
 from layerline.models.in_process import Slices
 from layerline.proto.framing import encode, packed
 from layerline.proto.keygen import write_new_key
 from layerline.sources.fit import fit_picture
 from layerline.sources.items import as_frame
-from layerline.values import INITIALIZER
 from reporting import Row
 from support.graphs import Whole, classifier, distinct_input, save
 from support.network import Network

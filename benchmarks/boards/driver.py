@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import layerline
-from layerline.values import Array
+from layerline.core.values import Array
 
 Job = dict[str, Any]
 

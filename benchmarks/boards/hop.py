@@ -17,10 +17,10 @@ import grpc
 import numpy as np
 
 import layerline
+from layerline.core.values import Address
 from layerline.initializer import loop
 from layerline.proto.channels import SERVICE, add_port, new_server, open_stub
 from layerline.proto.keys import read_key
-from layerline.values import Address
 from support.graphs import Sketch, save
 
 CALLS = 30

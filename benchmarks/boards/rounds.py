@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from layerline.values import Array
+from layerline.core.values import Array
 
 from .bed import Bed, Cores
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from layerline.cluster.load import load_config
-from layerline.engine import Engine
+from layerline.core.values import Array
+from layerline.engine.ort import Engine
 from layerline.initializer.inputs import prepare
 from layerline.initializer.preparing import compile_config
 from layerline.models.compiling import Compiled
 from layerline.models.in_process import normalise
 from layerline.sources.feed import open_feed
 from layerline.sources.items import as_frame
-from layerline.values import Array
 
 MADE_PHOTOS = 200
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ...core.values import INITIALIZER, Array
 from ...models.codecs import channel_axis
 from ...models.compiling import Compiled
 from ...proto import wire_pb2 as wire
 from ...proto.sketches import MOST_ACROSS, map_axes, most_columns
-from ...values import INITIALIZER, Array
 
 # As models/shards.py and models/tiles/rewriting.py name their pieces.
 _TILE = re.compile(r"(?P<whole>.+)#\d+\[(?P<axes_before>(?::,)*)(?P<start>\d+):\d+\]", re.DOTALL)

@@ -4,11 +4,11 @@ from collections import Counter, deque
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from ...core.values import Address
 from ...initializer.crew import Crew
 from ...initializer.meter import Load, percentile_ms
 from ...initializer.pipeline import Pipeline
 from ...initializer.stats import NodeStats, Stats
-from ...values import Address
 
 Place: TypeAlias = tuple[int, Address]
 

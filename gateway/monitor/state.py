@@ -3,9 +3,9 @@
 from itertools import groupby
 from typing import Any
 
+from ...core.values import INITIALIZER, Address
 from ...initializer.crew import Crew
 from ...initializer.member import Member
-from ...values import INITIALIZER, Address
 from ..served import Served
 from .rates import Recent
 

@@ -9,12 +9,12 @@ from functools import cached_property
 from io import BytesIO
 from typing import Any
 
+from ...core.values import Digest
 from ...initializer.pipeline import Pipeline
 from ...results.lines import as_record
 from ...results.result import Result
 from ...sources.frame import Frame
 from ...sources.glimpse import Glimpse
-from ...values import Digest
 from .heat import Cut, cuts_of, heat_map
 from .rates import Rates
 

@@ -8,14 +8,14 @@ from functools import cached_property
 from pathlib import Path
 
 from ...cluster.config import Config
+from ...core.store import Store, StoreError, cache_folder, digest_of_values
+from ...core.values import Address
 from ...errors import ClusterError, ConfigError
 from ...planner.facts import Machine
 from ...proto import wire_pb2 as wire
 from ...proto.faults import LinkError
 from ...proto.keys import Key, read_key
 from ...release import VERSION
-from ...store import Store, StoreError, cache_folder, digest_of_values
-from ...values import Address
 from .. import loop
 from ..advice import explain
 from ..probing import probe

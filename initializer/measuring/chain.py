@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
+from ...core.values import Codec
 from ...models import layers
 from ...models.compiling import Compiled
 from ...models.roles import as_sent, floats
 from ...models.shards import units_to_share
 from ...models.weights import INLINE_BYTES, weight_bytes
 from ...planner.facts import Chain, Layer
-from ...values import Codec
 from .tracing import Trace
 
 _RESHAPING = ("Flatten", "Reshape", "Transpose")

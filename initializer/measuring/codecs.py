@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from onnx import ModelProto
 
 from ...cluster.config import Role
-from ...engine import Engine
+from ...core.values import Codec, Edge, Tensors
+from ...engine.ort import Engine
 from ...models.codecs import apply_codecs
 from ...models.cutting import Cut
 from ...models.graph import Graph
 from ...proto import wire_pb2 as wire
 from ...proto.framing import encode, packed
-from ...values import Codec, Edge, Tensors
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ from typing import NamedTuple, TypeVar
 
 import grpc
 
+from ...core.values import Address
 from ...errors import ClusterError
 from ...planner.estimates import LEAN_FACTOR
 from ...planner.facts import Machine
 from ...proto import wire_pb2 as wire
+from ...proto.bandwidth import Gauged, gauge, gauge_calls
 from ...proto.channels import open_stub, resolve
 from ...proto.faults import LinkError
-from ...proto.gauging import Gauged, gauge, gauge_calls
 from ...proto.keys import Key
-from ...values import Address
 from .subject import Subject
 from .trials import ModelTrials
 

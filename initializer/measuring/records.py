@@ -10,11 +10,11 @@ import yaml
 
 from ...cluster.addresses import read_address, read_count
 from ...cluster.entry import Entry
-from ...cluster.text import read_text
-from ...cluster.tree import tree_from_yaml
+from ...cluster.yaml_tree import tree_from_yaml
+from ...core.text import read_text
+from ...core.values import Address, Codec
 from ...planner.estimates import usual_machine
 from ...planner.facts import Chain, CodecCost, Machine
-from ...values import Address, Codec
 
 VERSION = 1
 

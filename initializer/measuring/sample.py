@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from ...core.values import Tensors
 from ...errors import ConfigError, FrameError
 from ...models.compiling import Compiled
 from ...models.in_process import made_up_inputs, normalise
 from ...sources.frame import Frame
 from ...sources.items import as_frame
-from ...values import Tensors
 from ..inputs import DECODERS, prepare
 
 _HEIGHT, _WIDTH = 480, 640

@@ -5,14 +5,14 @@ import logging
 from dataclasses import dataclass, field
 from typing import NoReturn
 
+from ...core.tasks import first_of
+from ...core.values import Address, Codec
 from ...errors import ClusterError
 from ...planner.estimates import filled_in, usual_times
 from ...planner.facts import BATCH, CodecCost, Layer
 from ...planner.search import ALL_CODECS
 from ...proto import wire_pb2 as wire
 from ...proto.channels import Stub
-from ...proto.tasks import first_of
-from ...values import Address, Codec
 from .trials import (
     CODEC_MEGABYTES,
     DENSE_WIDTH,

@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 
 from onnx import TensorProto, helper
 
-from ... import dtypes
-from ...engine import Engine, EngineError
+from ...core import dtypes
+from ...core.store import digest_of_values
+from ...core.values import Array, Codec, Tensors
+from ...engine.ort import Engine, EngineError
 from ...errors import ModelError
 from ...models.caching import cached
 from ...models.compiling import Compiled
@@ -20,8 +22,6 @@ from ...models.tiles.survey import Survey, TiledRole
 from ...models.weights import save_slice
 from ...planner.search import ALL_CODECS
 from ...proto.framing import encode
-from ...store import digest_of_values
-from ...values import Array, Codec, Tensors
 from .codecs import Coding
 from .sample import Sample
 

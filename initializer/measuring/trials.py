@@ -7,14 +7,14 @@ from functools import cached_property
 
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
-from ... import dtypes
+from ...core import dtypes
+from ...core.store import digest_of_values
+from ...core.values import Array, Codec, Need, Tensors
 from ...models.graph import Graph
 from ...models.model import Model
 from ...models.weights import all_tensors, location
 from ...planner.facts import Chain
 from ...proto import wire_pb2 as wire
-from ...store import digest_of_values
-from ...values import Array, Codec, Need, Tensors
 from .codecs import Coding
 from .tracing import Trace, values_of
 

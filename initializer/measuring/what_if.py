@@ -8,10 +8,10 @@ from itertools import count, islice
 
 from ...cluster.limits import MAX_NODE_COUNT
 from ...cluster.sizes import SIZE_WANTED, parse_size
+from ...core.values import DEFAULT_PORT, Address
 from ...errors import ConfigError, did_you_mean
 from ...planner.facts import Machine
 from ...planner.kinds import in_kinds, sped_up
-from ...values import DEFAULT_PORT, Address
 
 _KEYS = ("like", "speed", "memory", "megabits")
 _EXAMPLE = "Write it as 4, or as 4,like=pi1.local,speed=2,memory=2GB,megabits=1000."

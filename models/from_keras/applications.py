@@ -9,8 +9,8 @@ import keras
 import numpy as np
 
 from ...cluster.config import InputSettings
+from ...core.values import Array
 from ...errors import DownloadError, ModelError, did_you_mean
-from ...values import Array
 from .random_weights import randomise
 from .refusals import explained, gist
 from .tracing import KERAS_PICTURES

@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from ...engine import Engine, EngineError
+from ...core.values import Array
+from ...engine.ort import Engine, EngineError
 from ...errors import ModelError
-from ...values import Array
 from ..graph import is_random
 from ..model import Model
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from onnx import GraphProto, ModelProto
 
-from ...store import Store
-from ...values import Array
+from ...core.store import Store
+from ...core.values import Array
 from ..graph import Graph, subgraphs
 from ..layers import Names, in_steps
 from ..model import Traits

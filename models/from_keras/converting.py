@@ -11,8 +11,8 @@ import onnx
 import tensorflow as tf
 from tf2onnx import optimizer, tf_loader, tfonnx
 
+from ...core.store import Store
 from ...errors import ModelError
-from ...store import Store
 from ..builder import OPSET
 from ..layers import Names
 from ..model import Traits

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tensorflow.python.framework import convert_to_constants
 from tf2onnx import tf_loader
 
-from ...values import Array
+from ...core.values import Array
 
 LARGE_BYTES = 1024 * 1024
 

@@ -8,12 +8,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from ...core.store import Store, scratch_folder
+from ...core.values import Slice
 from ...errors import MissingExtraError, ModelError
-from ...store import Store
-from ...values import Slice
 from ..model import Model
 from ..onnx_file import read_onnx
-from ..scratch import scratch_folder
 from ..tidy import tidy
 from .checking import check
 from .job import ONNX_FILE, SAMPLE_FILES, Job

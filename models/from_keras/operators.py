@@ -8,7 +8,7 @@ from onnx import TensorProto
 from tf2onnx import onnx_opset  # noqa: F401  Importing it registers the stock translations.
 from tf2onnx.handler import tf_op
 
-from ... import dtypes
+from ...core import dtypes
 from ...errors import ModelError
 from ..builder import OPSET
 

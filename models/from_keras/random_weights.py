@@ -11,7 +11,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from ...values import Array
+from ...core.values import Array
 from .watching import watching
 
 _SCALED = (

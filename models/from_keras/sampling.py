@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import tensorflow as tf
 
+from ...core.values import Array
 from ...errors import ModelError
-from ...values import Array
 from .refusals import explained
 from .tracing import Trace
 

@@ -7,8 +7,8 @@ from typing import Any
 import tensorflow as tf
 
 from ...cluster.config import InputSettings
+from ...core.values import Array
 from ...errors import ModelError
-from ...values import Array
 from .names import Call
 from .refusals import LOAD_IT_YOURSELF, explained
 from .watching import layers_within, watching

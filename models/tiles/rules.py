@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from onnx import NodeProto, helper
 
-from ...values import Array
+from ...core.values import Array
 from ..layers import ACTIVATIONS, ARITHMETIC, PASSIVE, QUANTISERS
 from .sizes import Sized
 from .windows import Window

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx import TensorProto, helper
 
-from ... import dtypes
-from ...engine import Engine, EngineError
+from ...core import dtypes
+from ...core.store import Store
+from ...core.values import Array
+from ...engine.ort import Engine, EngineError
 from ...errors import ModelError
-from ...store import Store
-from ...values import Array
 from ..footprint import for_one_frame, known_shape
 from ..graph import Graph
 from ..model import Model

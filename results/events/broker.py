@@ -6,8 +6,8 @@ import socket
 from dataclasses import dataclass, field
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
+from ...core.passwords import USERINFO
 from ...errors import ConfigError
-from ...sources.masking import USERINFO
 from .topics import level
 
 PASSWORD_VARIABLE = "LAYERLINE_MQTT_PASSWORD"

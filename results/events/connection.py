@@ -11,7 +11,7 @@ from paho.mqtt.client import Client, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.reasoncodes import ReasonCode
 
-from ...sources.outages import OutageLog
+from ...core.outage_log import OutageLog
 from .broker import PASSWORD_VARIABLE, Broker
 from .mailbag import Mailbag, Message
 from .topics import OFFLINE, ON, ONLINE

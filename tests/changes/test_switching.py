@@ -1,8 +1,8 @@
 """The dispatcher with two deployments' routers."""
 
+from layerline.core.values import Attempt
 from layerline.initializer.dispatcher import Dispatcher, GiveUp, Send
 from layerline.initializer.routing import Router
-from layerline.values import Attempt
 
 
 def router_of(*replicas):

@@ -10,7 +10,7 @@ from PIL import Image
 
 from layerline.cli import options
 from layerline.cli.verify import verify
-from layerline.engine import Engine
+from layerline.engine.ort import Engine
 from layerline.errors import ConfigError
 from layerline.results import trade_off
 from layerline.results.agreement import Agreement

@@ -8,8 +8,8 @@ import pytest
 from layerline.cluster.config import Config, HostSettings, InputSettings, Replicas, Role
 from layerline.cluster.load import load_config
 from layerline.cluster.roles import find_role
+from layerline.core.values import Address
 from layerline.errors import ConfigError
-from layerline.values import Address
 from support import CHECKOUT
 
 ROLES = "roles: {all: {nodes: 1}}\n"

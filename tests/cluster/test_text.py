@@ -3,7 +3,7 @@ import io
 import pytest
 from PIL import Image
 
-from layerline.cluster.text import read_text
+from layerline.core.text import read_text
 from layerline.errors import ConfigError
 
 WIDE = ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]

@@ -5,7 +5,7 @@ import pytest
 from layerline.cluster.config import Replicas, Role
 from layerline.cluster.load import load_config
 from layerline.cluster.write import starter_config
-from layerline.values import Address
+from layerline.core.values import Address
 from support import CHECKOUT
 
 

@@ -20,7 +20,7 @@ import numpy as np
 from layerline.proto import wire_pb2 as wire
 
 with atheris.instrument_imports(include=["layerline"]):
-    from layerline import dtypes
+    from layerline.core import dtypes
     from layerline.proto.framing import Decoder, ProtocolError, Tensor, encode, tensor_messages
 
 RAW, DATA, HEAD = range(3)

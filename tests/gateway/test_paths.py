@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from layerline.cluster.config import Config
+from layerline.core.store import cache_folder
 from layerline.gateway.paths import without_folders
-from layerline.store import cache_folder
 
 CONFIG = Config("/home/a user/net.onnx", roles=(), key=Path("/srv/cluster.key"))
 

@@ -10,10 +10,9 @@ import huggingface_hub
 import onnx
 import pytest
 
-from layerline.engine import Engine
+from layerline.core.store import Store, scratch_folder
+from layerline.engine.ort import Engine
 from layerline.errors import ModelError
-from layerline.models.scratch import scratch_folder
-from layerline.store import Store
 from support.graphs import classifier, distinct_input
 
 from .helpers import assert_equal, cut_after, imported, run_cut

@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from layerline.core.values import Attempt, Edge
 from layerline.initializer.dispatcher import (
     LONGEST_PAUSE_S,
     SHORTEST_PAUSE_S,
@@ -12,7 +13,6 @@ from layerline.initializer.dispatcher import (
     Send,
 )
 from layerline.initializer.routing import Router
-from layerline.values import Attempt, Edge
 
 LATER = 1e9
 """After any pause."""

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
+from layerline.core.values import Address, Hop, Part, Slice
 from layerline.initializer.meter import Meter
 from layerline.initializer.stats import NodeStats, Stats
 from layerline.results.result import Result
-from layerline.values import Address, Hop, Part, Slice
 
 
 def test_fps_leaves_out_the_warm_up_and_latency_is_each_frames_own():

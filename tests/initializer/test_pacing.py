@@ -4,12 +4,12 @@ from statistics import fmean
 
 import pytest
 
+from layerline.core.values import INITIALIZER, Batch, Deployment, Edge, Hop, Part, Slice
 from layerline.initializer.pacing import Pacer
 from layerline.initializer.routing import Router
 from layerline.initializer.speeds import Speeds
 from layerline.initializer.timeline import Timeline
 from layerline.proto import wire_pb2 as wire
-from layerline.values import INITIALIZER, Batch, Deployment, Edge, Hop, Part, Slice
 
 
 def chain(length, batch=1):

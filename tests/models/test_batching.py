@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from layerline.cluster.load import load_config
-from layerline.engine import Engine, EngineError
+from layerline.engine.ort import Engine, EngineError
 from layerline.initializer.preparing import compile_config
 from layerline.models.batching import CannotBatch, for_batches
 from layerline.models.cutting import cut

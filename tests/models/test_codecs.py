@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from layerline import dtypes
-from layerline.engine import Engine
+from layerline.core import dtypes
+from layerline.core.values import INITIALIZER
+from layerline.engine.ort import Engine
 from layerline.models.coded import BITS, Coded
 from layerline.models.quantising import quantiser, restorer
-from layerline.values import INITIALIZER
 from support.graphs import Sketch, Whole, compiled, roles_ending_at, run_slices, save
 
 LOSSY = ["fp16", "q8", "q4", "q2"]

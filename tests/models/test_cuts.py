@@ -2,10 +2,10 @@ import numpy as np
 import onnx
 import pytest
 
+from layerline.core.values import INITIALIZER
 from layerline.errors import ModelError
 from layerline.models.shards import divide_units
 from layerline.models.weights import location
-from layerline.values import INITIALIZER
 from support.graphs import (
     Sketch,
     Whole,

@@ -5,11 +5,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import layerline
+from layerline.core.values import INITIALIZER
 from layerline.errors import FrameError
 from layerline.models.graph import Graph
 from layerline.models.in_process import Uncut
 from layerline.models.tiles.planning import divide_rows
-from layerline.values import INITIALIZER
 from support.graphs import Sketch, Whole, assert_equal_outputs, compiled, run_slices, save
 from support.random_convs import RandomConvs
 

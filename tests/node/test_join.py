@@ -1,8 +1,8 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from layerline.core.values import Attempt
 from layerline.node.join import JoinBuffer, JoinKey, Outcome
-from layerline.values import Attempt
 
 PAIR = ("a", "b")
 

@@ -10,14 +10,14 @@ import psutil
 import pytest
 
 import layerline
+from layerline.core.store import Store, StoreError, cache_folder
+from layerline.core.values import Address
 from layerline.errors import ClusterError
 from layerline.initializer import loop
 from layerline.node.outline import check_file_names
 from layerline.proto import wire_pb2 as wire
 from layerline.proto.channels import calling
 from layerline.proto.link import open_link
-from layerline.store import Store, StoreError, cache_folder
-from layerline.values import Address
 from support.graphs import Sketch, Whole, assert_equal_outputs, compiled, distinct_input, save
 
 

@@ -12,12 +12,12 @@ import layerline
 from layerline.cli.plan import plan
 from layerline.cluster.config import HostSettings, Replicas, Role
 from layerline.cluster.load import load_config
-from layerline.cluster.planned import planned_config
+from layerline.cluster.write import planned_config
+from layerline.core.values import Batch
 from layerline.errors import ClusterError, ConfigError
 from layerline.initializer.measuring.records import read_records, records_text
 from layerline.initializer.planning import Planning
 from layerline.planner.facts import Chain, Layer
-from layerline.values import Batch
 from support.graphs import Sketch, Whole, assert_equal_outputs, save
 from support.processes import free_addresses
 

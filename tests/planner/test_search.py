@@ -6,6 +6,7 @@ from random import Random
 
 import pytest
 
+from layerline.core.values import LOSSY_CODECS
 from layerline.planner.costs import Costs
 from layerline.planner.facts import BATCH, Chain, Fleet, Layer, Machine
 from layerline.planner.forecast import forecast
@@ -15,7 +16,6 @@ from layerline.planner.layout import Stage, nodes_of
 from layerline.planner.pipelines import pipeline
 from layerline.planner.search import Wishes, best_single_node, missing_memory, search
 from layerline.planner.splitting import sharded, tiled
-from layerline.values import LOSSY_CODECS
 from support.fleets import MB, random_chain, random_fleet
 
 CODECS = ("none", "q4")

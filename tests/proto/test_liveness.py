@@ -1,5 +1,5 @@
 from layerline.proto.faults import Fault
-from layerline.proto.liveness import SILENT_BEATS, STALLED_BEATS, Liveness
+from layerline.proto.heartbeat import SILENT_BEATS, STALLED_BEATS, Liveness
 
 
 def test_a_peer_that_stops_answering_is_silent():

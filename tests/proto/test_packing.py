@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from layerline.proto import wire_pb2 as wire
 from layerline.proto.framing import Decoder, ProtocolError, encode, packed, tensor_messages
+from layerline.proto.heartbeat import PeerClock
 from layerline.proto.packing import pack, unpack
-from layerline.proto.peer_clock import PeerClock
 
 
 def received(tensor):

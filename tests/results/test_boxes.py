@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from layerline.core.values import PictureInput
 from layerline.errors import ConfigError, FrameError
 from layerline.results.boxes import MOST_BOXES, AnchorColumns, ObjectRows
 from layerline.results.lines import as_json, as_text
@@ -15,7 +16,6 @@ from layerline.results.scoring import Scoring
 from layerline.results.selection import checked_score, chosen_classes
 from layerline.results.sinks import open_sinks
 from layerline.sources.fit import spans
-from layerline.values import PictureInput
 
 LABELS = {0: "person", 1: "traffic light", 2: "salt, coarse"}
 

@@ -3,7 +3,7 @@ from datetime import datetime, timedelta, timezone
 
 import numpy as np
 
-from layerline.escapes import printable
+from layerline.core.text import printable
 from layerline.results.lines import as_json, as_record, as_text
 
 

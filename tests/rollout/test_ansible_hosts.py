@@ -236,7 +236,7 @@ def test_an_upgrade_under_load_loses_no_frame_and_never_stalls(rollout):
     runs = rollout.runs()
     # pi1 will take longer to load its slice than Ansible takes to restart the other replica.
     rollout.change_code("release.py", 'VERSION = "', 'VERSION = "1')
-    rollout.change_code("engine.py", *SLOW_LOADING)
+    rollout.change_code("engine/ort.py", *SLOW_LOADING)
     load = rollout.start("initializer", "sample", "--loop", "--window=2", "--output=-")
     load.out.wait_for_count(10)
     rollout.boards[0].run("touch /etc/slow")

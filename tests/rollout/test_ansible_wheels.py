@@ -46,7 +46,7 @@ def test_the_wheel_follows_the_code_and_nothing_else(tmp_path):
     (tmp_path / "site/layerline/mine.py").write_text("secret")
     assert wheel_of(tmp_path / "site", tmp_path / "third").read_bytes() == first.read_bytes()
 
-    with (checkout / "store.py").open("a") as file:
+    with (checkout / "core/store.py").open("a") as file:
         file.write("\n")
     assert wheel_of(checkout.parent, tmp_path / "fourth").name != first.name
 

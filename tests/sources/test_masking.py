@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from layerline.sources.masking import mask
+from layerline.core.passwords import mask
 
 
 @pytest.mark.parametrize(

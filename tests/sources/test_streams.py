@@ -19,9 +19,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from layerline.core.outage_log import OutageLog
 from layerline.errors import SourceError
 from layerline.sources.feed import open_feed
-from layerline.sources.outages import OutageLog
 from layerline.sources.watch import Watch
 from support.media import number_in
 from support.processes import PATIENCE_S

@@ -4,9 +4,9 @@ import threading
 import time
 from itertools import count, takewhile
 
+from layerline.core.values import Address
 from layerline.initializer import loop
 from layerline.initializer.probing import probe
-from layerline.values import Address
 
 from .graphs import Sketch, Whole, assert_equal_outputs, distinct_input
 from .processes import PATIENCE_S

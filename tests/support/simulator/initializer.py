@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from layerline.core.values import INITIALIZER, Attempt, Route
 from layerline.initializer.dispatcher import Abandon, Dispatcher, GiveUp, Send
 from layerline.initializer.routing import Router
 from layerline.initializer.spares import with_spares
 from layerline.proto.faults import Fault
-from layerline.values import INITIALIZER, Attempt, Route
 
 from .clock import Process
 from .messages import Abandoned, Assignment, Failure, LinkState, Prepared, Refusal, Tensor

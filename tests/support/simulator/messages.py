@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from layerline.core.values import Address, Attempt, Route
 from layerline.proto.faults import Fault
-from layerline.values import Address, Attempt, Route
 
 from .scenario import Frame, Layout
 

@@ -10,8 +10,8 @@ from collections import defaultdict, deque
 from layerline.node.service import CALLER_TIMEOUT_S
 from layerline.proto.channels import CONNECT_TIMEOUT_S
 from layerline.proto.faults import Fault
+from layerline.proto.heartbeat import BEAT_S, SILENT_BEATS
 from layerline.proto.link import RETRY_S
-from layerline.proto.liveness import BEAT_S, SILENT_BEATS
 
 CALLER_PATIENCE_S = (SILENT_BEATS + 1) * BEAT_S
 LATENCIES_S = (0.0002, 0.001, 0.001, 0.005, 0.005, 0.05)

@@ -3,9 +3,9 @@
 import math
 from collections import deque
 
+from layerline.core.values import INITIALIZER
 from layerline.node.join import JoinBuffer, JoinKey, Outcome
 from layerline.proto.faults import Fault
-from layerline.values import INITIALIZER
 
 from .clock import Process
 from .messages import Abandoned, Assignment, Failure, LinkState, Prepared, Refusal, Tensor

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from layerline.values import INITIALIZER, Address, Edge, Placement
+from layerline.core.values import INITIALIZER, Address, Edge, Placement
 
 AMPLE_BYTES = 100_000
 AMPLE_FRAMES = 256

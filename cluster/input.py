@@ -1,6 +1,6 @@
 """The `input` key."""
 
-from ..values import Fit, Layout, Order, Resize
+from ..core.values import Fit, Layout, Order, Resize
 from .config import InputSettings
 from .entry import Entry, Reader
 from .limits import MAX_SIDE

@@ -1,14 +1,19 @@
-"""Deciding from heartbeats whether a link works.
+"""What a heartbeat tells: whether the link works, and how far the peer's clock is ahead.
 
 Time is counted in the caller's own beats and not by a clock. A process that was paused, or
 starved of CPU, then does not blame its peers for the silence.
 """
+
+from collections import deque
 
 from .faults import Fault
 
 BEAT_S = 0.5
 SILENT_BEATS = 6
 STALLED_BEATS = 60
+
+_SAMPLES = 40
+"""Few enough that the clocks cannot drift apart by much in the time that they span."""
 
 
 class _Flow:
@@ -48,3 +53,26 @@ class Liveness:
             self._inward.is_stalled(self._peer_sent, received),
         )
         return Fault.STALLED if any(stalls) else None
+
+
+class PeerClock:
+    def __init__(self) -> None:
+        self.ahead_s: float | None = None
+        """How far it is ahead of ours, give or take half of the quickest round trip."""
+        self._asked: deque[float] = deque()
+        self._samples: deque[tuple[float, float]] = deque(maxlen=_SAMPLES)
+
+    @property
+    def round_trip_s(self) -> float | None:
+        """The median of the latest few."""
+        latest = sorted(took for took, _ in list(self._samples)[-5:])
+        return latest[len(latest) // 2] if latest else None
+
+    def asked(self, now: float) -> None:
+        self._asked.append(now)
+
+    def answered(self, theirs: float, now: float) -> None:
+        if self._asked:
+            then = self._asked.popleft()
+            self._samples.append((now - then, theirs - (then + now) / 2))
+            self.ahead_s = min(self._samples)[1]

@@ -1,4 +1,4 @@
-"""Text files, in whatever form an editor or a shell saved them."""
+"""Text: reading it from files, and keeping it from acting on a terminal."""
 
 import codecs
 import re
@@ -7,10 +7,30 @@ from pathlib import Path
 
 from ..errors import ConfigError
 
+# Controls, line separators, marks that reorder text, and the lone surrogates that stand for the
+# undecodable bytes of a file's name.
+_UNSAFE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+_ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
+
 # UTF-32 comes first: its little-endian mark begins with that of UTF-16.
 _WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _DOS_END_OF_FILE = "\x1a"
+
+
+def printable(text: str) -> str:
+    """The text with whatever a terminal would act on written out, in JSON's form: `\\u001b`."""
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def from_printable(text: str) -> str:
+    def restore(match: re.Match[str]) -> str:
+        character = chr(int(match[1], 16))
+        return character if _UNSAFE.match(character) else match[0]
+
+    return _ESCAPE.sub(restore, text)
 
 
 def read_text(path: Path, what: str, limit: int = 16 * 2**20) -> str:

@@ -10,11 +10,12 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO
 
 from platformdirs import user_cache_path
 
-from .errors import LayerlineError
+from ..errors import LayerlineError
 from .values import Digest
 
 CACHE_VERSION = 1
@@ -23,6 +24,9 @@ CACHE_VERSION = 1
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 _ABANDONED_AFTER_S = 3600
 """A half-written file that is this old belongs to a process that was killed."""
+
+
+_SCRATCH_ABANDONED_AFTER_S = 24 * 3600
 
 
 class StoreError(LayerlineError):
@@ -172,3 +176,27 @@ class Incoming:
             raise StoreError("a file is longer than was announced.")
         self.hash.update(data)
         self._file.write(data)
+
+
+@contextmanager
+def scratch_folder(store: Store) -> Iterator[Path]:
+    """Inside the cache, since the system's temporary folder is often small, or held in memory."""
+    try:
+        store.folder.mkdir(parents=True, exist_ok=True)
+        _remove_abandoned(store.folder)
+        folder = TemporaryDirectory(".scratch", dir=store.folder, ignore_cleanup_errors=True)
+    except OSError as error:
+        raise StoreError(
+            f"cannot write to the cache {store.folder}: {error.strerror}. "
+            "Set LAYERLINE_CACHE to another folder."
+        ) from None
+    with folder as name:
+        yield Path(name)
+
+
+def _remove_abandoned(parent: Path) -> None:
+    """What a process that was killed left behind."""
+    for folder in parent.glob("*.scratch"):
+        with suppress(OSError):
+            if time.time() - folder.stat().st_mtime > _SCRATCH_ABANDONED_AFTER_S:
+                shutil.rmtree(folder)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import onnxruntime as ort
 
-from .errors import ConfigError, MissingExtraError
+from ..errors import ConfigError, MissingExtraError
 
 _CPU = "CPUExecutionProvider"
 _CUDA = "CUDAExecutionProvider"

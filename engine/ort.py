@@ -7,9 +7,10 @@ from typing import Any
 
 import onnxruntime as ort
 
-from . import devices, dtypes
-from .errors import LayerlineError
-from .values import Array, Tensors
+from ..core import dtypes
+from ..core.values import Array, Tensors
+from ..errors import LayerlineError
+from . import devices
 
 _FATAL_ONLY = 4
 _WEIGHT_COPIERS = ["NchwcTransformer", "ConvAddFusion", "ConvBNFusion", "ConvMulFusion"]

@@ -1,0 +1,1 @@
+"""What every package shares. Nothing here knows a model, a node or a command."""
