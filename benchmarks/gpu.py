@@ -18,7 +18,7 @@ from layerline.core.values import Array, parse_device
 from layerline.engine import devices
 from layerline.errors import LayerlineError
 from layerline.initializer.preparing import compile_config
-from layerline.models.in_process import normalise
+from layerline.models.local_run import normalise
 from reporting import Row, report
 
 ROUNDS = 3

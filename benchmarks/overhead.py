@@ -23,7 +23,7 @@ from layerline.core.values import Address, Array
 from layerline.initializer import loop
 from layerline.initializer.preparing import compile_config
 from layerline.initializer.probing import Answer, probe
-from layerline.models.in_process import normalise
+from layerline.models.local_run import normalise
 from layerline.sources.fit import fit_picture
 from layerline.sources.items import as_frame
 from reporting import Row, report

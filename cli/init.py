@@ -9,7 +9,7 @@ import click
 from ..cluster.write import starter_config
 from ..core.values import Address
 from ..errors import ConfigError
-from ..models.builtin import NAMES
+from ..models.load.builtin import NAMES
 from ..proto.keygen import write_new_key
 from .options import DEFAULT_CONFIG
 from .terminal import say

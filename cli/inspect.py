@@ -16,9 +16,9 @@ from ..cluster.load import load_config
 from ..cluster.paths import locate_model, locate_weights
 from ..core.text import printable
 from ..errors import ModelError
-from ..models.importing import import_model
-from ..models.pictures import describe, picture_input
-from ..models.survey import LayerFacts, survey
+from ..models.compile.normaliser import describe, picture_input
+from ..models.inspect import LayerFacts, survey
+from ..models.load.importer import import_model
 from .options import trust_option, weights_option
 from .tables import amount, counted, table
 from .terminal import say, start_log

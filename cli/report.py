@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from ..initializer.pipeline import Pipeline
 from ..initializer.stats import Stats
-from ..models.pictures import describe
+from ..models.compile.normaliser import describe
 from ..sources.feed import Feed
 from .tables import amount, counted, table
 from .terminal import say, show_progress

@@ -19,8 +19,8 @@ from ..engine.ort import EngineError
 from ..errors import ConfigError, FrameError, MissingExtraError, did_you_mean
 from ..initializer.preparing import compile_config
 from ..initializer.roster import DEFAULT_WAIT_S
-from ..models.compiling import Compiled
-from ..models.in_process import made_up_inputs
+from ..models.compile.compiler import Compiled
+from ..models.local_run import made_up_inputs
 from ..results.class_names import ClassNames, wordnet_ids
 from ..results.trade_off import UNCUT, Outcome, TradeOffFiles
 from ..results.truth import Truth, TruthSource

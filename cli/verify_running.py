@@ -8,8 +8,8 @@ from ..engine.ort import EngineError
 from ..errors import ConfigError, FrameError
 from ..initializer.inputs import Inputs, prepare
 from ..initializer.pipeline import Pipeline
-from ..models.compiling import Compiled
-from ..models.in_process import Engines, Made, Slices, Uncut, normalise
+from ..models.compile.compiler import Compiled
+from ..models.local_run import Engines, Made, Slices, Uncut, normalise
 from ..results.agreement import Accuracy, Agreement, has_classes
 from ..results.scoring import Scoring
 from ..results.truth import Truth

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from ..cluster.config import Config, Origin, Replicas, Role
 from ..core.values import INITIALIZER, Address, Codec, Deployment, Edge, Hop
 from ..errors import ConfigError, ModelError
-from ..models.compiling import Compiled, compile_model
-from ..models.in_process import Made
-from ..models.roles import find_layer
+from ..models.compile.compiler import Compiled, compile_model
+from ..models.compile.roles import find_layer
+from ..models.local_run import Made
 from ..proto.framing import encode, packed
 from ..results.agreement import Accuracy, Agreement
 from ..results.trade_off import Outcome

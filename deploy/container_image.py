@@ -11,9 +11,8 @@ from typing import TypeAlias
 from ..cluster.config import Config
 from ..core.values import DEFAULT_PORT
 from ..errors import ConfigError
-from ..models.builtin import NAMES
-from ..models.formats import Format, format_of
-from ..models.onnx_file import data_files, read_onnx
+from ..models.load.builtin import NAMES
+from ..models.load.formats import Format, data_files, format_of, read_onnx
 from ..models.weights import data_file
 from .container_layout import CACHE, CONFIG_FOLDER, NODE_COMMAND, USER
 from .wheel import own_wheel

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..cluster.config import Config
 from ..initializer.roster import DEFAULT_WAIT_S
-from ..models.compiling import Compiled
+from ..models.compile.compiler import Compiled
 from .local import LocalNodes
 from .ray_nodes import RAY_WAIT_S, RayNodes
 from .steward import Steward

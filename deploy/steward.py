@@ -15,7 +15,7 @@ from ..initializer.pipeline import Pipeline
 from ..initializer.placing import require_addresses
 from ..initializer.preparing import check_files, compile_config, compile_for
 from ..initializer.replanning import Replanner
-from ..models.compiling import Compiled
+from ..models.compile.compiler import Compiled
 from .local import LocalNodes
 from .ray_nodes import RayNodes
 

@@ -11,8 +11,7 @@ import h5py
 from onnx import GraphProto, ModelProto
 
 from ..errors import ConfigError
-from ..models.formats import MODEL_SUFFIXES, Format, format_of, is_hdf5
-from ..models.onnx_file import data_files, read_onnx
+from ..models.load.formats import MODEL_SUFFIXES, Format, data_files, format_of, is_hdf5, read_onnx
 from ..models.weights import data_file
 from .refusal import RefusalError, bad_request
 

@@ -13,8 +13,8 @@ from ..deploy.steward import Steward
 from ..errors import ConfigError
 from ..initializer.pipeline import Pipeline
 from ..initializer.preparing import check_files, compile_for
-from ..models.compiling import compile_model
-from ..models.importing import import_model
+from ..models.compile.compiler import compile_model
+from ..models.load.importer import import_model
 from ..node.ports import is_on_this_host
 
 Stage: TypeAlias = Literal["check", "import", "cut", "plan", "push"]

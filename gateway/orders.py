@@ -14,8 +14,8 @@ from ..cluster.paths import locate, locate_model
 from ..cluster.yaml_tree import tree_from_python, tree_from_yaml
 from ..core.text import read_text
 from ..core.values import Address
-from ..models import builtin
-from ..models.formats import MODEL_SUFFIXES
+from ..models.load import builtin
+from ..models.load.formats import MODEL_SUFFIXES
 from .folder import CONFIG_SUFFIXES, Folder, checked_name, forbidden
 from .refusal import RefusalError
 

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 from ..cluster.config import Config
 from ..errors import ClusterError
-from ..models.compiling import Compiled
+from ..models.compile.compiler import Compiled
 from .crew import Crew
 from .traffic import Traffic
 

@@ -8,7 +8,7 @@ from typing import Protocol
 from ..cluster.config import Config
 from ..core.values import Address
 from ..engine.ort import Engine
-from ..models.compiling import Compiled
+from ..models.compile.compiler import Compiled
 from ..proto import wire_pb2 as wire
 from ..proto.faults import Fault
 from ..proto.framing import Tensor

@@ -9,7 +9,7 @@ from PIL.Image import Image
 
 from ..core.values import MOST_FRAME_BYTES, Array, Deployment, Tensors, TensorType, shape_text
 from ..errors import FrameError, ModelError, did_you_mean
-from ..models.compiling import Compiled
+from ..models.compile.compiler import Compiled
 from ..sources.fit import Reduced, fit_picture
 from ..sources.frame import Frame
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..core.values import INITIALIZER, Array, Route
 from ..engine.ort import Engine, EngineError
 from ..errors import FrameError
-from ..models.compiling import Compiled
+from ..models.compile.compiler import Compiled
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Encoded, Tensor, encode
 from ..results.result import Result

@@ -8,8 +8,8 @@ from ..cluster.config import Config
 from ..core.store import Store, StoreError, cache_folder
 from ..core.values import INITIALIZER, Digest
 from ..errors import LayerlineError
-from ..models.compiling import compile_model
-from ..models.importing import import_model
+from ..models.compile.compiler import compile_model
+from ..models.load.importer import import_model
 from .topology import Flow
 
 

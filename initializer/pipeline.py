@@ -13,7 +13,7 @@ from itertools import count
 
 from ..cluster.config import Config
 from ..errors import ClusterError
-from ..models.compiling import Compiled
+from ..models.compile.compiler import Compiled
 from ..results.result import Result
 from ..results.scoring import Scoring
 from ..sources.frame import Frame

@@ -5,7 +5,7 @@ from collections import Counter
 from ..cluster.config import Config
 from ..core.values import INITIALIZER, Address, Deployment, Placement, Slice
 from ..errors import ConfigError
-from ..models.compiling import Compiled
+from ..models.compile.compiler import Compiled
 from ..proto import wire_pb2 as wire
 
 

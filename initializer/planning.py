@@ -9,9 +9,9 @@ from itertools import accumulate
 from ..cluster.config import WHOLE, Config
 from ..core.values import Address, Batch, Need
 from ..errors import ClusterError, ModelError
-from ..models.compiling import Compiled, compile_model
-from ..models.importing import import_model
-from ..models.roles import divide
+from ..models.compile.compiler import Compiled, compile_model
+from ..models.compile.roles import divide
+from ..models.load.importer import import_model
 from ..planner.costs import Costs
 from ..planner.facts import Chain, Fleet, Machine
 from ..planner.forecast import forecast, holdings

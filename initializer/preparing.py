@@ -6,8 +6,8 @@ from dataclasses import replace
 from ..cluster.config import Config
 from ..cluster.roles import require_roles
 from ..core.values import LOSSY_CODECS, Deployment
-from ..models.compiling import Compiled, compile_model
-from ..models.importing import import_model
+from ..models.compile.compiler import Compiled, compile_model
+from ..models.load.importer import import_model
 from ..models.model import Model
 from ..proto.keys import read_key
 from ..results.labels import read_labels

@@ -1,7 +1,7 @@
 """Sending nodes their slices ahead of a run."""
 
 from ..cluster.config import Config
-from ..models.compiling import Compiled
+from ..models.compile.compiler import Compiled
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Tensor
 from .member import Member

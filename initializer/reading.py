@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..cluster.config import Config
 from ..errors import ConfigError
-from ..models.compiling import Compiled
+from ..models.compile.compiler import Compiled
 from ..results.scoring import Scoring
 from ..results.selection import checked_score, chosen_classes
 from ..results.tasks import task_of

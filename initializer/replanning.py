@@ -9,7 +9,7 @@ from typing import NoReturn
 from ..cluster.config import Config
 from ..core.values import Address
 from ..errors import LayerlineError
-from ..models.compiling import Compiled
+from ..models.compile.compiler import Compiled
 from ..proto import wire_pb2 as wire
 from ..proto.channels import CONNECT_TIMEOUT_S, calling
 from ..proto.faults import LinkError

@@ -11,7 +11,7 @@ from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
 from ..core.values import Address, Array, Codec, Need
-from ..models.tiles.planning import divide_rows
+from ..models.compile.tiles.windows import divide_rows
 from .facts import BATCH, Chain, Fleet, Machine
 from .layout import Stage
 

@@ -12,7 +12,7 @@ import numpy as np
 
 import layerline
 from layerline.core.values import INITIALIZER
-from layerline.models.in_process import Slices
+from layerline.models.local_run import Slices
 from layerline.proto.framing import encode, packed
 from layerline.proto.keygen import write_new_key
 from layerline.sources.fit import fit_picture

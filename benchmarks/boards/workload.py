@@ -12,8 +12,8 @@ from layerline.core.values import Array
 from layerline.engine.ort import Engine
 from layerline.initializer.inputs import prepare
 from layerline.initializer.preparing import compile_config
-from layerline.models.compiling import Compiled
-from layerline.models.in_process import normalise
+from layerline.models.compile.compiler import Compiled
+from layerline.models.local_run import normalise
 from layerline.sources.feed import open_feed
 from layerline.sources.items import as_frame
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from ...core.values import INITIALIZER, Array
-from ...models.codecs import channel_axis
-from ...models.compiling import Compiled
+from ...models.compile.codecs import channel_axis
+from ...models.compile.compiler import Compiled
 from ...proto import wire_pb2 as wire
 from ...proto.sketches import MOST_ACROSS, map_axes, most_columns
 
-# As models/shards.py and models/tiles/rewriting.py name their pieces.
+# As shards.py and tiles/rewrite.py in models/compile/ name their pieces.
 _TILE = re.compile(r"(?P<whole>.+)#\d+\[(?P<axes_before>(?::,)*)(?P<start>\d+):\d+\]", re.DOTALL)
 _SHARD = re.compile(r"(?P<whole>.+)\[(?P<start>\d+):\d+\]", re.DOTALL)
 _PEAK = 99.5

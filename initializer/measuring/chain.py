@@ -7,9 +7,9 @@ from statistics import fmean
 
 from ...core.values import Codec
 from ...models import layers
-from ...models.compiling import Compiled
-from ...models.roles import as_sent, floats
-from ...models.shards import units_to_share
+from ...models.compile.compiler import Compiled
+from ...models.compile.roles import as_sent, floats
+from ...models.compile.shards import units_to_share
 from ...models.weights import INLINE_BYTES, weight_bytes
 from ...planner.facts import Chain, Layer
 from .tracing import Trace

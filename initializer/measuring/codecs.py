@@ -7,8 +7,8 @@ from onnx import ModelProto
 from ...cluster.config import Role
 from ...core.values import Codec, Edge, Tensors
 from ...engine.ort import Engine
-from ...models.codecs import apply_codecs
-from ...models.cutting import Cut
+from ...models.compile.codecs import apply_codecs
+from ...models.compile.cut import Cut
 from ...models.graph import Graph
 from ...proto import wire_pb2 as wire
 from ...proto.framing import encode, packed

@@ -10,8 +10,8 @@ from PIL import Image
 
 from ...core.values import Tensors
 from ...errors import ConfigError, FrameError
-from ...models.compiling import Compiled
-from ...models.in_process import made_up_inputs, normalise
+from ...models.compile.compiler import Compiled
+from ...models.local_run import made_up_inputs, normalise
 from ...sources.frame import Frame
 from ...sources.items import as_frame
 from ..inputs import DECODERS, prepare

@@ -12,13 +12,13 @@ from ...core.store import digest_of_values
 from ...core.values import Array, Codec, Tensors
 from ...engine.ort import Engine, EngineError
 from ...errors import ModelError
-from ...models.caching import cached
-from ...models.compiling import Compiled
+from ...models.cache import cached
+from ...models.compile.compiler import Compiled
+from ...models.compile.roles import floats
+from ...models.compile.tiles.axes import Survey, TiledRole
 from ...models.graph import Graph
 from ...models.model import Model
-from ...models.roles import floats
-from ...models.tiles import sizes
-from ...models.tiles.survey import Survey, TiledRole
+from ...models.shapes import measure
 from ...models.weights import save_slice
 from ...planner.search import ALL_CODECS
 from ...proto.framing import encode
@@ -125,7 +125,7 @@ def _bands(whole: Compiled, found: Trace) -> dict[str, tuple[int, float]]:
     ends = [name for layer in layers for name in layer.outputs]
     try:
         size = (picture.height, picture.width) if picture else None
-        sized = sizes.measure(model, model.graph, ends, size, "") if ends else None
+        sized = measure(model, model.graph, ends, size, "") if ends else None
     except ModelError:
         sized = None
 

@@ -9,7 +9,7 @@ import layerline
 from layerline.cluster.config import Replicas, Role
 from layerline.deploy import steward
 from layerline.initializer import first_plan, presence, replanning
-from layerline.models.importing import import_model
+from layerline.models.load.importer import import_model
 from support.checked import Load, eventually
 from support.graphs import distinct_input
 from support.processes import free_addresses

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import yaml
 
-from layerline.models.in_process import Uncut, normalise
+from layerline.models.local_run import Uncut, normalise
 from layerline.sources.fit import fit_picture
 from layerline.sources.items import as_frame
 from support import CHECKOUT, OUTSIDE_DATA, needs_outside_data

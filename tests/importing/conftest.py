@@ -2,7 +2,7 @@ import importlib
 
 import pytest
 
-from layerline.models import builtin
+from layerline.models.load import builtin
 
 
 @pytest.fixture(params=["keras", "tf_keras"])

@@ -7,9 +7,9 @@ import numpy as np
 import layerline
 from layerline.cluster.config import Config
 from layerline.cluster.load import load_config
-from layerline.models.compiling import compile_model
-from layerline.models.importing import import_model
-from layerline.models.in_process import Slices
+from layerline.models.compile.compiler import compile_model
+from layerline.models.load.importer import import_model
+from layerline.models.local_run import Slices
 from support import OUTSIDE_DATA
 
 RTOL = 1e-3

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from layerline.errors import DownloadError, ModelError
-from layerline.models.from_keras.names import Call, name_calls
+from layerline.models.load.keras.names import Call, name_calls
 from support import needs_outside_data
 
 from .helpers import (
@@ -21,7 +21,7 @@ from .helpers import (
 
 @pytest.fixture
 def applications():
-    from layerline.models.from_keras import applications
+    from layerline.models.load.keras import applications
 
     return applications
 

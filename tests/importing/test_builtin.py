@@ -15,7 +15,7 @@ import yaml
 
 import layerline
 from layerline.errors import DownloadError, ModelError
-from layerline.models import builtin
+from layerline.models.load import builtin
 from support import CHECKOUT, needs_outside_data
 from support.processes import free_addresses
 
@@ -58,7 +58,7 @@ def keras_alexnet(keras, classes=1000):
 @pytest.fixture(scope="module")
 def vgg16(tmp_path_factory):
     """Keras' VGG16 with random weights, and a file of them."""
-    from layerline.models.from_keras import applications
+    from layerline.models.load.keras import applications
 
     model = applications.build("VGG16", "random")
     path = tmp_path_factory.mktemp("vgg16") / "vgg16.weights.h5"

@@ -12,11 +12,11 @@ import pytest
 import tensorflow as tf
 
 from layerline.errors import MissingExtraError, ModelError
-from layerline.models.formats import Format, format_of
-from layerline.models.from_keras import importing, process
-from layerline.models.from_keras.job import KerasFile, SavedModel
-from layerline.models.from_keras.refusals import gist
-from layerline.models.from_keras.vetting import vet
+from layerline.models.load.formats import Format, format_of
+from layerline.models.load.keras import importer, process
+from layerline.models.load.keras.errors import gist
+from layerline.models.load.keras.process import KerasFile, SavedModel
+from layerline.models.load.keras.vetting import vet
 from support import OUTSIDE_DATA, needs_outside_data
 
 from .helpers import (
@@ -57,7 +57,7 @@ def saved(model, path):
 
 
 def loaded(path, trusted=False):
-    from layerline.models.from_keras.loading import load_keras_file
+    from layerline.models.load.keras.files import load_keras_file
 
     scratch = path.with_name("scratch")
     scratch.mkdir(exist_ok=True)
@@ -176,7 +176,7 @@ def test_a_lambda_in_a_cell_wrapper_needs_trust(suffix, tmp_path):
 def test_code_that_vetting_misses_is_not_loaded(tmp_path):
     import tf_keras
 
-    from layerline.models.from_keras.loading import load_keras_file
+    from layerline.models.load.keras.files import load_keras_file
 
     path = saved(small(tf_keras, absolute(tf_keras)), tmp_path / "model.h5")
     with pytest.raises(ModelError, match=r"holds code.*--trust-model-code"):
@@ -272,7 +272,7 @@ def test_a_saved_model_is_cut_by_its_keras_names(keras, tmp_path):
 
 
 def test_a_saved_model_that_touches_files_needs_trust(tmp_path):
-    from layerline.models.from_keras.loading import load_signature
+    from layerline.models.load.keras.files import load_signature
 
     @tf.function(input_signature=[tf.TensorSpec((1,))])
     def serve(x):
@@ -286,7 +286,7 @@ def test_a_saved_model_that_touches_files_needs_trust(tmp_path):
 
 
 def test_without_the_extra_the_install_command_is_given(monkeypatch):
-    monkeypatch.setattr(importing, "find_spec", lambda name: name != "tf2onnx")
+    monkeypatch.setattr(importer, "find_spec", lambda name: name != "tf2onnx")
     with pytest.raises(MissingExtraError, match=r"pip install .*tf2onnx"):
         imported("keras:MobileNet", weights="random")
 

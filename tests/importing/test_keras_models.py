@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from layerline.errors import ModelError
-from layerline.models.from_keras import operators
+from layerline.models.load.keras import operators
 
 from .helpers import (
     assert_equal,

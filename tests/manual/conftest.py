@@ -1,7 +1,7 @@
 import pytest
 
 from layerline.cluster.load import load_config
-from layerline.models.importing import import_model
+from layerline.models.load.importer import import_model
 from support.network import Network
 
 

@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 
 from layerline.errors import ModelError
-from layerline.models.survey import survey
+from layerline.models.inspect import survey
 from support.graphs import (
     Sketch,
     Whole,

@@ -11,10 +11,10 @@ from huggingface_hub import hf_hub_download
 from layerline.cluster.load import load_config
 from layerline.engine.ort import Engine, EngineError
 from layerline.initializer.preparing import compile_config
-from layerline.models.batching import CannotBatch, for_batches
-from layerline.models.cutting import cut
+from layerline.models.compile.batch.prove import CannotBatch, for_batches
+from layerline.models.compile.cut import cut
 from layerline.models.graph import Graph
-from layerline.models.in_process import made_up_inputs
+from layerline.models.local_run import made_up_inputs
 from layerline.models.weights import save_slice
 from support import OUTSIDE_DATA, needs_outside_data
 from support.graphs import Sketch, assert_equal_outputs, roles_ending_at, save

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from layerline.core import dtypes
 from layerline.core.values import INITIALIZER
 from layerline.engine.ort import Engine
-from layerline.models.coded import BITS, Coded
-from layerline.models.quantising import quantiser, restorer
+from layerline.models.compile.codec_graphs import BITS, Coded, quantiser, restorer
 from support.graphs import Sketch, Whole, compiled, roles_ending_at, run_slices, save
 
 LOSSY = ["fp16", "q8", "q4", "q2"]

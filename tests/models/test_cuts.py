@@ -4,7 +4,7 @@ import pytest
 
 from layerline.core.values import INITIALIZER
 from layerline.errors import ModelError
-from layerline.models.shards import divide_units
+from layerline.models.compile.shards import divide_units
 from layerline.models.weights import location
 from support.graphs import (
     Sketch,

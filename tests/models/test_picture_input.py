@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from layerline.errors import ModelError
-from layerline.models.in_process import normalise
+from layerline.models.local_run import normalise
 from support.graphs import Sketch, compiled, run_slices, save
 
 WHOLE = {"whole": {"nodes": 1}}

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 import layerline
 from layerline.core.values import INITIALIZER
 from layerline.errors import FrameError
+from layerline.models.compile.tiles.windows import divide_rows
 from layerline.models.graph import Graph
-from layerline.models.in_process import Uncut
-from layerline.models.tiles.planning import divide_rows
+from layerline.models.local_run import Uncut
 from support.graphs import Sketch, Whole, assert_equal_outputs, compiled, run_slices, save
 from support.random_convs import RandomConvs
 

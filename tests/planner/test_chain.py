@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from layerline.cluster.load import load_config
 from layerline.initializer.planning import Planning
-from layerline.models.compiling import compile_model
-from layerline.models.roles import divide
+from layerline.models.compile.compiler import compile_model
+from layerline.models.compile.roles import divide
 from layerline.planner.costs import Costs
 from layerline.planner.estimates import filled_in, usual_machine
 from layerline.planner.facts import Chain, Fleet, Layer, Machine

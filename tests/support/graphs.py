@@ -7,7 +7,7 @@ from onnx import helper, numpy_helper
 
 from layerline.cluster.load import load_config
 from layerline.initializer.preparing import compile_config
-from layerline.models.in_process import Slices
+from layerline.models.local_run import Slices
 
 
 class Sketch:

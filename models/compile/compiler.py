@@ -1,0 +1,135 @@
+"""From a model and its roles to a deployment."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from onnx import ModelProto
+
+from ...cluster.config import Config, InputSettings
+from ...core.store import digest_of_values
+from ...core.values import INITIALIZER, Batch, Deployment, Digest, Part, PictureInput, Scores, Slice
+from ...errors import ModelError
+from ..cache import cached
+from ..graph import Graph
+from ..model import Model
+from ..shapes import for_one_frame, working_bytes
+from ..weights import save_slice
+from .batch.prove import CannotBatch, for_batches
+from .codecs import apply_codecs
+from .cut import cut
+from .normaliser import normaliser, picture_input
+from .roles import find_layer
+
+MODEL_CACHE_BYTES = 16 * 10**9
+"""For models other than the one in use."""
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A deployment, with what the initializer must know to feed it and read its outputs."""
+
+    model: Model
+    deployment: Deployment
+    no_pictures: str
+    """Why the deployment takes no pictures, if it does not."""
+    scores: Scores
+    labels: Mapping[int, str]
+
+
+def compile_model(model: Model, config: Config) -> Compiled:
+    picture, no_pictures = None, ""
+    try:
+        picture = picture_input(model, config)
+    except ModelError as error:
+        if config.input != InputSettings():
+            raise
+        no_pictures = str(error)
+    roles = [
+        (r.name, r.until, [part.share for part in r.parts], r.tiled, r.compress, r.batch)
+        for r in config.roles
+    ]
+    key = digest_of_values("deployment", model.whole.graph, roles, picture, config.outputs)
+    deployment = cached(
+        model.store, key, Deployment, _files, lambda: _deploy(model, config, picture, key)
+    )
+    model.store.trim(
+        MODEL_CACHE_BYTES, keep=dict.fromkeys([*model.whole.files, *_files(deployment)], 0)
+    )
+    labels = model.export.names if model.export else dict(enumerate(model.labels))
+    return Compiled(model, deployment, no_pictures, _scores(model, config), labels)
+
+
+def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Digest) -> Deployment:
+    graph, store = model.graph, model.store
+    outputs = _outputs(model, config)
+    size = (picture.height, picture.width) if picture else None
+    pieces = cut(model, config, list(dict.fromkeys(outputs.values())), size)
+    sized = for_one_frame(pieces.whole, size)
+    codecs = apply_codecs(pieces, sized)
+
+    def saved(piece: ModelProto | None) -> Slice | None:
+        return None if piece is None else save_slice(piece, store)
+
+    parts = []
+    for index, (role, number) in enumerate(pieces.parts):
+        piece, batch, why_no_batch = pieces.graphs[index], role.batch, ""
+        working = working_bytes(Graph.of(piece), sized)
+        try:
+            piece = for_batches(pieces.whole, piece) if batch.size > 1 else piece
+        except CannotBatch as error:
+            layer = model.layers.of_node.get(graph.producer.get(error.node, -1))
+            batch, why_no_batch = Batch(), f"at '{layer.name if layer else error.node}', {error}"
+        parts.append(
+            Part(
+                role.name,
+                save_slice(piece, store),
+                number,
+                len(role.parts),
+                working_bytes=working * batch.size,
+                restorer=saved(codecs.restorers.get(index)),
+                quantiser=saved(codecs.quantisers.get(index)),
+                batch=batch,
+                why_no_batch=why_no_batch,
+            )
+        )
+    if picture:
+        entry = save_slice(normaliser(model, picture), store)
+        for edge in pieces.edges:
+            if edge.source == INITIALIZER:
+                parts[edge.target] = replace(parts[edge.target], normaliser=entry)
+    whole = Graph.of(pieces.whole)
+    return Deployment(
+        id=key,
+        parts=tuple(parts),
+        edges=tuple(codecs.edges),
+        inputs=tuple(
+            whole.tensor_type(name)  # Tiles fix a size that the model leaves open.
+            for name in graph.inputs
+            if graph.consumers[name] or name in graph.outputs
+        ),
+        outputs=outputs,
+        picture=picture,
+        assembler=saved(pieces.graphs.get(INITIALIZER)),
+    )
+
+
+def _outputs(model: Model, config: Config) -> dict[str, str]:
+    outputs = {name: name for name in model.graph.outputs}
+    producer = model.graph.producer
+    for name in config.outputs:
+        ends = find_layer(model, name, f"{config.origin.at('outputs')}`outputs` asks for")
+        # A block's output is that of its last layer.
+        last = [end for end in ends if producer[end] == max(producer[other] for other in ends)]
+        for number, tensor in enumerate(last):
+            outputs.setdefault(f"{name}:{number}" if len(last) > 1 else name, tensor)
+    return outputs
+
+
+def _files(deployment: Deployment) -> list[Digest]:
+    files = [file for part in deployment.parts for file in part.files]
+    return [*files, *(deployment.assembler.files if deployment.assembler else ())]
+
+
+def _scores(model: Model, config: Config) -> Scores:
+    """A model that ends in the function asked for must not have it applied twice."""
+    return "raw" if model.last_operator == config.scores else config.scores

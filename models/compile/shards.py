@@ -1,0 +1,247 @@
+"""Splitting one dense or conv layer by its output units.
+
+    x -> dense -> relu -> softmax      becomes      x -> dense[:k] -> relu -.
+                                                    x -> dense[k:] -> relu -+-> concat -> softmax
+
+Each shard owns its copy of the layer and of the followers that treat units one by one. The rest
+of the role floats (see roles.py), so the concat and the softmax run wherever the result is used.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, pairwise
+
+import numpy as np
+from onnx import NodeProto, TensorProto, TypeProto, helper
+
+from ...cluster.config import Role
+from ...core.values import Array
+from ...errors import ModelError
+from ..graph import int_attribute, is_random
+from ..layers import ACTIVATIONS, ARITHMETIC, PASSIVE
+from ..model import Model
+from ..weights import constant_value, stored_tensor
+from .roles import Stretch
+
+_DIVISIBLE = frozenset({"Gemm", "MatMul", "Conv"})
+_HEAVY = _DIVISIBLE | frozenset(
+    [
+        "Attention",
+        "ConvInteger",
+        "ConvTranspose",
+        "GRU",
+        "If",
+        "Loop",
+        "LSTM",
+        "MatMulInteger",
+        "MatMulNBits",
+        "QGemm",
+        "QLinearConv",
+        "QLinearMatMul",
+        "RNN",
+        "Scan",
+    ]
+)
+_POOLS = frozenset({"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"})
+
+
+@dataclass
+class Rewrite:
+    """What takes the place of a sharded role's nodes."""
+
+    nodes: dict[int, list[tuple[NodeProto, int | None]]] = field(default_factory=dict)
+    """For a node that was split: the new nodes, each with its shard, or None if it floats."""
+    weights: dict[str, TensorProto] = field(default_factory=dict)
+    types: dict[str, TypeProto] = field(default_factory=dict)
+
+
+def shard(model: Model, stretch: Stretch, subject: str) -> Rewrite:
+    """`subject` opens the sentence of an error, and names the role."""
+    return _Splitter(model, stretch, subject).split()
+
+
+def units_to_share(model: Model, nodes: Iterable[int]) -> int:
+    """The most shards that a role of these nodes could have; 0 if it cannot be split."""
+    graph = model.graph
+    try:
+        node = graph.nodes[_Splitter(model, Stretch(Role("", ()), frozenset(nodes)), "").layer()]
+    except ModelError:
+        return 0
+    kernel = graph.shape(node.input[1]) or ()
+    if len(kernel) < 2:
+        return 0
+    axis = 0 if node.op_type == "Conv" or int_attribute(node, "transB", 0) else -1
+    groups = int_attribute(node, "group", 1)
+    return groups if groups > 1 else kernel[axis] or 0
+
+
+def divide_units(units: int, shares: Sequence[float]) -> list[slice]:
+    """Runs of units in proportion to the shares, none of them empty."""
+    ends = [round(units * share / sum(shares)) for share in accumulate(shares)]
+    for index in range(len(ends)):
+        least = ends[index - 1] + 1 if index else 1
+        ends[index] = min(max(ends[index], least), units - (len(ends) - 1 - index))
+    return [slice(start, stop) for start, stop in pairwise([0, *ends])]
+
+
+class _Splitter:
+    def __init__(self, model: Model, stretch: Stretch, subject: str) -> None:
+        self._model = model
+        self._graph = model.graph
+        self._stretch = stretch
+        self._subject = subject
+        self._rewrite = Rewrite()
+        self._runs: list[slice] = []
+        # For each split tensor, the axis of its units, counted from the end as broadcasting does.
+        self._axes: dict[str, int] = {}
+
+    def split(self) -> Rewrite:
+        self._split_layer(self.layer())
+        for index in sorted(self._stretch.nodes - self._rewrite.nodes.keys()):
+            self._split_follower(index)
+        return self._rewrite
+
+    def layer(self) -> int:
+        """The one node to split."""
+        graph = self._graph
+        heavy = [
+            index
+            for index in sorted(self._stretch.nodes)
+            if graph.nodes[index].op_type in _HEAVY or is_random(graph.nodes[index])
+        ]
+        names = [self._model.layers.of_node[index].name for index in heavy]
+        if not heavy:
+            raise ModelError(
+                f"{self._subject} has shards, but no dense or conv layer to split. "
+                "End it at such a layer, or give it `nodes` in place of `shards`."
+            )
+        if len(heavy) > 1:
+            before = graph.variables(heavy[-1])[0]
+            previous = self._model.layers.of_node.get(graph.producer.get(before, -1))
+            raise ModelError(
+                f"{self._subject} has shards, which split one dense or conv layer, but it holds "
+                f"{len(heavy)}, from '{names[0]}' to '{names[-1]}'. End it at '{names[0]}', or put "
+                f"a role before it that ends at '{previous.name if previous else names[-2]}'."
+            )
+        node = graph.nodes[heavy[0]]
+        feeders = [graph.nodes[index] for index in graph.ancestors(node.input[1:2])]
+        if node.op_type not in _DIVISIBLE:
+            reason = f"is a {node.op_type}, and only Gemm, MatMul and Conv can be split"
+        elif graph.variables(heavy[0]) != [node.input[0]]:
+            reason = "has no fixed weights to split"
+        elif any(feeder.op_type == "DequantizeLinear" for feeder in feeders):
+            reason = "is quantised, and splitting it would change its results"
+        else:
+            return heavy[0]
+        raise self._refusal(heavy[0], reason)
+
+    def _refusal(self, index: int, reason: str) -> ModelError:
+        return ModelError(
+            f"{self._subject} has shards, but its layer '{self._model.layers.of_node[index].name}' "
+            f"{reason}. Give the role `nodes` in place of `shards`."
+        )
+
+    def _split_layer(self, index: int) -> None:
+        node = self._graph.nodes[index]
+        kernel = self._value(node.input[1])
+        if kernel.ndim < 2:
+            raise self._refusal(index, "has a single output")
+        if node.op_type == "Conv":
+            kernel_axis, axis = 0, 1 - kernel.ndim
+        else:
+            kernel_axis, axis = (0 if int_attribute(node, "transB", 0) else -1), -1
+        # A grouped convolution is split between its groups, each with its own input channels.
+        groups = int_attribute(node, "group", 1)
+        pieces = groups if groups > 1 else kernel.shape[kernel_axis]
+        shares = [part.share for part in self._stretch.role.parts]
+        if pieces < len(shares):
+            raise ModelError(
+                f"{self._subject} has {len(shares)} shards, but its layer has only {pieces} "
+                f"{'groups' if groups > 1 else 'outputs'} to share out. Use at most that many."
+            )
+        runs = divide_units(pieces, shares)
+        self._runs = [_scaled(run, kernel.shape[kernel_axis] // pieces) for run in runs]
+        copies = self._copy(index, axis, {1: kernel_axis, 2: -1})
+        if groups > 1:
+            for number, run in enumerate(runs):
+                self._keep_groups(index, copies[number], number, run, kernel.shape[1])
+
+    def _keep_groups(self, index: int, conv: NodeProto, number: int, run: slice, size: int) -> None:
+        indices, picked = f"{conv.output[0]}.channels", f"{conv.output[0]}.input"
+        self._add_weight(indices, np.arange(run.start * size, run.stop * size, dtype=np.int64))
+        gather = helper.make_node("Gather", [conv.input[0], indices], [picked], axis=1)
+        self._rewrite.nodes[index].insert(0, (gather, number))
+        conv.input[0] = picked
+        next(item for item in conv.attribute if item.name == "group").i = run.stop - run.start
+
+    def _split_follower(self, index: int) -> None:
+        node = self._graph.nodes[index]
+        axes = {self._axes.get(name) for name in self._graph.variables(index)}
+        if len(axes) != 1 or (axis := axes.pop()) is None or len(node.output) != 1:
+            return
+        rank = len(self._graph.shape(node.input[0]) or ())
+        per_channel = rank + axis == 1
+        if node.op_type == "BatchNormalization" or node.op_type in _POOLS:
+            if per_channel:
+                self._copy(index, axis, dict.fromkeys(range(1, 5), 0))
+        elif node.op_type == "Transpose":
+            if order := next((list(item.ints) for item in node.attribute), None):
+                self._copy(index, order.index(len(order) + axis) - len(order), {})
+        elif node.op_type in ACTIVATIONS | ARITHMETIC | PASSIVE:
+            self._copy(index, axis, dict.fromkeys(range(len(node.input)), axis))
+
+    def _copy(self, index: int, axis: int, weight_axes: dict[int, int]) -> list[NodeProto]:
+        """Give each shard a copy of a node, with its run of the weights at these positions."""
+        node = self._graph.nodes[index]
+        inputs = [
+            self._split_input(index, name, weight_axes.get(position))
+            for position, name in enumerate(node.input)
+        ]
+        whole = node.output[0]
+        outputs = self._shard_names(whole)
+        copies = []
+        for number, output in enumerate(outputs):
+            copy = NodeProto(op_type=node.op_type, domain=node.domain, name=node.name)
+            copy.attribute.extend(node.attribute)
+            copy.input.extend(names[number] for names in inputs)
+            copy.output.append(output)
+            copies.append(copy)
+            self._rewrite.types[output] = self._shard_type(whole, axis, self._runs[number])
+        # Opsets before 11 count axes from the front only.
+        rank = len(self._graph.shape(whole) or ())
+        concat = helper.make_node("Concat", outputs, [whole], axis=rank + axis)
+        self._rewrite.nodes[index] = [*zip(copies, range(len(copies)), strict=True), (concat, None)]
+        self._axes[whole] = axis
+        return copies
+
+    def _split_input(self, index: int, name: str, axis: int | None) -> list[str]:
+        """What each shard reads in place of `name`."""
+        if name in self._axes:
+            return self._shard_names(name)
+        if axis is not None and name in self._graph.constants:
+            value = self._value(name)
+            if -value.ndim <= axis < value.ndim and value.shape[axis] > 1:
+                names = self._shard_names(f"{name}@{index}{axis:+}")
+                for piece, run in zip(names, self._runs, strict=True):
+                    self._add_weight(piece, value.swapaxes(axis, 0)[run].swapaxes(axis, 0))
+                return names
+        return [name] * len(self._runs)
+
+    def _shard_names(self, name: str) -> list[str]:
+        return [f"{name}[{run.start}:{run.stop}]" for run in self._runs]
+
+    def _shard_type(self, whole: str, axis: int, run: slice) -> TypeProto:
+        shape = list(self._graph.shape(whole) or ())
+        if shape:
+            shape[axis] = run.stop - run.start
+        return helper.make_tensor_type_proto(self._graph.element_type(whole), shape or None)
+
+    def _value(self, name: str) -> Array:
+        return constant_value(self._graph, name, self._model.store)
+
+    def _add_weight(self, name: str, value: Array) -> None:
+        self._rewrite.weights[name] = stored_tensor(name, value, self._model.store)
+
+
+def _scaled(run: slice, factor: int) -> slice:
+    return slice(run.start * factor, run.stop * factor)

@@ -1,0 +1,77 @@
+"""Files from Hugging Face."""
+
+import logging
+import os
+import re
+from pathlib import Path, PurePosixPath
+
+from ...errors import DownloadError, ModelError
+
+log = logging.getLogger(__name__)
+
+_NAME = re.compile(r"hf:([^/]+/[^/]+)/(.*[^/])")
+_MODEL_REMEDY = "fetch it elsewhere and name the copy with `model:`"
+
+
+def download_model(name: str) -> Path:
+    """The file of an `hf:ORG/REPO/FILE` name."""
+    repository, file = _split(name)
+    return download(repository, str(file), _MODEL_REMEDY)
+
+
+def download_beside(name: str, model: Path, files: list[str]) -> None:
+    """Put a model's data files beside `model`, from the same commit as it."""
+    repository, file = _split(name)
+    commit = model.parents[len(file.parts) - 1].name  # The cache has a folder for each.
+    for other in files:
+        relative = PurePosixPath(other.replace("\\", "/"))
+        if _stays_inside(relative):  # The rest are refused where the weights are read.
+            download(repository, str(file.parent / relative), _MODEL_REMEDY, commit)
+
+
+def download(repository: str, file: str, remedy: str, revision: str | None = None) -> Path:
+    """A file that was fetched once is used from then on, with no need of a network."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # It would log each of its retries.
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    name = f"{repository}/{file}"
+    try:
+        known = huggingface_hub.try_to_load_from_cache(repository, file, revision=revision)
+        if isinstance(known, str):
+            return Path(known)
+        log.info("Downloading %s from Hugging Face", name)
+        # The download itself would try for half a minute before it said that there is no network.
+        url = huggingface_hub.hf_hub_url(repository, file, revision=revision)
+        huggingface_hub.get_hf_file_metadata(url)
+        return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
+    except (
+        errors.RepositoryNotFoundError,
+        errors.RemoteEntryNotFoundError,
+        errors.HFValidationError,
+    ):
+        raise ModelError(
+            f"Hugging Face has no {name} that you may read. Check the spelling; for a private or "
+            "gated model, set HF_TOKEN."
+        ) from None
+    except Exception as error:  # Its HTTP library's errors come through as they are.
+        cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+        raise DownloadError(
+            f"cannot download {name} from Hugging Face: {cause}.\n"
+            f"It is needed only once, and only on this machine. Check the network, or {remedy}."
+        ) from None
+
+
+def _split(name: str) -> tuple[str, PurePosixPath]:
+    match = _NAME.fullmatch(name)
+    if not match or not _stays_inside(PurePosixPath(match[2])):
+        raise ModelError(
+            f"'{name}' does not name a file on Hugging Face. Write hf:ORG/REPO/FILE, as in "
+            "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx."
+        )
+    return match[1], PurePosixPath(match[2])
+
+
+def _stays_inside(path: PurePosixPath) -> bool:
+    return not path.is_absolute() and ".." not in path.parts

@@ -1,0 +1,137 @@
+"""From the `model` and `weights` keys to a Model."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from onnx import ModelProto
+
+from ...cluster.config import Config
+from ...core.store import Store, cache_folder, digest_of_file, digest_of_values
+from ...core.values import Digest, Slice
+from ...engine.ort import EngineError
+from ...errors import ModelError, did_you_mean
+from ..cache import cached
+from ..model import Model
+from ..normal_form import tidy
+from ..weights import data_file
+from . import builtin, hub
+from .formats import MODEL_SUFFIXES, Format, data_files, format_of, read_onnx
+from .keras.importer import import_job, import_keras_model, is_keras_model
+from .keras.process import Application, Job, SavedModel
+from .keras.vetting import vet
+
+log = logging.getLogger(__name__)
+
+
+def import_model(config: Config, store: Store | None = None) -> Model:
+    name, origin = config.model, config.origin
+    try:
+        return _import(config, store or Store(cache_folder("models")))
+    except ModelError as error:
+        raise ModelError(f"{origin.at('model')}{error}") from None
+    except EngineError as error:
+        raise ModelError(f"{origin.at('model')}ONNX Runtime cannot run {name}: {error}") from None
+    except OSError as error:
+        raise ModelError(f"cannot read {error.filename or name}: {error.strerror}.") from None
+
+
+def _import(config: Config, store: Store) -> Model:
+    name = config.model
+    if name in builtin.NAMES or name.startswith("keras:"):
+        return _import_classifier(name, config.weights or "imagenet", store)
+    if config.weights is not None:
+        raise ModelError(f"{name} holds its own weights. Remove `weights`.")
+    if config.model_object is not None:
+        return Model(name, _import_object(name, config.model_object, store), store)
+    path = hub.download_model(name) if name.startswith("hf:") else _model_file(name)
+    kind, trusted = format_of(path), config.trust_model_code
+    if kind is Format.ONNX:
+        return _import_onnx(name, path, store)
+    job: Job = vet(path, trusted) if kind is Format.KERAS else SavedModel(path, trusted)
+    # A Keras file was vetted just now. It takes TensorFlow to vet a SavedModel.
+    identity = digest_of_file(path) if path.is_file() else (_digests_within(path), trusted)
+    return _once(name, identity, lambda: import_job(name, job, store), store)
+
+
+def _model_file(name: str) -> Path:
+    path = Path(name)
+    if not path.exists():
+        beside = [str(other) for other in path.parent.glob("*") if other.suffix in MODEL_SUFFIXES]
+        raise ModelError(
+            f"model '{name}' is no file, and no built-in model ({', '.join(builtin.NAMES)}, "
+            f"keras:NAME or hf:ORG/REPO/FILE).{did_you_mean(name, [*builtin.NAMES, *beside])}"
+        )
+    return path
+
+
+def _import_classifier(name: str, weights: str, store: Store) -> Model:
+    """A built-in model or one of `keras.applications`, which come without their weights."""
+    is_builtin = name in builtin.NAMES
+    file = None
+    if weights == "random":
+        log.warning("%s has RANDOM weights: its labels mean nothing.", name)
+    elif weights == "imagenet":
+        file = builtin.imagenet_weights(name) if is_builtin else None
+    elif not (file := Path(weights)).is_file():
+        raise ModelError(
+            f"weights '{weights}' is no file, and neither `imagenet` nor `random`."
+            f"{did_you_mean(weights, ['imagenet', 'random'])}"
+        )
+
+    def make() -> Slice:
+        if is_builtin:
+            return tidy(builtin.build(name, file, store), store.folder, store)
+        return import_job(name, Application(name.removeprefix("keras:"), weights), store)
+
+    model = _once(name, (name, digest_of_file(file) if file else weights), make, store)
+    classes = (model.graph.shape(model.graph.outputs[0]) or (None,))[-1]
+    if weights == "random" or classes != builtin.IMAGENET_CLASSES:
+        return model
+    return replace(model, labels=builtin.imagenet_labels())
+
+
+def _import_object(name: str, held: object, store: Store) -> Slice:
+    """Anew each time, since its owner may have changed it."""
+    if is_keras_model(held):
+        log.info("Importing %s", name)
+        return import_keras_model(name, held, store)
+    if not isinstance(held, ModelProto):
+        raise ModelError(
+            "`model` must be a name, a path, a keras.Model or an onnx.ModelProto, but it is of "
+            f"type {type(held).__name__}. Export a model of any other framework to ONNX first."
+        )
+    if not held.graph.output:
+        raise ModelError("the onnx.ModelProto has no outputs, so there is nothing to run.")
+    copy = ModelProto()
+    copy.CopyFrom(held)
+    return tidy(copy, Path.cwd(), store)
+
+
+def _import_onnx(name: str, path: Path, store: Store) -> Model:
+    digest = digest_of_file(path)
+    beside = cached(store, digest, list[str], lambda _: (), lambda: data_files(read_onnx(path)))
+    if name.startswith("hf:"):
+        hub.download_beside(name, path, beside)
+    identity = (digest, [digest_of_file(data_file(path.parent, file)) for file in beside])
+    model = _once(name, identity, lambda: tidy(read_onnx(path), path.parent, store), store)
+    return replace(model, original=path)
+
+
+def _digests_within(folder: Path) -> list[Digest]:
+    """Of a SavedModel, or of a Keras model that was saved unzipped."""
+    parts = ("saved_model.pb", "variables/*", "assets/*", "config.json", "model.weights*")
+    files = sorted(file for part in parts for file in folder.glob(part) if file.is_file())
+    return [digest_of_file(file) for file in files]
+
+
+def _once(name: str, identity: object, make: Callable[[], Slice], store: Store) -> Model:
+    """`identity` changes whenever what `make` would return does."""
+
+    def announced() -> Slice:
+        log.info("Importing %s", name)
+        return make()
+
+    key = digest_of_values("model", identity)
+    return Model(name, cached(store, key, Slice, lambda whole: whole.files, announced), store)
