@@ -23,8 +23,8 @@ import onnx
 import ray
 
 from layerline.core.values import PictureInput
-from layerline.sources.fit import fit_picture
-from layerline.sources.pictures import StoredPicture
+from layerline.sources.picture.decode import StoredPicture
+from layerline.sources.picture.fit import fit_picture
 
 DECODERS = min(os.cpu_count() or 1, 4)
 HOP_WARM_UP, HOP_CALLS = 100, 1000

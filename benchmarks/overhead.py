@@ -24,8 +24,8 @@ from layerline.initializer import loop
 from layerline.initializer.preparing import compile_config
 from layerline.initializer.probing import Answer, probe
 from layerline.models.local_run import normalise
-from layerline.sources.fit import fit_picture
 from layerline.sources.items import as_frame
+from layerline.sources.picture.fit import fit_picture
 from reporting import Row, report
 
 ROUNDS = 5

@@ -20,7 +20,7 @@ from ..deploy.ansible_initializer import (
 )
 from ..deploy.ansible_inventory import require_host
 from ..errors import ConfigError
-from ..results.events.broker import PASSWORD_VARIABLE, read_broker
+from ..results.mqtt.broker import PASSWORD_VARIABLE, read_broker
 from .feed import initializer as command
 from .terminal import say
 

@@ -10,9 +10,9 @@ import click
 
 from ..cluster.paths import locate
 from ..errors import ConfigError
-from ..results.frame_folder import require_apart
-from ..results.sinks import Sinks, open_sinks
-from ..results.writing import Existing
+from ..results.sinks.checks import Existing
+from ..results.sinks.folders import require_apart
+from ..results.sinks.open import Sinks, open_sinks
 from ..sources.feed import Feed
 from .options import Command
 from .watching import keep_option

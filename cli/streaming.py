@@ -16,7 +16,7 @@ from ..initializer import loop
 from ..initializer.ordering import in_order
 from ..initializer.pipeline import Pipeline
 from ..initializer.stats import Stats
-from ..results.sinks import Sinks
+from ..results.sinks.open import Sinks
 from ..sources.feed import Feed
 from ..sources.frame import Frame
 from .main import INTERRUPTED

@@ -21,7 +21,7 @@ from ..initializer.preparing import compile_config
 from ..initializer.roster import DEFAULT_WAIT_S
 from ..models.compile.compiler import Compiled
 from ..models.local_run import made_up_inputs
-from ..results.class_names import ClassNames, wordnet_ids
+from ..results.labels import ClassNames, wordnet_ids
 from ..results.trade_off import UNCUT, Outcome, TradeOffFiles
 from ..results.truth import Truth, TruthSource
 from ..sources.feed import Feed, open_feed

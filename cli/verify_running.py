@@ -11,7 +11,7 @@ from ..initializer.pipeline import Pipeline
 from ..models.compile.compiler import Compiled
 from ..models.local_run import Engines, Made, Slices, Uncut, normalise
 from ..results.agreement import Accuracy, Agreement, has_classes
-from ..results.scoring import Scoring
+from ..results.tasks.scoring import Scoring
 from ..results.truth import Truth
 from ..sources.frame import Frame
 from .terminal import say

@@ -8,8 +8,8 @@ import click
 
 from ..cluster.sizes import SIZE_WANTED, parse_size
 from ..errors import ConfigError, MissingExtraError
-from ..results.events.broker import PASSWORD_VARIABLE, read_broker
-from ..results.sinks import Sink
+from ..results.mqtt.broker import PASSWORD_VARIABLE, read_broker
+from ..results.sinks.open import Sink
 from ..sources.feed import Feed
 
 _LEAST_FPS = 0.0001
@@ -60,6 +60,6 @@ def open_events(url: str, feed: Feed) -> Sink:
         )
     if not find_spec("paho"):
         raise MissingExtraError("--mqtt", "mqtt")
-    from ..results.events.sink import Events
+    from ..results.mqtt.sink import Events
 
     return Events(broker, feed)

@@ -16,8 +16,8 @@ from ..core.store import digest_of_values
 from ..core.text import read_text
 from ..errors import ConfigError
 from ..initializer.preparing import compile_config
-from ..initializer.reading import scoring_for
-from ..results.annotating import is_video
+from ..results.sinks.open import is_video
+from ..results.tasks.choose import scoring_for
 from ..sources.feed import open_feed
 from .on_host import SETUP
 

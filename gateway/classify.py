@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ..results.lines import as_json
+from ..results.record import as_json
 from .pictures import sent_picture
 from .refusal import bad_request, status_of
 from .registry import Registry

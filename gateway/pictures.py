@@ -9,7 +9,7 @@ from PIL import Image
 
 from ..errors import FrameError
 from ..sources.frame import Frame
-from ..sources.pictures import FORMATS, StoredPicture
+from ..sources.picture.decode import FORMATS, StoredPicture
 
 MOST_PIXELS = 64_000_000
 """Of all pictures that are decoded at once. A file of a few kilobytes can claim gigabytes."""

@@ -12,7 +12,7 @@ from ..models.compile.compiler import Compiled
 from ..proto import wire_pb2 as wire
 from ..proto.faults import Fault
 from ..proto.framing import Tensor
-from ..results.scoring import Scoring
+from ..results.tasks.scoring import Scoring
 from .dispatcher import Dispatcher
 from .journal import Journal
 from .member import Member

@@ -10,8 +10,8 @@ from PIL.Image import Image
 from ..core.values import MOST_FRAME_BYTES, Array, Deployment, Tensors, TensorType, shape_text
 from ..errors import FrameError, ModelError, did_you_mean
 from ..models.compile.compiler import Compiled
-from ..sources.fit import Reduced, fit_picture
 from ..sources.frame import Frame
+from ..sources.picture.fit import Reduced, fit_picture
 
 DECODERS = min(os.cpu_count() or 1, 8)
 """The threads on which a pipeline prepares its frames."""

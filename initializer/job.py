@@ -13,9 +13,9 @@ from ..models.compile.compiler import Compiled
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Encoded, Tensor, encode
 from ..results.result import Result
-from ..results.scoring import Scoring
-from ..sources.fit import Span, spans
+from ..results.tasks.scoring import Scoring
 from ..sources.frame import Frame
+from ..sources.picture.fit import Span, spans
 from .inputs import prepare
 from .timeline import Timeline
 

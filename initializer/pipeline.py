@@ -15,12 +15,12 @@ from ..cluster.config import Config
 from ..errors import ClusterError
 from ..models.compile.compiler import Compiled
 from ..results.result import Result
-from ..results.scoring import Scoring
+from ..results.tasks.choose import scoring_for
+from ..results.tasks.scoring import Scoring
 from ..sources.frame import Frame
 from .changing import change_over
 from .crew import Crew
 from .meter import Meter
-from .reading import scoring_for
 from .roster import DEFAULT_WAIT_S, Roster
 from .stats import Stats
 from .traffic import Traffic

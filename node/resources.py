@@ -7,9 +7,8 @@ from ..proto.framing import Tensor
 from ..proto.keys import Key
 from . import host
 from .cache import SliceCache
-from .join import JoinBuffer
-from .shelf import Runner, Shelf
-from .tenants import Tenants
+from .schedule.join import JoinBuffer
+from .slices import Runner, Shelf, Tenants
 from .worker import Worker
 
 

@@ -19,8 +19,7 @@ from ..proto.framing import Decoder, ProtocolError, Tensor
 from ..proto.outbox import Outbox
 from ..proto.version import OURS, incompatibility, reads_bundles
 from . import host
-from .measuring import Measured
-from .reaching import Scout
+from .measure import Measured, Scout
 from .resources import Resources
 from .session import Session
 

@@ -13,10 +13,10 @@ from ..proto import wire_pb2 as wire
 from ..proto.framing import Encoded, ProtocolError, Tensor, decode
 from ..proto.outbox import Outbox
 from . import host
-from .join import JoinKey, Outcome
 from .next_hops import NextHops
 from .resources import Resources
-from .shelf import LoadedPart, Runner
+from .schedule.join import JoinKey, Outcome
+from .slices import LoadedPart, Runner
 from .step import Step
 
 log = logging.getLogger(__name__)

@@ -12,8 +12,8 @@ from ..engine.ort import Brake
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Encoded, Tensor, encode, packed
 from ..proto.sketches import sketches
-from .join import JoinKey
-from .shelf import LoadedPart
+from .schedule.join import JoinKey
+from .slices import LoadedPart
 
 log = logging.getLogger(__name__)
 

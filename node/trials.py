@@ -19,8 +19,7 @@ from ..errors import ClusterError
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Decoder, Tensor, encode, packed, tensor_messages
 from . import host
-from .outline import check_file_names
-from .shelf import Runner
+from .slices import Runner, check_file_names
 
 _LONGEST_S = 30.0
 _ENOUGH_RUNS = 200

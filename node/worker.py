@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakKeyDictionary
 
 from ..engine.ort import Engine
-from .batches import Batches
+from .schedule.batches import Batches
 from .step import Step
 
 _CHORE_THREADS = 8

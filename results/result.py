@@ -9,8 +9,8 @@ from PIL.Image import Image
 
 from ..core.values import Array, Deployment, Hop
 from ..errors import ConfigError, FrameError
-from ..sources.fit import Span
-from .scoring import Detection, Prediction, Scoring
+from ..sources.picture.fit import Span
+from .tasks.scoring import Detection, Prediction, Scoring
 
 __all__ = ["Detection", "Prediction", "Result"]
 

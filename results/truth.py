@@ -10,8 +10,7 @@ from pathlib import Path, PureWindowsPath
 
 from ..errors import ConfigError
 from ..sources.files import File
-from .class_names import ClassNames, UnknownClassError
-from .labels import tidy
+from .labels import ClassNames, UnknownClassError, tidy
 from .truth_table import Row, read_rows
 
 _EXAMPLES = 3

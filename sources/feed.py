@@ -11,9 +11,9 @@ from threading import Event
 from ..errors import ConfigError
 from .files import File, Kind, quoted
 from .frame import Frame
-from .live import LiveSource
+from .live.several import Watch
+from .live.source import LiveSource
 from .playlist import Playlist
-from .watch import Watch
 
 _CAMERA = re.compile(r"(?P<kind>camera:|picamera:|/dev/video(?=[0-9]+$))(?P<index>.*)", re.DOTALL)
 
@@ -114,8 +114,8 @@ def open_feed(
 def _live_source(spec: str) -> LiveSource | None:
     # These modules load FFmpeg, which a run over pictures does without.
     if camera := _CAMERA.fullmatch(spec):
-        from .camera import Camera
-        from .picamera import PiCamera
+        from .live.picamera import PiCamera
+        from .live.webcam import Camera
 
         if not re.fullmatch("[0-9]{1,4}", camera["index"]):
             raise ConfigError(
@@ -124,7 +124,7 @@ def _live_source(spec: str) -> LiveSource | None:
         index = int(camera["index"])
         return PiCamera(index) if camera["kind"] == "picamera:" else Camera(index)
     if re.match(r"\s*[A-Za-z][\w+.-]+://", spec):
-        from .streams import Stream
+        from .live.stream import Stream
 
         return Stream(spec)
     return None

@@ -7,14 +7,17 @@ import logging
 import os
 from collections.abc import Iterator
 from enum import Enum, auto
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 from ..core.passwords import mask
-from ..errors import ConfigError, did_you_mean
-from .pictures import is_picture
+from ..errors import ConfigError, MissingExtraError, did_you_mean
+from .picture.decode import is_picture
 
 log = logging.getLogger(__name__)
+
+_PHOTOS = ("chelsea.png", "coffee.png", "motorcycle_left.png")
 
 
 class Kind(Enum):
@@ -133,3 +136,11 @@ def _is_hidden(name: str) -> bool:
 def _is_special(path: str) -> bool:
     """A pipe, socket or device, on which a read could block for ever."""
     return os.path.exists(path) and not os.path.isfile(path)
+
+
+def sample_files() -> list[File]:
+    package = find_spec("skimage")  # Importing it would load SciPy, for nothing.
+    if package is None or package.origin is None:
+        raise MissingExtraError("The source 'sample'", "demo")
+    folder = Path(package.origin).with_name("data")
+    return [File(str(folder / name), Kind.PICTURE, f"sample/{name}") for name in _PHOTOS]

@@ -1,21 +1,42 @@
 """One input to the model, on its way from a source."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NoReturn, TypeAlias
 
-from PIL.Image import Image
+from PIL import Image
 
 from ..core.values import Array, PictureInput, Tensors
 from ..errors import FrameError
-from .fit import Reduced
-from .glimpse import Glimpse
-from .pictures import StoredPicture
+from ..proto import wire_pb2 as wire
+from .picture.decode import StoredPicture
+from .picture.fit import Reduced
 
-Content: TypeAlias = "Image | Reduced | Tensors | Array"
+_LONGEST_SIDE = 640
+
+Content: TypeAlias = "Image.Image | Reduced | Tensors | Array"
 """An upright picture in mode RGB, the model's inputs by name, or its only input."""
+
+
+@dataclass
+class Glimpse:
+    taps: Sequence[wire.Tap] = ()
+    """The tensors that the nodes should sketch."""
+    sketches: Sequence[wire.Sketch] = ()
+    picture: Image.Image | None = None
+    """A small copy, if the frame is a picture."""
+    size: tuple[int, int] = (0, 0)
+    """The source's own width and height, in which boxes are given."""
+
+    def keep(self, source: Image.Image | Reduced) -> None:
+        """Blocks."""
+        decoded = source.picture if isinstance(source, Reduced) else source
+        scale = min(_LONGEST_SIDE / max(decoded.size), 1)
+        width, height = (max(round(side * scale), 1) for side in decoded.size)
+        self.picture = decoded.resize((width, height), Image.Resampling.BILINEAR, reducing_gap=2)
+        self.size = source.size
 
 
 @dataclass(frozen=True)

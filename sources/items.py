@@ -11,7 +11,7 @@ from ..core.passwords import mask
 from ..core.values import Array
 from .files import File, Kind, kind_of, source_name
 from .frame import Frame
-from .pictures import as_viewed
+from .picture.decode import as_viewed
 from .playlist import still_frame
 
 _OWN_INPUTS = 'To pass the model\'s own input, untouched, name it: {"name": array}.'

@@ -8,11 +8,10 @@ from functools import partial
 from threading import Event
 
 from ..errors import ConfigError
-from .files import File, Kind, find_files
+from .files import File, Kind, find_files, sample_files
 from .frame import Frame
-from .pictures import StoredPicture
+from .picture.decode import StoredPicture
 from .pipe import Pipe
-from .sample import sample_files
 from .synthetic import synthetic_frames
 from .tensors import load_tensors
 

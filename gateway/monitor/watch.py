@@ -11,10 +11,9 @@ from typing import Any
 
 from ...core.values import Digest
 from ...initializer.pipeline import Pipeline
-from ...results.lines import as_record
+from ...results.record import as_record
 from ...results.result import Result
-from ...sources.frame import Frame
-from ...sources.glimpse import Glimpse
+from ...sources.frame import Frame, Glimpse
 from .heat import Cut, cuts_of, heat_map
 from .rates import Rates
 

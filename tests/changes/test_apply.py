@@ -12,7 +12,7 @@ import pytest
 import layerline
 from layerline.initializer import roster
 from layerline.initializer.member import Member
-from layerline.results.trace import TraceFile
+from layerline.results.sinks.trace import TraceFile
 from support.checked import Load, described, eventually
 from support.graphs import distinct_input
 from support.processes import PATIENCE_S, free_addresses

@@ -14,7 +14,7 @@ from layerline.engine.ort import Engine
 from layerline.errors import ConfigError
 from layerline.results import trade_off
 from layerline.results.agreement import Agreement
-from layerline.sources.pictures import StoredPicture
+from layerline.sources.picture.decode import StoredPicture
 from support.graphs import Whole, roles_ending_at
 from support.processes import three_roles
 

@@ -19,10 +19,10 @@ from PIL import Image
 
 from layerline.cli.watching import open_events
 from layerline.errors import ConfigError
-from layerline.results.events import connection, mailbag, sink
-from layerline.results.events.topics import level
+from layerline.results.mqtt import connection, sink
+from layerline.results.mqtt.topics import level
 from layerline.results.result import Result
-from layerline.results.scoring import Scoring
+from layerline.results.tasks.scoring import Scoring
 from layerline.sources.feed import open_feed
 from support.broker import Listener, Mosquitto
 from support.processes import PATIENCE_S
@@ -103,7 +103,7 @@ def test_a_chosen_class_is_not_seen_while_another_is_the_top_label(tmp_path):
 
 
 def test_the_latest_events_wait_for_a_broker_that_is_down(tmp_path, logged, monkeypatch, caplog):
-    monkeypatch.setattr(mailbag, "MOST_EVENTS", 4)
+    monkeypatch.setattr(connection, "MOST_EVENTS", 4)
     broker = Mosquitto(tmp_path, persistent=True)
     with ExitStack() as stack:
         with broker:

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerline.errors import ConfigError
-from layerline.results.events.broker import PASSWORD_VARIABLE, read_broker
-from layerline.results.events.topics import Topics, level
+from layerline.results.mqtt.broker import PASSWORD_VARIABLE, read_broker
+from layerline.results.mqtt.topics import Topics, level
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from layerline.results.events.presence import Presence
+from layerline.results.mqtt.debounce import Presence
 
 
 def changes(pattern, fps):

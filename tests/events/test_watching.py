@@ -8,7 +8,7 @@ from io import BytesIO
 import pytest
 from PIL import Image
 
-from layerline.results.events.topics import Topics
+from layerline.results.mqtt.topics import Topics
 from support.broker import Listener, Mosquitto
 from support.detectors import detector, scene
 from support.graphs import save

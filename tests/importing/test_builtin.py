@@ -158,7 +158,7 @@ def test_an_ip_file_runs_with_random_weights_and_no_tensorflow(processes, tmp_pa
 
 @heavy
 def test_vgg16_with_random_weights_tells_frames_apart_in_the_root_layout():
-    from layerline.sources.sample import sample_files
+    from layerline.sources.files import sample_files
 
     config = on_free_ports(CHECKOUT / "cluster.yaml")
     frames = [file.path for file in sample_files()]

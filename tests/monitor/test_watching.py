@@ -14,7 +14,7 @@ from layerline.gateway.monitor import watch
 from layerline.gateway.monitor.rates import Rates
 from layerline.initializer.job import Job
 from layerline.initializer.member import Member
-from layerline.sources.glimpse import Glimpse
+from layerline.sources.frame import Glimpse
 from support.checked import Load, eventually
 from support.graphs import distinct_input
 from support.monitored import Monitor, monitoring, png

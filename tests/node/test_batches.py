@@ -5,7 +5,7 @@ import pytest
 
 import layerline
 from layerline.errors import FrameError
-from layerline.node.batches import Batches
+from layerline.node.schedule.batches import Batches
 from support.graphs import Sketch, Whole, assert_equal_outputs, distinct_input, save
 
 FOR_EVER = {"wait_ms": 10_000}

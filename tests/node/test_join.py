@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from layerline.core.values import Attempt
-from layerline.node.join import JoinBuffer, JoinKey, Outcome
+from layerline.node.schedule.join import JoinBuffer, JoinKey, Outcome
 
 PAIR = ("a", "b")
 

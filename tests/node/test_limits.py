@@ -14,7 +14,7 @@ from layerline.core.store import Store, StoreError, cache_folder
 from layerline.core.values import Address
 from layerline.errors import ClusterError
 from layerline.initializer import loop
-from layerline.node.outline import check_file_names
+from layerline.node.slices import check_file_names
 from layerline.proto import wire_pb2 as wire
 from layerline.proto.channels import calling
 from layerline.proto.link import open_link

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from layerline.results.result import Result
-from layerline.results.scoring import Scoring
+from layerline.results.tasks.scoring import Scoring
 
 
 @pytest.fixture

@@ -10,11 +10,11 @@ import pytest
 from PIL import Image
 
 from layerline.errors import ConfigError
-from layerline.results.boxes import ObjectRows
 from layerline.results.drawing import annotated
 from layerline.results.result import Result
-from layerline.results.scoring import Scoring
-from layerline.results.sinks import open_sinks
+from layerline.results.sinks.open import open_sinks
+from layerline.results.tasks.detect import ObjectRows
+from layerline.results.tasks.scoring import Scoring
 from support.media import corner_colours, quadrants
 
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)

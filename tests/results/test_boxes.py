@@ -9,13 +9,13 @@ import pytest
 
 from layerline.core.values import PictureInput
 from layerline.errors import ConfigError, FrameError
-from layerline.results.boxes import MOST_BOXES, AnchorColumns, ObjectRows
-from layerline.results.lines import as_json, as_text
+from layerline.results.record import as_json, as_text
 from layerline.results.result import Result
-from layerline.results.scoring import Scoring
-from layerline.results.selection import checked_score, chosen_classes
-from layerline.results.sinks import open_sinks
-from layerline.sources.fit import spans
+from layerline.results.sinks.open import open_sinks
+from layerline.results.tasks.choose import checked_score, chosen_classes
+from layerline.results.tasks.detect import MOST_BOXES, AnchorColumns, ObjectRows
+from layerline.results.tasks.scoring import Scoring
+from layerline.sources.picture.fit import spans
 
 LABELS = {0: "person", 1: "traffic light", 2: "salt, coarse"}
 

@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from layerline.errors import ConfigError
-from layerline.results import earlier, keeping
-from layerline.results.boxes import ObjectRows
-from layerline.results.jsonl_format import JsonlFormat
-from layerline.results.scoring import Scoring
-from layerline.results.sinks import open_sinks
+from layerline.results.sinks import resume, retention
+from layerline.results.sinks.jsonl import JsonlFormat
+from layerline.results.sinks.open import open_sinks
+from layerline.results.tasks.detect import ObjectRows
+from layerline.results.tasks.scoring import Scoring
 
 both_formats = pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
 TENSORS = Path("tensors")
@@ -118,7 +118,7 @@ def test_a_small_disk_is_not_filled_whatever_the_limit(run, monkeypatch):
         return SimpleNamespace(total=20 * 4096, free=8 * 4096 - used)
 
     monkeypatch.setattr(shutil, "disk_usage", disk_usage)
-    monkeypatch.setattr(keeping, "_ALWAYS_KEPT", 4096)
+    monkeypatch.setattr(retention, "_ALWAYS_KEPT", 4096)
     run(None, 30, TENSORS, keep=10**9)
     assert sorted(int(p.stem) for p in TENSORS.iterdir()) == list(range(23, 30))
 
@@ -144,7 +144,7 @@ def test_a_start_after_a_power_cut_goes_on_past_the_files_whose_lines_were_lost(
     ids=["torn", "more zeros than are read at first", "a hole"],
 )
 def test_the_end_of_a_long_file_is_mended(run, name, damage, monkeypatch):
-    monkeypatch.setattr(earlier, "_FIRST_TAIL", 1000)
+    monkeypatch.setattr(resume, "_FIRST_TAIL", 1000)
     run(name, 200)
     data = Path(name).read_bytes()
     Path(name).write_bytes(data[:-300] + damage(data[-300:]))
@@ -153,7 +153,7 @@ def test_the_end_of_a_long_file_is_mended(run, name, damage, monkeypatch):
 
 
 def test_a_foreign_line_at_the_end_of_a_long_file_is_named(run, monkeypatch):
-    monkeypatch.setattr(earlier, "_FIRST_TAIL", 1000)
+    monkeypatch.setattr(resume, "_FIRST_TAIL", 1000)
     run("out.jsonl", 200)
     with Path("out.jsonl").open("a") as file:
         file.write("my notes\n")
@@ -167,7 +167,7 @@ def test_appending_reads_the_same_few_lines_however_long_the_file(make_result):
     def lines_read(count):
         seen = []
         file = io.BytesIO(lines.encode(make_result(7)).encode() * count)
-        found = earlier.scan_end(
+        found = resume.scan_end(
             file, lambda some: lines.scan(seen.extend(some) or seen, resuming=False)
         )
         assert (found.next_frame, found.size) == (8, len(file.getvalue()))

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta, timezone
 import numpy as np
 
 from layerline.core.text import printable
-from layerline.results.lines import as_json, as_record, as_text
+from layerline.results.record import as_json, as_record, as_text
 
 
 def test_the_line_of_a_classifier(make_result):

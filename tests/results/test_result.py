@@ -6,7 +6,7 @@ import pytest
 
 from layerline.errors import LayerlineError
 from layerline.results.result import Prediction, Result
-from layerline.results.scoring import Scoring
+from layerline.results.tasks.scoring import Scoring
 
 pytestmark = pytest.mark.filterwarnings("error")
 

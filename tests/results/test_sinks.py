@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from layerline.errors import ConfigError, LayerlineError
-from layerline.results.sinks import open_sinks
+from layerline.results.sinks.open import open_sinks
 
 both_formats = pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
 TENSORS = Path("saved/tensors")

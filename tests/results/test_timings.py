@@ -8,7 +8,7 @@ import pytest
 
 from layerline.core.values import INITIALIZER, Address, Deployment, Edge, Hop, Part, Slice
 from layerline.errors import ConfigError
-from layerline.results.sinks import open_sinks
+from layerline.results.sinks.open import open_sinks
 
 PARTS = (Part("conv", Slice("")), *(Part("fc", Slice(""), number, 2) for number in range(2)))
 LINKS = [(INITIALIZER, 0), (0, 1), (0, 2), (1, INITIALIZER), (2, INITIALIZER)]

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from layerline.errors import ConfigError
-from layerline.results.class_names import ClassNames, wordnet_ids
-from layerline.results.labels import read_labels
+from layerline.results.labels import ClassNames, read_labels, wordnet_ids
 from layerline.results.truth import TruthSource
 from layerline.sources.feed import open_feed
 

@@ -18,9 +18,9 @@ from layerline.cluster.load import load_config
 from layerline.deploy.rejoining import Use, not_yet_back
 from layerline.errors import ConfigError
 from layerline.initializer.preparing import compile_config
-from layerline.initializer.reading import scoring_for
 from layerline.proto.keygen import write_new_key
-from layerline.results.events.broker import read_broker
+from layerline.results.mqtt.broker import read_broker
+from layerline.results.tasks.choose import scoring_for
 from support import CHECKOUT
 from support.detectors import detector
 from support.graphs import save

@@ -21,7 +21,7 @@ from layerline.deploy.wheel import own_wheel
 from layerline.deploy.wheelhouse import Target, wheels_for
 from layerline.initializer.preparing import compile_config
 from layerline.proto.keygen import write_new_key
-from layerline.sources.sample import sample_files
+from layerline.sources.files import sample_files
 from support.broker import Mosquitto
 from support.processes import Processes
 from support.systemd_hosts import LOGIN, Shelf, needs_systemd_hosts, wait_until

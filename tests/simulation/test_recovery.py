@@ -6,7 +6,7 @@ import pytest
 
 from layerline.initializer import dispatcher
 from layerline.initializer.dispatcher import Dispatcher
-from layerline.node.join import JoinBuffer, JoinKey
+from layerline.node.schedule.join import JoinBuffer, JoinKey
 from support.simulator import Violation, node, simulate
 from support.simulator.mishaps import MISHAPS
 from support.simulator.run import World

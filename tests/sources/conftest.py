@@ -3,8 +3,8 @@ from threading import Condition
 
 import pytest
 
-from layerline.sources import capture
 from layerline.sources.feed import open_feed
+from layerline.sources.live import capture
 
 
 class Journal(logging.Handler):

@@ -31,7 +31,7 @@ READ_UNTIL_IT_IS_BACK = """
 import logging
 from layerline.sources import capture, feed
 logging.basicConfig(level=logging.INFO)
-logger, lines, capture.TIMEOUT_S = logging.getLogger("layerline.sources.live"), [], 1.0
+logger, lines, capture.TIMEOUT_S = logging.getLogger("layerline.sources.live.source"), [], 1.0
 logger.addFilter(lambda record: lines.append(record.getMessage()) or True)
 for frame in feed.open_feed(["camera:9998"]):
     if "camera:9998 is back" in lines:

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from layerline.core.values import PictureInput
-from layerline.sources.fit import fit_picture, spans
+from layerline.sources.picture.fit import fit_picture, spans
 
 SIZES = [(500, 375), (333, 500), (97, 97), (31, 20)]
 

@@ -8,9 +8,9 @@ from PIL import Image, ImageCms
 
 from layerline.core.values import PictureInput
 from layerline.errors import FrameError
-from layerline.sources.fit import fit_picture
 from layerline.sources.items import as_frame
-from layerline.sources.pictures import StoredPicture
+from layerline.sources.picture.decode import StoredPicture
+from layerline.sources.picture.fit import fit_picture
 
 # One pixel past a whole block, so that the last reduced row and column overhang the most.
 ODD_SIZE = (801, 593)

@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from layerline.core.outage_log import OutageLog
 from layerline.errors import SourceError
 from layerline.sources.feed import open_feed
-from layerline.sources.watch import Watch
+from layerline.sources.live.several import Watch
 from support.media import number_in
 from support.processes import PATIENCE_S
 from support.streams import MjpegServer, RtspServer, free_port
@@ -154,7 +154,7 @@ def test_an_absent_camera_is_reported_once_and_given_up_after_the_wait(scheme, w
 
 
 def test_closing_ends_the_wait_for_a_camera_that_never_answers(monkeypatch):
-    monkeypatch.setattr("layerline.sources.capture.TIMEOUT_S", 3600)
+    monkeypatch.setattr("layerline.sources.live.capture.TIMEOUT_S", 3600)
     with socket.create_server(("127.0.0.1", 0)) as mute, ThreadPoolExecutor() as pool:
         feed = open_feed([f"rtsp://127.0.0.1:{mute.getsockname()[1]}/"])
         frames = pool.submit(list, feed)
@@ -164,7 +164,7 @@ def test_closing_ends_the_wait_for_a_camera_that_never_answers(monkeypatch):
 
 
 def test_cameras_take_turns_and_a_hung_one_holds_up_none(watch, journal, monkeypatch):
-    monkeypatch.setattr("layerline.sources.capture.TIMEOUT_S", 3600)
+    monkeypatch.setattr("layerline.sources.live.capture.TIMEOUT_S", 3600)
     with MjpegServer(fps=300) as fast, MjpegServer(fps=30) as slow, MjpegServer() as hung:
         hung.stall()
         frames = watch(hung.url, fast.url, slow.url)
@@ -251,7 +251,7 @@ def test_frames_keep_coming_under_a_cap_and_no_faster(is_live):
 def test_a_frame_that_is_taken_late_makes_no_later_snapshot_wait(monkeypatch):
     clock, snapshots = SimpleNamespace(now=0), Queue()
     monkeypatch.setattr(
-        "layerline.sources.watch.time", SimpleNamespace(monotonic=lambda: clock.now)
+        "layerline.sources.live.several.time", SimpleNamespace(monotonic=lambda: clock.now)
     )
 
     def connect(_):

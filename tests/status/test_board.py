@@ -2,7 +2,7 @@
 
 import pytest
 
-from layerline.node.board import vitals
+from layerline.node.host import vitals
 
 ZONE, CHIP = "class/thermal/thermal_zone0", "class/hwmon/hwmon1"
 FLAGS = "devices/platform/soc/soc:firmware/get_throttled"

@@ -17,7 +17,7 @@ from layerline.initializer.advice import explain, explain_links
 from layerline.initializer.diagnosis import Checkup
 from layerline.initializer.probing import Answer
 from layerline.initializer.topology import Link, links, possible_flow
-from layerline.node.reaching import MOST_AT_ONCE
+from layerline.node.measure import MOST_AT_ONCE
 from layerline.proto import wire_pb2 as wire
 from layerline.proto.channels import SERVICE, Stub
 from layerline.proto.faults import Fault, LinkError

@@ -4,7 +4,7 @@ import math
 from collections import deque
 
 from layerline.core.values import INITIALIZER
-from layerline.node.join import JoinBuffer, JoinKey, Outcome
+from layerline.node.schedule.join import JoinBuffer, JoinKey, Outcome
 from layerline.proto.faults import Fault
 
 from .clock import Process

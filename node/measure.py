@@ -1,0 +1,126 @@
+"""The calls with which `plan` and `status` measure this node and its links."""
+
+import asyncio
+import platform
+from typing import Any, TypeAlias
+
+import grpc
+
+from ..core.values import Address
+from ..engine.devices import require
+from ..engine.ort import Brake
+from ..errors import ClusterError, LayerlineError
+from ..proto import bandwidth
+from ..proto import wire_pb2 as wire
+from ..proto.channels import REACH_TIMEOUT_S, calling
+from ..proto.faults import Fault, LinkError
+from ..proto.keys import Key
+from . import host
+from .resources import Resources
+from .trials import need_of, run_trial
+
+Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
+
+_LONGEST_GAUGING_S = 30.0
+
+MOST_AT_ONCE = 64
+_LONGEST_ADDRESS = 300
+
+
+class Measured:
+    def __init__(self, resources: Resources) -> None:
+        self._resources = resources
+        self._trial: asyncio.Future[wire.Timings] | None = None
+        self._gauging = asyncio.Lock()
+
+    async def examine(self, _: wire.Empty, context: Context) -> wire.Vitals:
+        return await asyncio.to_thread(self._vitals)
+
+    async def measure(self, trial: wire.Trial, context: Context) -> wire.Timings:
+        """One at a time, even if its caller has left: two would not fit, and slow each other."""
+        while self._trial and not self._trial.done():
+            await asyncio.wait([self._trial])
+        brake = Brake()
+        self._trial = asyncio.ensure_future(asyncio.to_thread(self._run, trial, brake))
+        try:
+            return await asyncio.shield(self._trial)
+        finally:
+            brake.pull()
+
+    async def carry(self, load: wire.Load, context: Context) -> wire.Load:
+        return bandwidth.answer(load)
+
+    async def gauge(self, target: wire.Target, context: Context) -> wire.Rate:
+        try:
+            async with (
+                asyncio.timeout(_LONGEST_GAUGING_S),
+                self._gauging,
+                calling(Address.parse(target.address), self._resources.key) as stub,
+            ):
+                return wire.Rate(megabits=(await bandwidth.gauge(stub, fetch=True)).megabits)
+        except (ValueError, LinkError, TimeoutError):
+            return wire.Rate()
+
+    def _vitals(self) -> wire.Vitals:
+        vitals, shelf, flags = host.vitals(), self._resources.shelf, self._resources.flags
+        vitals.own_memory, vitals.slice_memory = shelf.own_bytes, shelf.loaded_bytes
+        vitals.memory_limit, vitals.device = flags.memory or 0, flags.device or ""
+        vitals.hardware = " ".join(
+            [
+                platform.machine(),
+                host.capacity(),
+                *[f"{flags.threads} threads"] * bool(flags.threads),
+            ]
+        )
+        return vitals
+
+    def _run(self, trial: wire.Trial, brake: Brake) -> wire.Timings:
+        resources, settings = self._resources, trial.settings
+        runner = resources.runner_for(settings)
+        try:
+            require(runner.device)
+        except LayerlineError as error:
+            return wire.Timings(error=str(error), is_unusable=True)
+        try:
+            with resources.shelf.room(resources.memory_for(settings)) as room:
+                if need_of(trial) > room:
+                    raise ClusterError("it has no room for it.")
+                return run_trial(trial, runner, resources.cache.store.folder, brake)
+        except (
+            Exception
+        ) as error:  # Whatever a graph does with made-up values, the node must go on.
+            return wire.Timings(error=str(error) or type(error).__name__)
+        finally:
+            host.return_free_memory()
+
+
+class Scout:
+    """It sends nothing but Describe, and passes on nothing that another program may answer."""
+
+    def __init__(self, key: Key | None) -> None:
+        self._key = key
+        self._places = asyncio.Semaphore(MOST_AT_ONCE)
+
+    async def reach(
+        self, target: wire.Target, context: "grpc.aio.ServicerContext[Any, Any]"
+    ) -> wire.Reached:
+        try:
+            address = Address.parse(target.address[:_LONGEST_ADDRESS])
+        except ValueError as error:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        if self._places.locked():
+            await context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, "too many checks at once")
+        try:
+            async with (
+                self._places,
+                asyncio.timeout(REACH_TIMEOUT_S),
+                calling(address, self._key) as stub,
+            ):
+                description, round_trip_ms = await stub.timed_describe()
+        except LinkError as error:
+            return wire.Reached(fault=error.fault.name)
+        except TimeoutError:
+            # Calls have shorter limits of their own, so it was the look-up that took the time.
+            fault = Fault.UNKNOWN_NAME if address.is_named else Fault.UNREACHABLE
+            return wire.Reached(fault=fault.name)
+        return wire.Reached(instance=description.instance, round_trip_ms=round_trip_ms)

@@ -1,0 +1,1 @@
+"""Files and folders that results are written to."""

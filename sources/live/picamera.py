@@ -1,0 +1,76 @@
+"""A Raspberry Pi camera module. V4L2 gives only its raw sensor data, so rpicam-vid reads it."""
+
+import shutil
+import subprocess
+from collections import deque
+from dataclasses import dataclass
+from threading import Event, Thread
+
+from ..pipe import Pipe
+from . import capture
+from .source import Loaders, OutageError, SetupError
+
+_PROGRAMS = ("rpicam-vid", "libcamera-vid")
+_ENDLESS_MJPEG = ("--nopreview", "--timeout", "0", "--codec", "mjpeg", "--flush", "--output", "-")
+
+_NO_CAMERA = "Check the cable; `rpicam-hello --list-cameras` lists the cameras"
+_NO_ACCESS = "The user needs the group `video`, and a service needs /dev/dma_heap too"
+_REMEDY_FOR_COMPLAINT = {
+    "could not open any dma": _NO_ACCESS,  # First, because "no cameras" follows from it.
+    "no cameras available": _NO_CAMERA,
+    "camera is not available": _NO_CAMERA,
+}
+
+
+@dataclass(frozen=True)
+class PiCamera:
+    index: int
+
+    @property
+    def name(self) -> str:
+        return f"picamera:{self.index}"
+
+    def connect(self, closed: Event) -> Loaders:
+        last_words: deque[bytes] = deque(maxlen=20)
+        with self._start() as process:
+            assert process.stdout and process.stderr
+            # It would block once a pipe full of its messages went unread.
+            listener = Thread(target=last_words.extend, args=(process.stderr,), daemon=True)
+            listener.start()
+            pipe = Pipe(process.stdout.fileno(), closed, capture.TIMEOUT_S)
+            try:
+                yield from capture.capture(
+                    pipe, format="mjpeg", options={"probesize": "32"}, remedies={}
+                )
+            except OutageError as error:
+                outage = error
+            finally:
+                process.kill()
+                listener.join()
+        raise _explain(b"".join(last_words).decode(errors="replace")) or outage
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        program = next(filter(None, map(shutil.which, _PROGRAMS)), None)
+        if program is None:
+            raise SetupError("rpicam-vid is not installed. Run `sudo apt install rpicam-apps`")
+        try:
+            return subprocess.Popen(
+                [program, "--camera", str(self.index), *_ENDLESS_MJPEG],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                start_new_session=True,  # Ctrl-C is for us. If we die, the broken pipe ends it.
+            )
+        except OSError as error:
+            raise SetupError(f"{program} does not start: {error.strerror}") from None
+
+
+def _explain(messages: str) -> OutageError | None:
+    lines = [line.strip() for line in messages.splitlines()]
+    for complaint, remedy in _REMEDY_FOR_COMPLAINT.items():
+        for line in lines:
+            if complaint in line.lower():
+                return SetupError(f'rpicam-vid says "{line}". {remedy}')
+    # libcamera logs harmless errors too, after a time stamp. The fatal one starts its line.
+    fatal = [line for line in lines if line.startswith("ERROR")]
+    return OutageError(f'rpicam-vid says "{fatal[-1]}"') if fatal else None

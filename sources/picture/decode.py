@@ -1,0 +1,175 @@
+"""Decoding a picture to what a viewer shows."""
+
+import os
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import BinaryIO
+
+from PIL import Image, UnidentifiedImageError
+from PIL.ExifTags import Base as Tag
+from PIL.JpegImagePlugin import JpegImageFile
+
+from ...core.values import PictureInput
+from ...errors import FrameError
+from .colour import to_srgb
+from .fit import Reduced, spans
+
+_MARGIN = 2
+"""Decoded pixels for each of the model's, along each axis. With fewer, fine detail aliases."""
+
+_Turn = Image.Transpose
+_SWAPS_AXES = (_Turn.TRANSPOSE, _Turn.TRANSVERSE, _Turn.ROTATE_90, _Turn.ROTATE_270)
+_END_GOES_LEFT = (_Turn.FLIP_LEFT_RIGHT, _Turn.ROTATE_180, _Turn.TRANSVERSE, _Turn.ROTATE_270)
+_END_GOES_UP = (_Turn.FLIP_TOP_BOTTOM, _Turn.ROTATE_180, _Turn.TRANSVERSE, _Turn.ROTATE_90)
+
+_SCALABLE_FRAMES = (0xC0, 0xC1, 0xC2)
+_TABLES_AND_NOTES = (0xC4, 0xDB, 0xDD, 0xFE, *range(0xE0, 0xF0))
+
+MAX_PIXELS = 500_000_000
+
+# Pillow's own limit, which holds for the whole process, refuses a 200-megapixel phone's photos.
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+# Not all that Pillow knows: some formats start other programs, and some claim any text file.
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
+_TOO_LARGE = f"the picture has more than {MAX_PIXELS:,} pixels. Scale it down first."
+
+_TURN_FOR_ORIENTATION = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def upright_size(image: Image.Image, turn: Image.Transpose | None) -> tuple[int, int]:
+    return (image.height, image.width) if turn in _SWAPS_AXES else image.size
+
+
+def reduce(
+    image: Image.Image, file: BinaryIO, turn: Image.Transpose | None, spec: PictureInput
+) -> int:
+    """Has an opened JPEG decode smaller if it can, and returns by what factor."""
+    if spec.resize != "antialias":
+        return 1  # The other filters pick single pixels, which a reduction would average.
+    room = min(span.source / span.scaled for span in spans(upright_size(image, turn), spec))
+    factor = next((factor for factor in (8, 4, 2) if factor * _MARGIN <= room), 1)
+    if factor == 1 or not _is_scalable(file):
+        return 1
+    width = image.width
+    drafted = image.draft(None, (width // factor, image.height // factor))
+    return round(width / drafted[1][2]) if drafted else 1
+
+
+def located(
+    picture: Image.Image, size: tuple[int, int], factor: int, turn: Image.Transpose | None
+) -> Reduced:
+    """A JPEG's last row and column overhang an odd size, and a turn may bring them first."""
+    left = picture.width - size[0] / factor if turn in _END_GOES_LEFT else 0
+    top = picture.height - size[1] / factor if turn in _END_GOES_UP else 0
+    return Reduced(picture, size, factor, left, top)
+
+
+def _is_scalable(file: BinaryIO) -> bool:
+    """A lossless JPEG is not, and Pillow does not tell one apart."""
+    file.seek(2)
+    while len(head := file.read(4)) == 4 and head[0] == 0xFF:
+        if head[1] not in _TABLES_AND_NOTES:
+            return head[1] in _SCALABLE_FRAMES
+        file.seek(max(int.from_bytes(head[2:]) - 2, 0), os.SEEK_CUR)
+    return False
+
+
+# Decoders meet damaged data with many kinds of exception, hence the broad `except`s below.
+
+
+@dataclass(frozen=True)
+class StoredPicture:
+    """A picture that is not decoded yet. Calling it gives all its pixels."""
+
+    origin: str | bytes
+    """A file's path, or its content."""
+
+    def __call__(self) -> Image.Image:
+        return self.decode(None).picture
+
+    def decode(self, spec: PictureInput | None) -> Reduced:
+        """With no more pixels than this fit needs."""
+        if isinstance(self.origin, bytes):
+            return _decode(BytesIO(self.origin), spec)
+        try:
+            with Path(self.origin).open("rb") as file:
+                if not file.peek(1):
+                    raise FrameError("the file is empty")
+                return _decode(file, spec)
+        except OSError as error:
+            raise FrameError(f"cannot read the file: {error.strerror}") from None
+
+
+def is_picture(path: str) -> bool:
+    """Whether the file starts as a picture does, whatever its name."""
+    try:
+        with Image.open(path, formats=FORMATS):
+            return True
+    except Exception:
+        return False
+
+
+def as_viewed(image: Image.Image) -> Image.Image:
+    """A loaded image upright, in sRGB and mode RGB. May return the image itself."""
+    return _viewed(image, _turn_upright(image))
+
+
+def _viewed(image: Image.Image, turn: Image.Transpose | None) -> Image.Image:
+    picture = to_srgb(image)
+    if turn is not None:
+        picture = picture.transpose(turn)
+    picture.info = {}  # Orientation and profile are applied: nobody may apply them again.
+    return picture
+
+
+def _decode(file: BinaryIO, spec: PictureInput | None) -> Reduced:
+    try:
+        image = Image.open(file, formats=FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if spec and isinstance(image, JpegImageFile):
+            turn = _turn_upright(image)
+            size, factor = upright_size(image, turn), reduce(image, file, turn, spec)
+            image.load()
+            return located(_viewed(image, turn), size, factor, turn)
+        image.load()
+        picture = as_viewed(image)
+        return Reduced(picture, picture.size)
+    except Image.DecompressionBombError:
+        raise FrameError(_TOO_LARGE) from None
+    except UnidentifiedImageError:
+        raise FrameError(_why_unidentified(file)) from None
+    except MemoryError:
+        raise FrameError("not enough memory to decode the picture") from None
+    except Exception as error:
+        raise FrameError(f"the picture is cut off or damaged: {error}") from None
+
+
+def _why_unidentified(file: BinaryIO) -> str:
+    file.seek(0)
+    start = file.read(12)
+    if start[4:] in (b"ftypheic", b"ftypheix", b"ftypmif1"):
+        return "HEIC pictures cannot be read. Convert this one to JPEG."
+    if start.startswith((b"II*\0", b"MM\0*")):
+        return "this TIFF is damaged, or of a kind that cannot be read. Convert it to PNG."
+    if start.startswith((b"\xff\xd8\xff", b"\x89PNG")):
+        return "the picture is cut off or damaged in its header"
+    return f"not a picture in a known format ({', '.join(FORMATS)})"
+
+
+def _turn_upright(image: Image.Image) -> Image.Transpose | None:
+    try:
+        return _TURN_FOR_ORIENTATION.get(image.getexif().get(Tag.Orientation, 1))
+    except Exception:
+        return None  # Damaged EXIF is no reason to refuse good pixels.

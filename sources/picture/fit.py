@@ -1,0 +1,113 @@
+"""Fitting a picture to the size that the model takes."""
+
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from ...core.values import Array, PictureInput, Resize
+
+LETTERBOX_GREY = 114
+
+
+class Span(NamedTuple):
+    """Along one axis: the picture is scaled from `source` to `scaled` pixels, and laid on the
+    model's `target` pixels, starting at `offset`. What sticks out is cropped."""
+
+    source: int
+    scaled: int
+    target: int
+    offset: int = 0
+
+    @property
+    def covered(self) -> slice:
+        """The model's pixels that the picture covers."""
+        return slice(max(0, self.offset), min(self.target, self.offset + self.scaled))
+
+    def to_source(self, position: float) -> float:
+        """Where a position in the model's input lies in the picture."""
+        return (position - self.offset) * self.source / self.scaled
+
+
+class Reduced(NamedTuple):
+    """A picture that was decoded smaller than it is, for one antialiased fit."""
+
+    picture: Image.Image
+    size: tuple[int, int]
+    """The source's own width and height, upright."""
+    factor: int = 1
+    left: float = 0
+    top: float = 0
+    """Where the source's corner lies in `picture`."""
+
+
+def fit_picture(source: Image.Image | Reduced, spec: PictureInput) -> Array:
+    """An RGB picture as C-contiguous uint8 of shape (height, width, channels), red first."""
+    across, down = spans(source.size, spec)
+    if not isinstance(source, Reduced):
+        source = Reduced(source, source.size)
+    if spec.channels == 1:
+        source = source._replace(picture=source.picture.convert("L"))
+    pixels = np.atleast_3d(_resample(source, across, down, spec.resize))
+    shape = (spec.height, spec.width, spec.channels)
+    if pixels.shape == shape:
+        return np.ascontiguousarray(pixels)
+    padded = np.full(shape, LETTERBOX_GREY, np.uint8)
+    padded[down.covered, across.covered] = pixels
+    return padded
+
+
+def spans(size: tuple[int, int], spec: PictureInput) -> tuple[Span, Span]:
+    """Where a picture of this (width, height) lands in the model's input, across and down.
+
+    The roundings are those of timm's evaluation transform and of Ultralytics' letterbox, so that
+    their models see the pixels that they were measured on.
+    """
+    width, height = size
+    if spec.fit == "stretch":
+        return Span(width, spec.width, spec.width), Span(height, spec.height, spec.height)
+    if spec.fit == "letterbox":
+        ratio = min(spec.width / width, spec.height / height)
+        return _padded(width, ratio, spec.width), _padded(height, ratio, spec.height)
+    least_width, least_height = int(spec.width / spec.crop), int(spec.height / spec.crop)
+    return (
+        _cropped(width, max(least_width, width * least_height // height), spec.width),
+        _cropped(height, max(least_height, height * least_width // width), spec.height),
+    )
+
+
+def _padded(source: int, ratio: float, target: int) -> Span:
+    scaled = max(1, round(source * ratio))
+    return Span(source, scaled, target, (target - scaled) // 2)
+
+
+def _cropped(source: int, scaled: int, target: int) -> Span:
+    return Span(source, scaled, target, round((target - scaled) / 2))
+
+
+def _resample(source: Reduced, across: Span, down: Span, resize: Resize) -> Array:
+    """Computes only the pixels that the model will see."""
+    picture = source.picture
+    if resize == "nearest":
+        return np.asarray(picture).take(_nearest(down), axis=0).take(_nearest(across), axis=1)
+    columns, rows = across.covered, down.covered
+    size = (columns.stop - columns.start, rows.stop - rows.start)
+    left, right = (
+        source.left + across.to_source(x) / source.factor for x in (columns.start, columns.stop)
+    )
+    top, bottom = (source.top + down.to_source(y) / source.factor for y in (rows.start, rows.stop))
+    box = (left, top, right, bottom)
+    if resize == "antialias":
+        return np.asarray(picture.resize(size, Image.Resampling.BICUBIC, box))
+    # `resize` would widen its filter with the scale. `transform` blends four pixels at any scale,
+    # as Keras and OpenCV do.
+    blended = picture.transform(size, Image.Transform.EXTENT, box, Image.Resampling.BILINEAR)
+    return np.asarray(blended)
+
+
+def _nearest(span: Span) -> Array:
+    """In float32, as TensorFlow has it: that decides the centres that fall between two pixels."""
+    index = np.arange(span.covered.start, span.covered.stop, dtype=np.float32) - span.offset
+    centres = (index + 0.5) * np.float32(span.source / span.scaled)
+    nearest: Array = np.minimum(centres.astype(np.intp), span.source - 1)
+    return nearest
