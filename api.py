@@ -14,9 +14,9 @@ from .cluster.load import load_config
 from .deploy.opening import open_steward
 from .deploy.steward import Steward
 from .errors import ConfigError, FrameError
-from .initializer import loop
-from .initializer.ordering import in_order
-from .initializer.waiting import result_of
+from .initializer import blocking
+from .initializer.blocking import result_of
+from .initializer.in_order import in_order
 from .results.result import Result
 from .sources.items import as_frame
 
@@ -91,7 +91,7 @@ class Cluster:
 
     def stats(self) -> dict[str, Any]:
         """The figures so far, as `--stats` writes them."""
-        return loop.run(self._pipeline.stats()).as_record()
+        return blocking.run(self._pipeline.stats()).as_record()
 
     def close(self) -> None:
         """Frames that are unfinished fail. Nodes that `launch` started are stopped."""

@@ -17,7 +17,7 @@ from layerline.cluster.load import load_config
 from layerline.core.values import Array, parse_device
 from layerline.engine import devices
 from layerline.errors import LayerlineError
-from layerline.initializer.preparing import compile_config
+from layerline.initializer.compile import compile_config
 from layerline.models.local_run import normalise
 from reporting import Row, report
 

@@ -20,9 +20,9 @@ import layerline
 from boards.workload import write_photos
 from layerline.cluster.load import load_config
 from layerline.core.values import Address, Array
-from layerline.initializer import loop
-from layerline.initializer.preparing import compile_config
-from layerline.initializer.probing import Answer, probe
+from layerline.initializer import blocking
+from layerline.initializer.compile import compile_config
+from layerline.initializer.nodes.probe import Answer, probe
 from layerline.models.local_run import normalise
 from layerline.sources.items import as_frame
 from layerline.sources.picture.fit import fit_picture
@@ -84,7 +84,7 @@ def idle_node(folder: Path) -> tuple[float, float, float]:
         imports.append(seconds)
         options = ("--config", str(config), "--listen", "127.0.0.1:0", "--attached")
         process, line, seconds = start("-m", "layerline", "node", *options)
-        [answer] = loop.run(probe([Address(json.loads(line)["address"])], key=None))
+        [answer] = blocking.run(probe([Address(json.loads(line)["address"])], key=None))
         process.communicate()
         if not isinstance(answer, Answer):
             raise answer

@@ -11,11 +11,11 @@ from unittest.mock import patch
 from boards.plans import MIXED, Case, latency, poor_boards
 from boards.scaling import Outcome, Setting
 from boards.suite import run_cases
-from layerline.planner import pipelines
-from layerline.planner.costs import Costs
-from layerline.planner.facts import BATCH
-from layerline.planner.forecast import forecast
-from layerline.planner.search import EXACT_CODECS, Wishes, search
+from layerline.planner.costs.facts import BATCH
+from layerline.planner.costs.forecast import forecast
+from layerline.planner.costs.parts import Costs
+from layerline.planner.search import throughput
+from layerline.planner.search.search import EXACT_CODECS, Wishes, search
 from reporting import Row
 from support.fleets import MB, random_chain, random_fleet
 
@@ -45,9 +45,9 @@ def heuristic(_: Setting) -> Outcome:
         random = Random(seed)
         chain = random_chain(random, 24)
         costs = Costs(chain, random_fleet(random, chain, 8))
-        exact = pipelines.pipeline(costs, EXACT_CODECS, (1, BATCH))
-        with patch.object(pipelines, "_MOST_MOVES", 0):
-            rough = pipelines.pipeline(costs, EXACT_CODECS, (1, BATCH))
+        exact = throughput.pipeline(costs, EXACT_CODECS, (1, BATCH))
+        with patch.object(throughput, "_MOST_MOVES", 0):
+            rough = throughput.pipeline(costs, EXACT_CODECS, (1, BATCH))
         if exact:
             shares.append(forecast(costs, rough).fps / forecast(costs, exact).fps if rough else 0)
     what = (

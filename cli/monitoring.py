@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, ExitStack
 import click
 
 from ..errors import MissingExtraError
-from ..initializer import loop
+from ..initializer import blocking
 from ..initializer.pipeline import Pipeline
 from ..sources.feed import Feed
 from .terminal import say
@@ -37,11 +37,11 @@ def open_monitor(
     app = guarded_app(monitor_routes(registry), read_access([address]), PUBLIC)
     listener = resources.enter_context(bind(address, "--monitor"))
     server = AsyncExitStack()
-    loop.run(server.enter_async_context(serving_http(app, listener, goodbye_s=1)))
-    resources.callback(lambda: loop.run(server.aclose()))
+    blocking.run(server.enter_async_context(serving_http(app, listener, goodbye_s=1)))
+    resources.callback(lambda: blocking.run(server.aclose()))
     say(f"Monitor: {url_of(listener, None)}")
 
     async def show(pipeline: Pipeline) -> None:
         registry.add(name_of(pipeline.config.model), pipeline, feed)
 
-    return lambda pipeline: loop.run(show(pipeline))
+    return lambda pipeline: blocking.run(show(pipeline))

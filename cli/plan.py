@@ -12,10 +12,10 @@ from ..cluster.config import Config, HostSettings
 from ..cluster.write import planned_config
 from ..core.values import Address
 from ..errors import ConfigError
-from ..initializer.measuring.what_if import More, is_imagined
-from ..initializer.planning import Planned
-from ..planner.layout import Goal
-from ..planner.search import Wishes
+from ..planner.costs.facts import Goal
+from ..planner.measure.what_if import More, is_imagined
+from ..planner.plan import Planned
+from ..planner.search.search import Wishes
 from ..sources.feed import open_feed
 from ..sources.frame import Frame
 from .options import with_config

@@ -10,14 +10,14 @@ from ..cluster.config import Config, Replicas, Role
 from ..core.values import Address
 from ..deploy.local import LocalNodes, with_addresses
 from ..errors import ClusterError, ConfigError
-from ..initializer import loop
-from ..initializer.advice import explain
-from ..initializer.measuring.records import read_records
-from ..initializer.measuring.what_if import More, is_imagined, with_new
-from ..initializer.planning import Planning
-from ..initializer.probing import probe
+from ..initializer import blocking
+from ..initializer.nodes.advice import explain
+from ..initializer.nodes.probe import probe
 from ..node.ports import is_on_this_host
-from ..planner.facts import Fleet, Machine
+from ..planner.costs.facts import Fleet, Machine
+from ..planner.measure.records import read_records
+from ..planner.measure.what_if import More, is_imagined, with_new
+from ..planner.plan import Planning
 from ..proto.faults import Fault, LinkError
 from ..proto.keys import read_key
 from ..sources.frame import Frame
@@ -44,7 +44,7 @@ def measured_fleet(
     real = [node for node in config.addresses if node not in imagined]
     if imagined and not real:
         raise _not_there(imagined[0])
-    answers = loop.run(probe(real, read_key(config.key)))
+    answers = blocking.run(probe(real, read_key(config.key)))
     down = {n: a for n, a in zip(real, answers, strict=True) if isinstance(a, LinkError)}
     own = [
         n for n, error in down.items() if error.fault is Fault.NOT_LISTENING and is_on_this_host(n)

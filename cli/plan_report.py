@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from ..core.values import LOSSY_CODECS, Address
-from ..initializer.planning import Planned
-from ..planner.costs import INITIALIZER_HOST, Costs, link_ms
-from ..planner.layout import Goal, Stage, nodes_of
-from ..planner.search import best_single_node
-from ..planner.tidying import nodes_in_reserve
+from ..planner.costs.facts import Goal, Stage, nodes_of
+from ..planner.costs.parts import INITIALIZER_HOST, Costs, link_ms
+from ..planner.plan import Planned
+from ..planner.search.search import best_single_node
+from ..planner.search.simplify import nodes_in_reserve
 from .tables import amount, counted, table
 
 _NO_GAIN = 1.05

@@ -5,10 +5,10 @@ import asyncio
 import click
 
 from ..cluster.config import Config
-from ..initializer.placing import require_addresses
-from ..initializer.preparing import compile_config
-from ..initializer.pushing import Push
-from ..initializer.roster import DEFAULT_WAIT_S
+from ..initializer.compile import compile_config
+from ..initializer.nodes.assignments import require_addresses
+from ..initializer.nodes.group import DEFAULT_WAIT_S
+from ..initializer.nodes.push import Push
 from .options import wait_option, with_config
 from .tables import amount, table
 

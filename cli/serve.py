@@ -13,8 +13,8 @@ import click
 from ..cluster.config import Config
 from ..core.values import Address
 from ..errors import MissingExtraError
-from ..initializer import loop
-from ..initializer.roster import DEFAULT_WAIT_S
+from ..initializer import blocking
+from ..initializer.nodes.group import DEFAULT_WAIT_S
 from .options import (
     classes_option,
     labels_option,
@@ -96,8 +96,10 @@ def serve(
             say(introduction(registry.add(name, loader.load(name, config)).pipeline))
         manager = Manager(registry, loader, folder, config) if folder else None
         servers = AsyncExitStack()
-        resources.callback(lambda: loop.run(servers.aclose()))
-        loop.run(servers.enter_async_context(serving(registry, access, manager, listener, grpc_at)))
+        resources.callback(lambda: blocking.run(servers.aclose()))
+        blocking.run(
+            servers.enter_async_context(serving(registry, access, manager, listener, grpc_at))
+        )
         if not (access.tls or (http_at.is_loopback and grpc_at.is_loopback)):
             say("Without --tls-cert, the token and all requests can be read on the network.")
         _announce_and_wait(f"Serving {name} at {url_of(listener, access.tls)} (gRPC at {grpc_at})")

@@ -11,8 +11,8 @@ from rich.cells import cell_len
 from ..cluster.config import Config
 from ..core.values import DEFAULT_PORT, Address
 from ..errors import ConfigError
-from ..initializer.diagnosis import Checkup, check_up
-from ..initializer.probing import Answer
+from ..initializer.nodes.probe import Answer
+from ..initializer.nodes.status import Checkup, check_up
 from ..proto.faults import Fault, LinkError
 from .options import with_config
 from .tables import amount, table

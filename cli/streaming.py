@@ -12,8 +12,8 @@ from os.path import realpath
 from pathlib import Path
 
 from ..errors import ClusterError, ConfigError, LayerlineError
-from ..initializer import loop
-from ..initializer.ordering import in_order
+from ..initializer import blocking
+from ..initializer.in_order import in_order
 from ..initializer.pipeline import Pipeline
 from ..initializer.stats import Stats
 from ..results.sinks.open import Sinks
@@ -73,7 +73,7 @@ def stream(
                 raise
         finally:
             stats = replace(
-                loop.run(pipeline.stats()),
+                blocking.run(pipeline.stats()),
                 frames=written,
                 errors=errors,
                 dropped=feed.dropped,

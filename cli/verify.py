@@ -17,8 +17,8 @@ from ..core.values import Codec
 from ..deploy.opening import open_steward
 from ..engine.ort import EngineError
 from ..errors import ConfigError, FrameError, MissingExtraError, did_you_mean
-from ..initializer.preparing import compile_config
-from ..initializer.roster import DEFAULT_WAIT_S
+from ..initializer.compile import compile_config
+from ..initializer.nodes.group import DEFAULT_WAIT_S
 from ..models.compile.compiler import Compiled
 from ..models.local_run import made_up_inputs
 from ..results.labels import ClassNames, wordnet_ids
@@ -114,7 +114,7 @@ def verify(
             if live
             else None
         )
-        comparison = Comparison(compiled, true, nodes)
+        comparison = Comparison(compiled, true, nodes, say)
         layers = _layers(cuts, compiled)
         for combination in combinations(config, compiled, layers, codecs):
             comparison.add_trial(*combination, rtol, atol)

@@ -1,6 +1,6 @@
 """Putting each frame through the uncut model, and through every trial."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..core.values import Tensors
@@ -14,7 +14,6 @@ from ..results.agreement import Accuracy, Agreement, has_classes
 from ..results.tasks.scoring import Scoring
 from ..results.truth import Truth
 from ..sources.frame import Frame
-from .terminal import say
 from .verify_trials import Traffic, Trial
 
 
@@ -22,11 +21,16 @@ class Comparison:
     """Keeps sums only, and nothing of any frame."""
 
     def __init__(
-        self, compiled: Compiled, truth: Truth | None, pipeline: Pipeline | None = None
+        self,
+        compiled: Compiled,
+        truth: Truth | None,
+        pipeline: Pipeline | None,
+        say: Callable[[str], None],
     ) -> None:
         deployment = compiled.deployment
         self._compiled = compiled
         self._truth = truth
+        self._say = say
         self._pipeline = pipeline
         self._scoring = Scoring(inner=deployment.outputs.keys() - compiled.model.graph.outputs)
         self._whole = Uncut(compiled.model, deployment)
@@ -68,7 +72,7 @@ class Comparison:
                 except (FrameError, EngineError) as error:
                     trial.failures += 1
                     which = f", cut at {trial.name}" if len(self.trials) > 1 else ""
-                    say(f"{frame.source}{which}: {error}")
+                    self._say(f"{frame.source}{which}: {error}")
                     continue
                 trial.agreement.add(frame.source, outputs, expected)
                 if true_class is not None:

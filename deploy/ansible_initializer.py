@@ -15,7 +15,7 @@ from ..cluster.yaml_tree import tree_from_yaml
 from ..core.store import digest_of_values
 from ..core.text import read_text
 from ..errors import ConfigError
-from ..initializer.preparing import compile_config
+from ..initializer.compile import compile_config
 from ..results.sinks.open import is_video
 from ..results.tasks.choose import scoring_for
 from ..sources.feed import open_feed

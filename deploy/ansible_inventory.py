@@ -11,7 +11,7 @@ from ..cluster.config import Config
 from ..core.store import digest_of_values
 from ..core.values import Address
 from ..errors import ConfigError
-from ..initializer.placing import require_addresses
+from ..initializer.nodes.assignments import require_addresses
 from .confinement import require_cpu
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from ..cluster.config import Config
-from ..initializer.roster import DEFAULT_WAIT_S
+from ..initializer.nodes.group import DEFAULT_WAIT_S
 from ..models.compile.compiler import Compiled
 from .local import LocalNodes
 from .ray_nodes import RAY_WAIT_S, RayNodes

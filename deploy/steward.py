@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from ..cluster.config import Config
 from ..core.values import Address
 from ..errors import ClusterError, ConfigError
-from ..initializer import loop
-from ..initializer.first_plan import Planner, first_plan
+from ..initializer import blocking
+from ..initializer.compile import check_files, compile_config, compile_for
+from ..initializer.nodes.assignments import require_addresses
 from ..initializer.pipeline import Pipeline
-from ..initializer.placing import require_addresses
-from ..initializer.preparing import check_files, compile_config, compile_for
-from ..initializer.replanning import Replanner
 from ..models.compile.compiler import Compiled
+from ..planner.first_plan import Planner, first_plan
+from ..planner.replan import Replanner
 from .local import LocalNodes
 from .ray_nodes import RayNodes
 
@@ -70,12 +70,12 @@ class Steward:
                 nodes.serve(pipeline)
             return pipeline
 
-        self.pipeline = loop.run(create())
+        self.pipeline = blocking.run(create())
         self._setup = setup
         self._replanner = setup.replanner(self.pipeline)
-        resources.callback(lambda: loop.run(self._close()))
-        loop.run(self._start_replanning())
-        loop.run(self.pipeline.start())
+        resources.callback(lambda: blocking.run(self._close()))
+        blocking.run(self._start_replanning())
+        blocking.run(self.pipeline.start())
 
     def apply(self, config: Config) -> None:
         """Change to other roles or nodes in mid-stream. If this raises, all goes on as before."""
@@ -89,10 +89,10 @@ class Steward:
                     raise ConfigError(
                         f"{model.name} has changed since this cluster was opened. Open another."
                     )
-                loop.run(self._change(setup))
+                blocking.run(self._change(setup))
             finally:
                 if isinstance(self._nodes, LocalNodes):
-                    self._nodes.keep_only(loop.run(self._needed_nodes()))
+                    self._nodes.keep_only(blocking.run(self._needed_nodes()))
 
     def _set_up(self, config: Config, compiled: Compiled | None, wait: float) -> _Setup:
         """Nodes start last, as most mistakes show before."""
@@ -156,7 +156,7 @@ class Steward:
 
 
 def _planner_for(config: Config) -> Planner:
-    from ..initializer.planning import Planning  # A config with roles never loads the planner.
+    from ..planner.plan import Planning  # A config with roles never loads the planner.
 
     return Planning(config)
 

@@ -11,8 +11,8 @@ from ..core.values import Address
 from ..deploy.local import LocalNodes
 from ..deploy.steward import Steward
 from ..errors import ConfigError
+from ..initializer.compile import check_files, compile_for
 from ..initializer.pipeline import Pipeline
-from ..initializer.preparing import check_files, compile_for
 from ..models.compile.compiler import compile_model
 from ..models.load.importer import import_model
 from ..node.ports import is_on_this_host

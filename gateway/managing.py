@@ -15,7 +15,7 @@ from starlette.routing import Route
 
 from ..cluster.config import Config
 from ..cluster.limits import MAX_BYTES
-from ..initializer.loop import on_a_thread
+from ..initializer.blocking import on_a_thread
 from .bodies import too_large
 from .folder import Folder, forbidden
 from .loader import Loader, Report, Stage

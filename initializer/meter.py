@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 
 from ..core.values import Address, Part
 from ..results.result import Result
-from .member import Member
+from .nodes.connection import Member
 from .stats import NodeStats, Stats
 
 _BUCKET = math.log(1.005)

@@ -18,12 +18,12 @@ from ..results.result import Result
 from ..results.tasks.choose import scoring_for
 from ..results.tasks.scoring import Scoring
 from ..sources.frame import Frame
-from .changing import change_over
-from .crew import Crew
+from .active import Crew
+from .changeover import change_over
+from .frames import Traffic
 from .meter import Meter
-from .roster import DEFAULT_WAIT_S, Roster
+from .nodes.group import DEFAULT_WAIT_S, Roster
 from .stats import Stats
-from .traffic import Traffic
 
 
 class Pipeline:

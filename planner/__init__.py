@@ -1,1 +1,1 @@
-"""The cost model and the search: measurements in, roles out. No I/O, threads or clock."""
+"""Choosing roles for a config: measure the nodes, search, and check the result."""

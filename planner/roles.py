@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from ..cluster.config import Replicas, Role
 from ..core.values import Batch
-from .facts import Chain
-from .layout import Layout, Split, Stage
+from .costs.facts import Chain, Layout, Split, Stage
 
 
 def roles_of(layout: Layout, chain: Chain) -> tuple[Role, ...]:

@@ -18,7 +18,7 @@ import numpy as np
 
 import layerline
 from layerline.core.values import Address
-from layerline.initializer import loop
+from layerline.initializer import blocking
 from layerline.proto.channels import SERVICE, add_port, new_server, open_stub
 from layerline.proto.keys import read_key
 from support.graphs import Sketch, save
@@ -47,7 +47,7 @@ def bare_stream(key: Path | None) -> Iterator[Timer]:
     command = [sys.executable, "-P", __file__, *([key] if key else [])]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         address = server.stdout.readline().decode().strip()
-        yield lambda size: loop.run(timed(size))
+        yield lambda size: blocking.run(timed(size))
 
 
 @contextmanager
@@ -85,4 +85,4 @@ async def _serve(key: Path | None) -> None:
 
 
 if __name__ == "__main__":
-    loop.run(_serve(Path(sys.argv[1]) if sys.argv[1:] else None))
+    blocking.run(_serve(Path(sys.argv[1]) if sys.argv[1:] else None))

@@ -9,9 +9,9 @@ from statistics import median
 from typing import Any
 
 from layerline.cluster.load import load_config
-from layerline.initializer.measuring.records import read_records
-from layerline.initializer.planning import Planning
-from layerline.planner.estimates import usual_times
+from layerline.planner.costs.estimates import usual_times
+from layerline.planner.measure.records import read_records
+from layerline.planner.plan import Planning
 from layerline.sources.feed import open_feed
 from reporting import Row
 

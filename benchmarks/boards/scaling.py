@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from layerline.cluster.load import load_config
-from layerline.initializer.preparing import compile_config
+from layerline.initializer.compile import compile_config
 from reporting import Row
 from support.graphs import Sketch, save
 

@@ -10,8 +10,8 @@ import numpy as np
 from layerline.cluster.load import load_config
 from layerline.core.values import Array
 from layerline.engine.ort import Engine
+from layerline.initializer.compile import compile_config
 from layerline.initializer.inputs import prepare
-from layerline.initializer.preparing import compile_config
 from layerline.models.compile.compiler import Compiled
 from layerline.models.local_run import normalise
 from layerline.sources.feed import open_feed

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from ...core.values import Address
-from ...initializer.crew import Crew
+from ...initializer.active import Crew
 from ...initializer.meter import Load, percentile_ms
 from ...initializer.pipeline import Pipeline
 from ...initializer.stats import NodeStats, Stats

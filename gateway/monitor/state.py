@@ -4,8 +4,8 @@ from itertools import groupby
 from typing import Any
 
 from ...core.values import INITIALIZER, Address
-from ...initializer.crew import Crew
-from ...initializer.member import Member
+from ...initializer.active import Crew
+from ...initializer.nodes.connection import Member
 from ..served import Served
 from .rates import Recent
 

@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 import layerline
-from layerline.initializer import roster
-from layerline.initializer.member import Member
+from layerline.initializer.nodes import group
+from layerline.initializer.nodes.connection import Member
 from layerline.results.sinks.trace import TraceFile
 from support.checked import Load, described, eventually
 from support.graphs import distinct_input
@@ -132,7 +132,7 @@ def test_a_replica_that_is_slow_to_take_its_slice_joins_later(nodes, small_model
         return await prepare(member, link)
 
     monkeypatch.setattr(Member, "_prepare", over_a_slow_link)
-    monkeypatch.setattr(roster, "SPARE_REPLICA_WAIT_S", 0.1)
+    monkeypatch.setattr(group, "SPARE_REPLICA_WAIT_S", 0.1)
     with (
         layerline.connect(whole(small_model, [quick, slow])) as cluster,
         Load(cluster, small_model) as load,

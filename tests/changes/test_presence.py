@@ -1,4 +1,4 @@
-from layerline.initializer.presence import LOST_AFTER_S, Presence
+from layerline.planner.presence import LOST_AFTER_S, Presence
 
 
 def changes(is_up, seconds, present=("a", "b")):

@@ -8,8 +8,8 @@ import pytest
 import layerline
 from layerline.cluster.config import Replicas, Role
 from layerline.deploy import steward
-from layerline.initializer import first_plan, presence, replanning
 from layerline.models.load.importer import import_model
+from layerline.planner import first_plan, presence, replan
 from support.checked import Load, eventually
 from support.graphs import distinct_input
 from support.processes import free_addresses
@@ -39,7 +39,7 @@ def planner(monkeypatch, caplog):
     monkeypatch.setattr(steward, "_planner_for", FirstTwo)
     monkeypatch.setattr(presence, "LOST_AFTER_S", 0.2)
     monkeypatch.setattr(presence, "FIRST_TRIAL_S", 0)
-    monkeypatch.setattr(replanning, "_CALL_EVERY_S", 0.2)
+    monkeypatch.setattr(replan, "_CALL_EVERY_S", 0.2)
     monkeypatch.setattr(first_plan, "SPARE_REPLICA_WAIT_S", 0)
     return FirstTwo
 

@@ -1,8 +1,8 @@
 """The dispatcher with two deployments' routers."""
 
 from layerline.core.values import Attempt
-from layerline.initializer.dispatcher import Dispatcher, GiveUp, Send
-from layerline.initializer.routing import Router
+from layerline.initializer.schedule.dispatcher import Dispatcher, GiveUp, Send
+from layerline.initializer.schedule.router import Router
 
 
 def router_of(*replicas):

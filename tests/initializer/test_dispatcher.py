@@ -4,7 +4,7 @@ from collections import Counter
 import pytest
 
 from layerline.core.values import Attempt, Edge
-from layerline.initializer.dispatcher import (
+from layerline.initializer.schedule.dispatcher import (
     LONGEST_PAUSE_S,
     SHORTEST_PAUSE_S,
     Abandon,
@@ -12,7 +12,7 @@ from layerline.initializer.dispatcher import (
     GiveUp,
     Send,
 )
-from layerline.initializer.routing import Router
+from layerline.initializer.schedule.router import Router
 
 LATER = 1e9
 """After any pause."""

@@ -5,10 +5,9 @@ from statistics import fmean
 import pytest
 
 from layerline.core.values import INITIALIZER, Batch, Deployment, Edge, Hop, Part, Slice
-from layerline.initializer.pacing import Pacer
-from layerline.initializer.routing import Router
-from layerline.initializer.speeds import Speeds
-from layerline.initializer.timeline import Timeline
+from layerline.initializer.job import Timeline
+from layerline.initializer.schedule.router import Router
+from layerline.initializer.schedule.window import Pacer, Speeds
 from layerline.proto import wire_pb2 as wire
 
 

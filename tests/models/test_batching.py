@@ -10,7 +10,7 @@ from huggingface_hub import hf_hub_download
 
 from layerline.cluster.load import load_config
 from layerline.engine.ort import Engine, EngineError
-from layerline.initializer.preparing import compile_config
+from layerline.initializer.compile import compile_config
 from layerline.models.compile.batch.prove import CannotBatch, for_batches
 from layerline.models.compile.cut import cut
 from layerline.models.graph import Graph

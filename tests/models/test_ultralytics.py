@@ -6,7 +6,7 @@ import pytest
 
 from layerline.cluster.load import load_config
 from layerline.errors import ConfigError
-from layerline.initializer.preparing import compile_config
+from layerline.initializer.compile import compile_config
 from layerline.results.tasks.choose import scoring_for
 from layerline.results.tasks.detect import AnchorColumns, ObjectRows
 from support.detectors import NAMES, detector, with_metadata

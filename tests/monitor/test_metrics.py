@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 import layerline
-from layerline.initializer import loop
+from layerline.initializer import blocking
 from support.checked import eventually
 from support.graphs import distinct_input
 from support.monitored import monitoring
@@ -82,4 +82,4 @@ def test_a_link_that_ends_does_not_cancel_whoever_asks_for_memory(processes, sma
     with layerline.connect(config) as cluster:
         [member] = cluster._pipeline.roster.members.values()
         psutil.Process(node.process.pid).suspend()
-        assert not loop.run(ask_and_end_the_link(member)).cancelled()
+        assert not blocking.run(ask_and_end_the_link(member)).cancelled()

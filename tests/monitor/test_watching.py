@@ -13,7 +13,7 @@ import layerline
 from layerline.gateway.monitor import watch
 from layerline.gateway.monitor.rates import Rates
 from layerline.initializer.job import Job
-from layerline.initializer.member import Member
+from layerline.initializer.nodes.connection import Member
 from layerline.sources.frame import Glimpse
 from support.checked import Load, eventually
 from support.graphs import distinct_input

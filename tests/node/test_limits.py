@@ -13,7 +13,7 @@ import layerline
 from layerline.core.store import Store, StoreError, cache_folder
 from layerline.core.values import Address
 from layerline.errors import ClusterError
-from layerline.initializer import loop
+from layerline.initializer import blocking
 from layerline.node.slices import check_file_names
 from layerline.proto import wire_pb2 as wire
 from layerline.proto.channels import calling
@@ -153,7 +153,7 @@ def test_a_node_takes_no_file_that_no_assignment_names(nodes):
             call = stub.push(iter([wire.FilePiece(digest="0" * 64, data=b"x")]))
             return await call.details()
 
-    assert "no assignment names" in loop.run(push())
+    assert "no assignment names" in blocking.run(push())
 
 
 def reading(location, where):
@@ -195,8 +195,8 @@ def test_a_real_node_refuses_such_a_slice_and_lives_on(nodes):
             link.outbox.send(wire.Message(assignment=assignment))
             return (await link.run(replies.put_nowait, replies.get())).prepared.error
 
-    assert "'../secret', which is not one of its files" in loop.run(assign(digest))
-    assert "not a SHA-256 hash" in loop.run(assign("../secret"))
+    assert "'../secret', which is not one of its files" in blocking.run(assign(digest))
+    assert "not a SHA-256 hash" in blocking.run(assign("../secret"))
 
 
 def test_a_file_that_rots_on_a_running_nodes_disk_is_fetched_again(

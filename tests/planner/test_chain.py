@@ -8,16 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from layerline.cluster.load import load_config
-from layerline.initializer.planning import Planning
 from layerline.models.compile.compiler import compile_model
 from layerline.models.compile.roles import divide
-from layerline.planner.costs import Costs
-from layerline.planner.estimates import filled_in, usual_machine
-from layerline.planner.facts import Chain, Fleet, Layer, Machine
-from layerline.planner.layout import Stage
+from layerline.planner.costs.estimates import filled_in, usual_machine
+from layerline.planner.costs.facts import Chain, Fleet, Layer, Machine, Stage
+from layerline.planner.costs.parts import Costs
+from layerline.planner.plan import Planning
 from layerline.planner.roles import roles_of
-from layerline.planner.search import Wishes
-from layerline.planner.splitting import sharded, tiled
+from layerline.planner.search.search import Wishes
+from layerline.planner.search.splits import sharded, tiled
 from layerline.sources.items import as_frame
 from support import OUTSIDE_DATA, needs_outside_data
 from support.graphs import Whole, assert_equal_outputs, run_slices, save

@@ -15,9 +15,9 @@ from layerline.cluster.load import load_config
 from layerline.cluster.write import planned_config
 from layerline.core.values import Batch
 from layerline.errors import ClusterError, ConfigError
-from layerline.initializer.measuring.records import read_records, records_text
-from layerline.initializer.planning import Planning
-from layerline.planner.facts import Chain, Layer
+from layerline.planner.costs.facts import Chain, Layer
+from layerline.planner.measure.records import read_records, records_text
+from layerline.planner.plan import Planning
 from support.graphs import Sketch, Whole, assert_equal_outputs, save
 from support.processes import free_addresses
 

@@ -7,15 +7,14 @@ from random import Random
 import pytest
 
 from layerline.core.values import LOSSY_CODECS
-from layerline.planner.costs import Costs
-from layerline.planner.facts import BATCH, Chain, Fleet, Layer, Machine
-from layerline.planner.forecast import forecast
-from layerline.planner.kinds import in_kinds
-from layerline.planner.latency import quickest
-from layerline.planner.layout import Stage, nodes_of
-from layerline.planner.pipelines import pipeline
-from layerline.planner.search import Wishes, best_single_node, missing_memory, search
-from layerline.planner.splitting import sharded, tiled
+from layerline.planner.costs.estimates import in_kinds
+from layerline.planner.costs.facts import BATCH, Chain, Fleet, Layer, Machine, Stage, nodes_of
+from layerline.planner.costs.forecast import forecast
+from layerline.planner.costs.parts import Costs
+from layerline.planner.search.latency import quickest
+from layerline.planner.search.search import Wishes, best_single_node, missing_memory, search
+from layerline.planner.search.splits import sharded, tiled
+from layerline.planner.search.throughput import pipeline
 from support.fleets import MB, random_chain, random_fleet
 
 CODECS = ("none", "q4")
@@ -71,7 +70,7 @@ def test_the_most_frames_a_second_equal_brute_force(seed):
 )
 def test_the_lowest_latency_equals_brute_force(seed, monkeypatch):
     # Balancing has no bearing on latency, and would take most of the brute force's time.
-    monkeypatch.setattr("layerline.planner.forecast._BALANCING_ROUNDS", 0)
+    monkeypatch.setattr("layerline.planner.costs.forecast._BALANCING_ROUNDS", 0)
     costs, nodes = small_case(seed, layers=3 if seed < 100 else 4, nodes=3)
     best = min((each.latency_ms for each in brute_force(costs, nodes, True)), default=0)
     found = quickest(costs, CODECS)
@@ -99,7 +98,7 @@ def test_the_search_for_many_nodes_comes_near_the_exact_one(monkeypatch):
             yield forecast(costs, pipeline(costs, CODECS, (1,))).fps
 
     exact = list(rates())
-    monkeypatch.setattr("layerline.planner.pipelines._MOST_MOVES", 0)
+    monkeypatch.setattr("layerline.planner.search.throughput._MOST_MOVES", 0)
     assert list(rates()) == pytest.approx(exact, rel=0.05)
 
 

@@ -17,7 +17,7 @@ from layerline.cli.feed import initializer
 from layerline.cluster.load import load_config
 from layerline.deploy.rejoining import Use, not_yet_back
 from layerline.errors import ConfigError
-from layerline.initializer.preparing import compile_config
+from layerline.initializer.compile import compile_config
 from layerline.proto.keygen import write_new_key
 from layerline.results.mqtt.broker import read_broker
 from layerline.results.tasks.choose import scoring_for

@@ -19,7 +19,7 @@ from PIL import Image
 from layerline.cluster.load import load_config
 from layerline.deploy.wheel import own_wheel
 from layerline.deploy.wheelhouse import Target, wheels_for
-from layerline.initializer.preparing import compile_config
+from layerline.initializer.compile import compile_config
 from layerline.proto.keygen import write_new_key
 from layerline.sources.files import sample_files
 from support.broker import Mosquitto

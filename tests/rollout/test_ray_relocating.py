@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from layerline.cluster.load import load_config
 from layerline.deploy.opening import open_steward
-from layerline.initializer import loop
+from layerline.initializer import blocking
 from layerline.sources.items import as_frame
 from support.graphs import Whole, assert_equal_outputs, distinct_input
 
@@ -27,9 +27,9 @@ def test_frames_in_flight_survive_moves_to_new_and_to_reused_addresses(nodes, sm
         # A restarted node may get the port that it, or another, had before.
         for step, (front, back) in enumerate([(a, c), (d, c), (b, d), (d, b), (b, b), (a, c)]):
             earlier = [submit(100 * step + number) for number in range(20)]
-            loop.run(relocate(config([front], [back])))
+            blocking.run(relocate(config([front], [back])))
             for number, future in [*earlier, submit(100 * step + 20)]:
                 result = future.result(60)
                 assert_equal_outputs(result.outputs, whole(distinct_input(number)))
             assert [hop.address for hop in result.hops] == [front, back]
-        assert {node.address for node in loop.run(pipeline.stats()).nodes} == {a, b, c, d}
+        assert {node.address for node in blocking.run(pipeline.stats()).nodes} == {a, b, c, d}

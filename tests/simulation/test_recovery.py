@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from layerline.initializer import dispatcher
-from layerline.initializer.dispatcher import Dispatcher
+from layerline.initializer.schedule import dispatcher
+from layerline.initializer.schedule.dispatcher import Dispatcher
 from layerline.node.schedule.join import JoinBuffer, JoinKey
 from support.simulator import Violation, node, simulate
 from support.simulator.mishaps import MISHAPS

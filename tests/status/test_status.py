@@ -12,11 +12,11 @@ import pytest
 
 from layerline.cli.status import node_table
 from layerline.cluster.load import load_config
-from layerline.initializer import probing
-from layerline.initializer.advice import explain, explain_links
-from layerline.initializer.diagnosis import Checkup
-from layerline.initializer.probing import Answer
-from layerline.initializer.topology import Link, links, possible_flow
+from layerline.initializer.nodes import probe
+from layerline.initializer.nodes.advice import explain, explain_links
+from layerline.initializer.nodes.probe import Answer
+from layerline.initializer.nodes.status import Checkup
+from layerline.initializer.nodes.topology import Link, links, possible_flow
 from layerline.node.measure import MOST_AT_ONCE
 from layerline.proto import wire_pb2 as wire
 from layerline.proto.channels import SERVICE, Stub
@@ -208,9 +208,9 @@ def test_the_links_of_thirty_nodes_are_tried_a_few_at_a_time(monkeypatch):
         under_way.append(under_way[-1] - 1)
         return wire.Reached(round_trip_ms=1)
 
-    monkeypatch.setattr(probing, "calling", lambda *_: nullcontext(SimpleNamespace(reach=reach)))
+    monkeypatch.setattr(probe, "calling", lambda *_: nullcontext(SimpleNamespace(reach=reach)))
     checkup = shelf()
     needed = links(checkup.config, possible_flow(checkup.config))
-    outcomes = asyncio.run(probing.probe_links(needed, checkup.answers, None))
+    outcomes = asyncio.run(probe.probe_links(needed, checkup.answers, None))
     assert list(outcomes.values()) == [1] * 200
-    assert max(under_way) == probing.LINKS_AT_ONCE
+    assert max(under_way) == probe.LINKS_AT_ONCE

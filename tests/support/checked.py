@@ -5,8 +5,8 @@ import time
 from itertools import count, takewhile
 
 from layerline.core.values import Address
-from layerline.initializer import loop
-from layerline.initializer.probing import probe
+from layerline.initializer import blocking
+from layerline.initializer.nodes.probe import probe
 
 from .graphs import Sketch, Whole, assert_equal_outputs, distinct_input
 from .processes import PATIENCE_S
@@ -23,7 +23,7 @@ def heavy_classifier():
 
 
 def described(address):
-    [answer] = loop.run(probe([Address(address)], None))
+    [answer] = blocking.run(probe([Address(address)], None))
     return answer.description
 
 

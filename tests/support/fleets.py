@@ -1,7 +1,7 @@
 """Made-up models and machines, as the planner sees them."""
 
 from layerline.core.values import Address
-from layerline.planner.facts import Chain, CodecCost, Fleet, Layer, Machine
+from layerline.planner.costs.facts import Chain, CodecCost, Fleet, Layer, Machine
 
 MB = 10**6
 

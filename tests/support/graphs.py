@@ -6,7 +6,7 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from layerline.cluster.load import load_config
-from layerline.initializer.preparing import compile_config
+from layerline.initializer.compile import compile_config
 from layerline.models.local_run import Slices
 
 

@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 
 from layerline.core.values import INITIALIZER, Attempt, Route
-from layerline.initializer.dispatcher import Abandon, Dispatcher, GiveUp, Send
-from layerline.initializer.routing import Router
-from layerline.initializer.spares import with_spares
+from layerline.initializer.schedule.dispatcher import Abandon, Dispatcher, GiveUp, Send
+from layerline.initializer.schedule.router import Router, with_spares
 from layerline.proto.faults import Fault
 
 from .clock import Process

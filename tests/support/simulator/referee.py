@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from layerline.initializer.dispatcher import GiveUp
+from layerline.initializer.schedule.dispatcher import GiveUp
 
 from .messages import Failure
 from .scenario import Flaw

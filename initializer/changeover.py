@@ -1,0 +1,64 @@
+"""Changing from one deployment to another while frames flow.
+
+    side by side    prepare the new -> use it -> drain the old -> release it
+    with a pause    send the new's files -> release the old -> load the new -> replay
+
+The nodes decide which: one that has no room for both says that it is crowded, and waits.
+"""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeAlias
+
+from ..cluster.config import Config
+from ..errors import ClusterError
+from ..models.compile.compiler import Compiled
+from .active import Crew
+from .frames import Traffic
+
+log = logging.getLogger(__name__)
+
+Hire: TypeAlias = Callable[[Compiled, Config], Crew]
+
+
+async def change_over(traffic: Traffic, new: Crew, hire: Hire) -> None:
+    """However it ends, cancelled too, the traffic is left with one crew that is not closed."""
+    old = traffic.crew
+    try:
+        await new.prepare()
+        if crowded := new.roster.crowded:
+            log.info("Pausing: no room for both old and new slices on %s", ", ".join(crowded))
+            await old.close()
+            new.roster.expects_room = True
+            await new.prepare(patience=0)
+    except BaseException as error:
+        await _go_back(traffic, new, hire, wait=isinstance(error, ClusterError))
+        raise
+    _relieve(traffic, new)
+    try:
+        await traffic.drain(old)
+    finally:
+        await old.close()
+    roles = dict.fromkeys(part.role for part in new.compiled.deployment.parts)
+    nodes = ", ".join(member.address for member in new.roster.working)
+    log.info("Changed over to %s, on %s", " > ".join(roles), nodes)
+
+
+def _relieve(traffic: Traffic, successor: Crew) -> None:
+    successor.roster.wait = traffic.crew.roster.wait
+    traffic.hand_to(successor)
+
+
+async def _go_back(traffic: Traffic, failed: Crew, hire: Hire, *, wait: bool) -> None:
+    old, restored = traffic.crew, None
+    if old.roster.is_closed:
+        with suppress(ClusterError):  # The whole pipeline is closed.
+            restored = hire(old.compiled, old.config)
+            restored.roster.expects_room = True
+            restored.roster.call_all()
+            _relieve(traffic, restored)
+            log.warning("Going back to the earlier roles")
+    await failed.close()
+    if restored and wait:
+        await restored.roster.until_at_rest()

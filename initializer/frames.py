@@ -1,0 +1,221 @@
+"""A pipeline's frames, from their acceptance to their results, whichever crews they pass.
+
+The dispatcher decides; this carries its decisions out and tells it what happened.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from itertools import count
+
+from ..core.values import Address, Attempt, Route
+from ..errors import FrameError
+from ..proto import wire_pb2 as wire
+from ..proto.framing import Encoded, Tensor
+from ..proto.outbox import Outbox
+from ..results.result import Result
+from ..sources.frame import Frame
+from .active import Crew
+from .inputs import DECODERS
+from .job import Job
+from .meter import Meter
+from .schedule.dispatcher import Abandon, Dispatcher, GiveUp, Send
+
+log = logging.getLogger(__name__)
+
+
+class Traffic:
+    def __init__(
+        self,
+        hire: Callable[["Traffic"], Crew],
+        when_stuck: Callable[[], None],
+        window: int | None,
+        first_frame: int,
+    ) -> None:
+        self.crew = hire(self)
+        """The one that frames are sent to."""
+        self.dispatcher = Dispatcher(self.crew.router, self.crew.first_window)
+        self.meter = Meter(warm_up=self.crew.first_window)
+        self.is_live = False
+        self._when_stuck = when_stuck
+        self._fixed_window = window
+        self._loop = asyncio.get_running_loop()
+        self._pool = ThreadPoolExecutor(DECODERS, "decode")
+        self._numbers = count(first_frame)
+        self._jobs: dict[int, Job] = {}
+        self._draining: dict[Crew, asyncio.Event] = {}
+        self._sent_to: dict[int, Crew] = {}
+        self._decoding: deque[tuple[Job, asyncio.Future[None]]] = deque()
+
+    @property
+    def places(self) -> int:
+        pacer, fixed = self.crew.pacer, self._fixed_window
+        if self.is_live:
+            return self.dispatcher.window
+        return (2 * fixed if fixed else pacer.most + pacer.overtakers) + DECODERS
+
+    @property
+    def is_stuck(self) -> bool:
+        return self.dispatcher.has_waiting and not self.crew.has_route
+
+    def hand_to(self, crew: Crew) -> None:
+        """All that is sent from now on goes to it, replays too."""
+        self.crew.is_serving, crew.is_serving = False, True
+        self.crew.meter.window_changed(False, time.perf_counter())
+        self.crew = crew
+        self.dispatcher.switch(crew.router, crew.first_window)
+        self.act()
+
+    async def drain(self, relieved: Crew) -> None:
+        """Until it has no frames in flight."""
+        self._draining[relieved] = drained = asyncio.Event()
+        try:
+            self.act()
+            await drained.wait()
+        finally:
+            del self._draining[relieved]
+
+    def fail_all(self, error: Exception) -> None:
+        self.dispatcher.drop_all()
+        while self._decoding:
+            self._decoding.pop()[1].cancel()
+        jobs, self._jobs, self._sent_to = self._jobs, {}, {}
+        for job in jobs.values():
+            job.future.set_exception(error)
+
+    def close(self, error: Exception) -> None:
+        self.fail_all(error)
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    # Frames on their way in
+
+    def accept(self, frame: Frame, result: Future[Result]) -> None:
+        job = Job(next(self._numbers), frame, self.crew.compiled, result)
+        self._jobs[job.number] = job
+        decoded = self._loop.run_in_executor(self._pool, job.decode)
+        self._decoding.append((job, decoded))
+        decoded.add_done_callback(self._admit_decoded)
+
+    def _admit_decoded(self, _: object) -> None:
+        """Frames decode side by side, but enter the pipeline in order."""
+        while self._decoding and self._decoding[0][1].done():
+            job, decoded = self._decoding.popleft()
+            if decoded.exception():
+                self._end(job, decoded)
+            else:
+                self.dispatcher.admit(job.number)
+        self.act()
+
+    def act(self) -> None:
+        dispatcher = self.dispatcher
+        for action in dispatcher.decide(time.monotonic()):
+            match action:
+                case Send(attempt, route):
+                    self._send(attempt, route)
+                case Abandon(address):
+                    self._tell_abandoned(address)
+                case GiveUp(frame, crashed):
+                    last = self.crew.roster.members.get(crashed, crashed)
+                    error = f"nodes crashed three times with this frame in flight, last {last}."
+                    self._resolve(self._jobs[frame], error, nodes_crashed=True)
+        is_full, now = dispatcher.in_flight >= dispatcher.window, time.perf_counter()
+        for meter in (self.meter, self.crew.meter):
+            meter.window_changed(is_full, now)
+        for crew, drained in self._draining.items():
+            if not dispatcher.in_flight_by(crew.router):
+                drained.set()
+        if not dispatcher.in_flight and self.is_stuck:
+            self._when_stuck()
+
+    def wake_after_pause(self) -> None:
+        left = self.dispatcher.paused_until - time.monotonic()
+        if left > 0:
+            self._loop.call_later(left, self.wake_after_pause)
+        else:
+            self.act()
+
+    def _send(self, attempt: Attempt, route: Route) -> None:
+        job, crew, now = self._jobs[attempt.frame], self.crew, time.perf_counter()
+        self.meter.sent(now)
+        crew.meter.sent(now)
+        self._sent_to[job.number] = crew
+        job.move_to(crew.compiled)
+        leaving: dict[Outbox, list[tuple[wire.TensorHead, Encoded]]] = {}
+        for head, tensor in job.begin_attempt(attempt.number, route, self.dispatcher.oldest):
+            if outbox := crew.roster.members[route[head.target]].outbox:
+                leaving.setdefault(outbox, []).append((head, tensor))
+                self.meter.bytes_in += len(tensor.data)
+                crew.meter.bytes_in += len(tensor.data)
+        for outbox, tensors in leaving.items():
+            outbox.send_tensors(tensors)
+
+    def _tell_abandoned(self, address: Address) -> None:
+        attempts = [wire.Attempt(frame=f, number=n) for f, n in self.dispatcher.abandoned]
+        abandoned = wire.Abandoned(attempts=attempts, oldest=self.dispatcher.oldest)
+        for crew in (self.crew, *self._draining):
+            if (member := crew.roster.members.get(address)) and member.outbox:
+                member.outbox.send(wire.Message(abandoned=abandoned))
+
+    # Results on their way out
+
+    def collect(self, tensor: Tensor) -> None:
+        attempt = Attempt(tensor.head.attempt.frame, tensor.head.attempt.number)
+        if not self.dispatcher.is_current(attempt):
+            return
+        job, crew = self._jobs[attempt.frame], self._sent_to[attempt.frame]
+        if not job.collect(tensor):
+            return
+        self.dispatcher.finished(attempt)
+        if crew.assembler or job.came_packed:
+            assembled = self._loop.run_in_executor(self._pool, job.assemble, crew.assembler)
+            assembled.add_done_callback(lambda done: self._end(job, done))
+        else:
+            job.assemble(None)
+            self._resolve(job)
+
+    def failed(self, failure: wire.Failure) -> None:
+        attempt = Attempt(failure.attempt.frame, failure.attempt.number)
+        if failure.refused:
+            self.dispatcher.refused(attempt, time.monotonic())
+            self.wake_after_pause()
+        elif self.dispatcher.failed(attempt):
+            self._resolve(self._jobs[attempt.frame], failure.error)
+
+    def _end(self, job: Job, work: asyncio.Future[None]) -> None:
+        """Finish a frame after work on the pool."""
+        error = None if work.cancelled() else work.exception()
+        if job.number not in self._jobs:
+            return
+        if error is None or isinstance(error, FrameError):
+            self._resolve(job, error=str(error) if error else None)
+        else:
+            self._sent_to.pop(job.number, None)
+            self._jobs.pop(job.number).future.set_exception(error)
+
+    def _resolve(self, job: Job, error: str | None = None, *, nodes_crashed: bool = False) -> None:
+        crew = self._sent_to.pop(job.number, self.crew)
+        result = job.result(crew.scoring, crew.timeline, error)
+        if nodes_crashed:
+            result = replace(result, nodes_crashed=True)
+        if error is None and not job.was_replayed and crew is self.crew:
+            self._pace(result)
+        log.debug("Frame %d: %.1f ms by %s", job.number, result.latency_ms, " > ".join(job.route))
+        for meter in (self.meter, crew.meter):
+            meter.record(result, time.perf_counter())
+        self._jobs.pop(job.number).future.set_result(result)
+
+    def _pace(self, result: Result) -> None:
+        dispatcher, pacer, router = self.dispatcher, self.crew.pacer, self.crew.router
+        in_flight, pacer.is_live = dispatcher.in_flight + 1, self.is_live
+        if pacer.record(result.hops, result.sent_s * 1000, result.latency_ms, in_flight):
+            if not self._fixed_window:
+                dispatcher.set_full_window(pacer.window)
+            if dispatcher.full_window > 1:  # Or no frame can hold up another.
+                router.limits = pacer.speeds.limits(router.placement, self.places)
+                router.times = pacer.speeds.unequal(router.placement)
+        elif pacer.is_new and dispatcher.full_window > 1:
+            router.times = pacer.speeds.unequal(router.placement)

@@ -1,0 +1,1 @@
+"""The initializer's connections to nodes, and what to tell the user when one fails."""

@@ -1,0 +1,230 @@
+"""A pipeline's nodes as a group: who is missing, and how long to wait for them."""
+
+import asyncio
+import logging
+import math
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from ...cluster.config import Config
+from ...core.store import Store
+from ...core.values import Address
+from ...errors import ClusterError
+from ...proto import wire_pb2 as wire
+from ...proto.faults import LinkError
+from ...proto.keys import read_key
+from ...proto.link import RETRY_S
+from .advice import explain
+from .connection import Listener, Member
+
+log = logging.getLogger(__name__)
+
+DEFAULT_WAIT_S = 60.0
+
+SPARE_REPLICA_WAIT_S = 10.0
+"""How long a start waits for nodes that it can do without. They are used when they come."""
+
+
+class Roster:
+    def __init__(
+        self,
+        assignments: Mapping[Address, wire.Assignment],
+        config: Config,
+        store: Store,
+        listener: Listener,
+        wait: float,
+        pipeline: str = "",
+    ) -> None:
+        self.members = {
+            address: Member(address, assignment, store, listener)
+            for address, assignment in assignments.items()
+        }
+        self.wait = wait
+        self.changed = asyncio.Event()
+        self.key = read_key(config.key)
+        self.remedy = ""
+        """For a node that is gone, where it is not the user who starts nodes."""
+        self.expects_room = False
+        """Whether crowded nodes are about to get room, and so are worth waiting for."""
+        self.is_closed = False
+        self._config = config
+        self._store = store
+        self._listener = listener
+        self._pipeline = pipeline or uuid.uuid4().hex
+        self._keepers: dict[Address, asyncio.Task[None]] = {}
+        self._departed: set[Address] = set()
+
+    @property
+    def working(self) -> list[Member]:
+        """All but the spares that have no parts, and the addresses that nodes have left."""
+        present = (m for m in self.members.values() if m.address not in self._departed)
+        return [member for member in present if member.assignment.parts]
+
+    @property
+    def crowded(self) -> list[Address]:
+        return [member.address for member in self.working if member.is_crowded]
+
+    def enlist(self, address: Address, assignment: wire.Assignment) -> None:
+        self._departed.discard(address)
+        self.members[address] = Member(address, assignment, self._store, self._listener)
+        self._keep(address)
+
+    def dismiss(self, member: Member) -> None:
+        """It stays in `members`, for its figures."""
+        self._departed.add(member.address)
+        member.reassign(member.assignment)  # Silences it at once.
+        if keeper := self._keepers.pop(member.address, None):
+            keeper.cancel()
+
+    def call_all(self) -> None:
+        for address in self.members:
+            if address not in self._keepers and address not in self._departed:
+                self._keep(address)
+
+    async def start(
+        self, can_work: Callable[[], bool], patience: float = SPARE_REPLICA_WAIT_S
+    ) -> None:
+        """Wait for every node; or after a while, until `can_work` finds a way without some.
+
+        `patience` is for those that are down. Others may be slow to take their slices.
+        """
+        self.call_all()
+        works_since = math.inf
+
+        def is_settled(waited: float) -> bool:
+            nonlocal works_since
+            if self.is_closed:
+                raise ClusterError("the cluster is closed.")
+            missing, now = self._missing(), time.monotonic()
+            is_refused = any(m.error and m.error.fault.needs_a_person for m in self.working)
+            overdue = self._is_overdue(waited, min(self.wait, patience))
+            works = (overdue or not missing) and can_work()
+            works_since = min(works_since, now) if works else math.inf
+            if self._is_busy() and now - works_since < SPARE_REPLICA_WAIT_S:
+                return False
+            if is_refused:
+                raise ClusterError(self._explanation())
+            return works or not missing
+
+        await self.wait_until(is_settled)
+        if missing := self._missing():
+            log.warning("Going on without %s. It is used as soon as it can be.", missing)
+        if slow := ", ".join(map(str, self._on_their_way())):
+            log.warning("Going on while %s still takes its slice", slow)
+        for member in self.members.values():
+            if member.error and not member.assignment.parts:
+                log.warning("%s is down: %s", member, member.error)
+
+    async def until_at_rest(self) -> None:
+        """Until each node is either ready or down."""
+        await self.wait_until(lambda _: self.is_closed or not self._is_busy())
+
+    async def wait_until(
+        self, is_settled: Callable[[float], bool], has_hope: Callable[[], bool] = bool
+    ) -> None:
+        """Says whom it waits for. It never gives up while a node is taking its slice."""
+        missing_since, waited, said = math.inf, 0.0, ""
+        while not is_settled(waited):
+            missing = self._missing()
+            is_late = self._is_overdue(waited, self.wait)
+            if missing and is_late and not self._is_busy() and not has_hope():
+                raise ClusterError(f"gave up after {self.wait:g} s (--wait). {self._explanation()}")
+            if missing and missing != said and self._is_overdue(waited, 0.25):
+                left = max(self.wait - waited, 0)
+                log.warning(
+                    "Waiting %sfor %s", "" if left == math.inf else f"up to {left:.0f} s ", missing
+                )
+                said = missing
+            missing_since = min(missing_since, time.monotonic()) if missing else missing_since
+            self.changed.clear()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self.changed.wait(), 0.25)
+            waited = max(time.monotonic() - missing_since, 0)
+
+    def leave(self) -> None:
+        """Nothing more is sent to the nodes, or heard of them."""
+        if self.is_closed:
+            return
+        self.is_closed = True
+        for address, keeper in self._keepers.items():
+            self.members[address].reassign(self.members[address].assignment)
+            keeper.cancel()
+        self.changed.set()
+
+    async def close(self) -> None:
+        self.leave()
+        await asyncio.gather(*self._keepers.values(), return_exceptions=True)
+
+    def _keep(self, address: Address) -> None:
+        if not self.is_closed:
+            keeping = self.members[address].keep(self.key, self._pipeline)
+            self._keepers[address] = asyncio.create_task(keeping)
+
+    def _is_overdue(self, waited: float, limit: float) -> bool:
+        """A link that failed before its far end was ready needs the time for another try."""
+        is_node_down = any(member.error for member in self.working)
+        needs_no_retry = is_node_down and not self._broken_links()
+        return waited >= (limit if needs_no_retry else max(limit, 3 * RETRY_S))
+
+    def _on_their_way(self) -> list[Member]:
+        unready = (member for member in self.working if not member.error and not member.outbox)
+        return [member for member in unready if self.expects_room or not member.is_crowded]
+
+    def _is_busy(self) -> bool:
+        """Whether a node or link is on its way up."""
+        return bool(self._on_their_way()) or any(
+            target.address not in source.link_faults for source, target in self._links()
+        )
+
+    def _links(self) -> list[tuple[Member, Member]]:
+        """Those that are needed between nodes that are ready."""
+        return [
+            (member, target)
+            for member in self.working
+            for hop in member.assignment.next_hops
+            if member.outbox
+            and (target := self.members[Address(hop)]).outbox
+            and target.assignment.parts
+        ]
+
+    def _broken_links(self) -> list[tuple[str, str]]:
+        return [
+            (f"the link from {source} to {target}", fault)
+            for source, target in self._links()
+            if (fault := source.link_faults.get(target.address))
+        ]
+
+    def _down(self) -> list[tuple[Member, LinkError]]:
+        """If some hold a part that no other node does, only those: they are what stops the run."""
+        down = [(member, member.error) for member in self.working if member.error]
+        served = {part.index for m in self.working if not m.error for part in m.assignment.parts}
+        needed = [
+            (member, error)
+            for member, error in down
+            if error.fault.needs_a_person
+            or any(p.index not in served for p in member.assignment.parts)
+        ]
+        return needed or down
+
+    def _missing(self) -> str:
+        by_cause = defaultdict(list)
+        down = [(str(member), str(error)) for member, error in self._down()]
+        for name, cause in down + self._broken_links():
+            by_cause[cause.rstrip(".")].append(name)
+        return "; ".join(f"{', '.join(names)}: {cause}" for cause, names in by_cause.items())
+
+    def _explanation(self) -> str:
+        errors = [(member.address, error) for member, error in self._down()]
+        if self.remedy and not any(error.fault.needs_a_person for _, error in errors):
+            return f"{self._missing()}.\n{self.remedy}"
+        paragraphs = explain(errors, self._config)
+        if links := self._broken_links():
+            paragraphs += [f"{name} is down: {cause}." for name, cause in links]
+            paragraphs.append(
+                "Nodes must reach each other at the addresses in the config. A loopback address "
+                "will not do where a node on another machine sends to it."
+            )
+        return "\n".join(paragraphs)

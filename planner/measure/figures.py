@@ -1,0 +1,146 @@
+"""Figures for the nodes: from the cache where they still hold, and measured where not."""
+
+import logging
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from ...cluster.config import Config
+from ...core.store import Store, StoreError, cache_folder, digest_of_values
+from ...core.values import Address
+from ...errors import ClusterError, ConfigError
+from ...initializer import blocking
+from ...initializer.nodes.advice import explain
+from ...initializer.nodes.probe import probe
+from ...proto import wire_pb2 as wire
+from ...proto.faults import LinkError
+from ...proto.keys import Key, read_key
+from ...release import VERSION
+from ..costs.facts import Machine
+from .nodes import Candidate, measure
+from .records import Record, Records, read_records, records_text
+from .trials import ModelTrials
+
+log = logging.getLogger(__name__)
+
+_FREE_MEMORY_TO_USE = 0.9
+_MOST_CACHED = 300
+
+
+class Census:
+    """It keeps a node's figures from plan to plan, so that plans do not differ by noise.
+
+    A node that was away is looked up again: it may be another machine, or have other limits.
+    """
+
+    def __init__(self, config: Config, trials: ModelTrials) -> None:
+        self._config, self._trials = config, trials
+        self._known: dict[Address, Machine] = {}
+        self.passing: Collection[Address] = ()
+        """Nodes on ports that were picked for them, which are not worth keeping."""
+        shapes = {name: array.shape for name, array in trials.sample.items()}
+        name = digest_of_values(trials.model.whole.graph, shapes, VERSION)[:16]
+        self.path: Path = cache_folder("measurements") / f"{name}.yaml"
+        self.initializer = Records.initializer
+
+    @cached_property
+    def _key(self) -> Key | None:
+        return read_key(self._config.key)
+
+    def machines(self, nodes: Collection[Address], anew: bool = False) -> dict[Address, Machine]:
+        """Blocks. Raises ClusterError if one of them does not answer."""
+        known = self._known
+        if new := [node for node in nodes if node not in known]:
+            known = known | self._look_up(new, anew)
+        self._known = machines = {node: known[node] for node in nodes}
+        return dict(machines)
+
+    def _look_up(self, nodes: list[Address], anew: bool) -> dict[Address, Machine]:
+        vitals, cached = self._vitals(nodes), self._cached()
+        records = {address: record for record in cached.machines for address in record.addresses}
+        candidates = {node: self._candidate(node, vitals[node]) for node in nodes}
+        hardware = {node: self._hardware(vitals[node], candidates[node]) for node in nodes}
+        stale = [n for n in nodes if anew or n not in records or records[n].hardware != hardware[n]]
+        # A few nodes on their own cannot show all that the initializer's link can do.
+        own = None if len(stale) == len(nodes) and not self._known else cached.initializer
+        busy = [node for node in stale if vitals[node].slice_memory]
+        if busy:
+            log.warning("%s is in use, so it may seem slower than it is", ", ".join(busy))
+        if stale:
+            log.info("Measuring %s", ", ".join(stale))
+            chosen = {node: candidates[node] for node in stale}
+            machines, measured, guessed = blocking.run(measure(chosen, self._trials, self._key))
+            own = max(own or measured, measured, key=lambda machine: machine.megabits)
+            for node, machine in machines.items():
+                # A doubt takes the hardware's place, so that the node is measured again.
+                doubt = "not timed" if node in guessed else "in use" if node in busy else ""
+                records.pop(node, None)
+                records[node] = Record(machine, (node,), hardware=doubt or hardware[node])
+        for node in nodes:
+            memory, itself = self._memory(node, vitals[node]), vitals[node].own_memory
+            machine = replace(records[node].machine, memory=memory, own_memory=itself)
+            records[node] = replace(records[node], machine=machine)
+        self.initializer = own or cached.initializer
+        lasting = [record for node, record in records.items() if node not in self.passing]
+        self._save(Records(lasting[-_MOST_CACHED:], self.initializer))
+        return {node: records[node].machine for node in nodes}
+
+    def _vitals(self, nodes: list[Address]) -> dict[Address, wire.Vitals]:
+        answers = dict(zip(nodes, blocking.run(probe(nodes, self._key)), strict=True))
+        if errors := [(node, a) for node, a in answers.items() if isinstance(a, LinkError)]:
+            raise ClusterError("\n".join(explain(errors, self._config)))
+        found = {}
+        for node, answer in answers.items():
+            if isinstance(answer, LinkError) or not answer.vitals or not answer.vitals.hardware:
+                raise ClusterError(
+                    f"{node} cannot be measured, as its Layerline is older than this one. "
+                    "Upgrade it, or write the roles by hand."
+                )
+            found[node] = answer.vitals
+        return found
+
+    def _memory(self, node: Address, vitals: wire.Vitals) -> int:
+        """Slices that it holds now do not count: a new plan takes their place."""
+        free = _FREE_MEMORY_TO_USE * vitals.free_memory / self._nodes_on_host(node)
+        physical = vitals.own_memory + vitals.slice_memory + int(free)
+        return min(
+            vitals.memory_limit or self._config.settings_for(node).memory or physical, physical
+        )
+
+    def _candidate(self, node: Address, vitals: wire.Vitals) -> Candidate:
+        given = self._config.settings_for(node)
+        settings = wire.Assignment(
+            threads=given.threads,
+            memory=given.memory,
+            device=vitals.device or given.device,
+            nodes_on_host=self._nodes_on_host(node),
+        )
+        room = self._memory(node, vitals) - vitals.own_memory - vitals.slice_memory
+        return Candidate(settings, room, settings.device not in ("", "cpu"))
+
+    def _hardware(self, vitals: wire.Vitals, candidate: Candidate) -> str:
+        settings = candidate.settings
+        is_tight = self._trials.whole.fast > candidate.room + vitals.slice_memory
+        threads = (
+            f"{settings.threads} threads"
+            if settings.threads
+            else f"1 of {settings.nodes_on_host} nodes"
+        )
+        return f"{vitals.hardware}, {settings.device or 'cpu'}, {threads}{', lean' * is_tight}"
+
+    def _nodes_on_host(self, node: Address) -> int:
+        return max(sum(other.machine == node.machine for other in self._config.addresses), 1)
+
+    def _cached(self) -> Records:
+        try:
+            return read_records(self.path, self._trials.chain)
+        except ConfigError:
+            return Records()
+
+    def _save(self, records: Records) -> None:
+        """A cache that cannot be written costs only time."""
+        with suppress(StoreError):
+            text = records_text(records, self._trials.model.name)
+            Store(self.path.parent).write_file(self.path.name, text.encode())

@@ -1,0 +1,289 @@
+"""Measuring nodes. They compute all at once, as in a run; their links are timed in turns."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from statistics import median
+from typing import NamedTuple, NoReturn, TypeVar
+
+import grpc
+
+from ...core.tasks import first_of
+from ...core.values import Address, Codec
+from ...errors import ClusterError
+from ...proto import wire_pb2 as wire
+from ...proto.bandwidth import Gauged, gauge, gauge_calls
+from ...proto.channels import Stub, open_stub, resolve
+from ...proto.faults import LinkError
+from ...proto.keys import Key
+from ..costs.estimates import LEAN_FACTOR, filled_in, usual_times
+from ..costs.facts import BATCH, CodecCost, Layer, Machine
+from ..search.search import ALL_CODECS
+from .trials import (
+    CODEC_MEGABYTES,
+    DENSE_WIDTH,
+    ModelTrials,
+    codec_trial,
+    convolution_trial,
+    dense_trial,
+)
+
+log = logging.getLogger(__name__)
+
+_STOCK_S = 0.3
+_MODEL_S = 3.0
+_ROOM_TO_USE = 0.85
+"""The runtime's record of its operators takes memory too."""
+
+_DENSE_BYTES = 64_000_000
+"""More than a processor's caches hold, like the layers that it stands for."""
+
+_USUAL_CONVOLUTION_MS = 3.0
+"""On the core that `usual_times` describes."""
+
+_UNAFFORDABLE_MS = 1e6
+_LARGEST_TRIAL = 15_000_000
+_SILENT_S = 60.0
+_LIKE_CODECS: dict[Codec, Codec] = {"fp16": "q8", "q2": "q4"}
+
+T = TypeVar("T")
+
+_TOO_SLOW_TO_WAIT_FOR = 6
+"""Against the usual node. Its times are then scaled from another's."""
+
+_CALLS_FOR_A_MESSAGE = 1.0
+"""Sending or receiving a tensor takes about as much of a processor as an empty call."""
+
+_GAUGING_TIMEOUT_S = 60.0
+
+
+@dataclass
+class Subject:
+    address: Address
+    stub: Stub
+    settings: wire.Assignment
+    room: int
+    is_gpu: bool
+    convolution_ms: float = 0.0
+    pace: float = 1.0
+    """Time by the clock for each of the processor's, where the node gets less than a core."""
+    codecs: dict[Codec, CodecCost] = field(default_factory=dict)
+    batched_dense: float = 1.0
+    batched_other: float = 1.0
+    last_error: str = ""
+    _dense: dict[bool, tuple[Layer, float]] = field(default_factory=dict)
+
+    async def time_stock_graphs(self) -> None:
+        if timed := await self._time(convolution_trial(), _STOCK_S):
+            self.convolution_ms, self.pace = timed.ms, max(timed.ms / max(timed.cpu_ms, 1e-6), 1)
+            if self.is_gpu and (batch := await self._time(convolution_trial(BATCH), _STOCK_S)):
+                self.batched_other = min(batch.ms / BATCH / timed.ms, 1)
+        else:
+            log.warning(
+                "The speed of %s is a guess, as it cannot time even a small graph: %s",
+                self.address,
+                self.last_error,
+            )
+        for codec in ALL_CODECS[1:]:
+            timed = await self._time(codec_trial(codec), _STOCK_S)
+            times = (timed.ms, timed.decode_ms) if timed else (_UNAFFORDABLE_MS,) * 2
+            self.codecs[codec] = CodecCost(*(time / CODEC_MEGABYTES for time in times))
+        self.codecs |= {codec: self.codecs[like] for codec, like in _LIKE_CODECS.items()}
+
+    async def time_dense_layers(self, is_tight: bool) -> None:
+        """`is_tight`: the whole model does not fit it at ease, so slices may be lean."""
+        units = max(min(_DENSE_BYTES, self.room // 3) // (4 * DENSE_WIDTH), 1)
+        layer = Layer("dense", weights=4 * DENSE_WIDTH * units, reuse=1)
+        for lean in (False, True)[: 1 + is_tight]:
+            if timed := await self._time(dense_trial(units), _STOCK_S, lean):
+                self._dense[lean] = layer, timed.ms
+        if is_tight in self._dense and (
+            batch := await self._time(dense_trial(units, BATCH), _STOCK_S, is_tight)
+        ):
+            self.batched_dense = min(batch.ms / BATCH / self._dense[is_tight][1], 1)
+
+    async def time_model(self, trials: ModelTrials, lean: bool) -> tuple[float, ...]:
+        usual = usual_times(trials.chain)
+        times: dict[int, float] = {}
+        for run in trials.runs(int(self.room * _ROOM_TO_USE)):
+            seconds = max(_MODEL_S * sum(usual[run.start : run.stop]) / sum(usual), _STOCK_S)
+            trial = await asyncio.to_thread(trials.trial, run)
+            if timed := await self._time(trial, seconds, lean):
+                times.update(zip(run, trials.share_out(run, timed, usual), strict=True))
+        stock = [self._dense[lean]] if lean in self._dense else []
+        return filled_in(trials.chain, times, stock, self.convolution_ms / _USUAL_CONVOLUTION_MS)
+
+    async def _time(
+        self, trial: wire.Trial, seconds: float, lean: bool = False
+    ) -> wire.Timings | None:
+        async def call() -> wire.Timings:
+            timings: wire.Timings = await self.stub.measure(trial)
+            return timings
+
+        if trial.ByteSize() > _LARGEST_TRIAL:
+            return None
+        trial.seconds, trial.lean = seconds, lean
+        trial.settings.MergeFrom(self.settings)
+        timings = await first_of(call(), self._watch())
+        if timings.is_unusable:
+            raise ClusterError(f"{self.address}: {timings.error}")
+        if timings.error:
+            self.last_error = timings.error
+            log.debug("%s cannot time a graph: %s", self.address, timings.error)
+        return None if timings.error else timings
+
+    async def _watch(self) -> NoReturn:
+        """A trial may take any time, but the node must show that it is there."""
+        while True:
+            await asyncio.sleep(_SILENT_S / 10)
+            await self.stub.describe(wire.Empty(), timeout=_SILENT_S)
+
+
+class Candidate(NamedTuple):
+    settings: wire.Assignment
+    room: int
+    is_gpu: bool
+
+
+class Measurements(NamedTuple):
+    machines: dict[Address, Machine]
+    """Without their memory."""
+    initializer: Machine
+    guessed: list[Address]
+    """The nodes that could time nothing."""
+
+
+class _Link(NamedTuple):
+    round_trip_ms: float
+    calls: Gauged
+    there: Gauged
+    back: Gauged
+
+    @property
+    def megabits(self) -> float:
+        return min(self.there.megabits, self.back.megabits)
+
+    def megabyte_ms(self, pace: float) -> float:
+        """The mean of sending and receiving, on a node that is at work.
+
+        Receiving costs more, as packets wake the node. One that is rationed sleeps through most.
+        """
+        sending = self.back.their_cpu_ms
+        return sending * pace + max(self.there.their_cpu_ms - sending, 0) / 2
+
+
+async def measure(
+    candidates: Mapping[Address, Candidate], trials: ModelTrials, key: Key | None
+) -> Measurements:
+    async with AsyncExitStack() as channels:
+        subjects = []
+        for address, candidate in candidates.items():
+            async with _blaming(address):
+                stub = await channels.enter_async_context(open_stub(await resolve(address), key))
+            subjects.append(Subject(address, stub, *candidate))
+        links = [(await _each([subject], _link))[0] for subject in subjects]
+        own, rates = await _own_link(subjects, links), await _rates(subjects, links)
+        await _each(subjects, Subject.time_stock_graphs)
+        times = await _layer_times(subjects, trials)
+    machines = {
+        subject.address: Machine(
+            megabits=rate,
+            layers_ms=times[subject.address][0],
+            lean_ms=times[subject.address][1],
+            round_trip_ms=link.round_trip_ms,
+            message_ms=_CALLS_FOR_A_MESSAGE * link.calls.their_cpu_ms * subject.pace,
+            megabyte_ms=link.megabyte_ms(subject.pace),
+            codecs=subject.codecs,
+            batched_dense=subject.batched_dense,
+            batched_other=subject.batched_other,
+        )
+        for subject, link, rate in zip(subjects, links, rates, strict=True)
+    }
+    guessed = [subject.address for subject in subjects if not subject.convolution_ms]
+    return Measurements(machines, own, guessed)
+
+
+async def _link(subject: Subject) -> _Link:
+    stub = subject.stub
+    _, round_trip_ms = await stub.timed_describe()
+    there, back = await gauge(stub, fetch=False), await gauge(stub, fetch=True)
+    return _Link(round_trip_ms, await gauge_calls(stub), there, back)
+
+
+async def _own_link(subjects: Sequence[Subject], links: Sequence[_Link]) -> Machine:
+    """It is at least as fast as all that it can send at once."""
+    at_once = await _each(subjects, lambda subject: gauge(subject.stub, fetch=False))
+    quickest = max(links, key=lambda link: link.megabits)
+    return Machine(
+        megabits=max(sum(each.megabits for each in at_once), quickest.megabits),
+        message_ms=_CALLS_FOR_A_MESSAGE * median(link.calls.our_cpu_ms for link in links),
+        megabyte_ms=quickest.there.our_cpu_ms,
+    )
+
+
+async def _rates(subjects: Sequence[Subject], links: Sequence[_Link]) -> list[float]:
+    """Where the initializer's link may have been the slower one, nodes are timed in pairs too."""
+    rates = [link.megabits for link in links]
+    doubtful = [n for n, rate in enumerate(rates) if rate > 0.7 * max(rates)]
+
+    async def between(one: int, other: int) -> None:
+        async with _blaming(subjects[one].address):
+            target = wire.Target(address=subjects[other].address)
+            rate = await subjects[one].stub.gauge(target, timeout=_GAUGING_TIMEOUT_S)
+        rates[one], rates[other] = (max(rates[n], rate.megabits) for n in (one, other))
+
+    await asyncio.gather(*map(between, doubtful[::2], doubtful[1::2]))
+    if len(doubtful) > 1 and len(doubtful) % 2:
+        await between(doubtful[-1], doubtful[0])
+    return rates
+
+
+async def _layer_times(
+    subjects: Sequence[Subject], trials: ModelTrials
+) -> dict[Address, tuple[tuple[float, ...], tuple[float, ...]]]:
+    """At ease, and lean."""
+    chain = trials.chain
+
+    async def both_ways(subject: Subject) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        is_tight = trials.whole.fast > subject.room
+        if any(layer.reuse == 1 for layer in chain.layers):
+            await subject.time_dense_layers(is_tight)
+        fast = await subject.time_model(trials, lean=False)
+        if is_tight:
+            return fast, await subject.time_model(trials, lean=True)
+        return fast, tuple(LEAN_FACTOR * time for time in fast)
+
+    usual = median(subject.convolution_ms for subject in subjects)
+    timed = [each for each in subjects if each.convolution_ms <= _TOO_SLOW_TO_WAIT_FOR * usual]
+    times = dict(zip((each.address for each in timed), await _each(timed, both_ways), strict=True))
+    like = max(timed, key=lambda subject: subject.convolution_ms)
+    for subject in subjects:
+        factor = subject.convolution_ms / (like.convolution_ms or 1)
+        fast, lean = (tuple(factor * time for time in each) for each in times[like.address])
+        times.setdefault(subject.address, (fast, lean))
+    return times
+
+
+async def _each(subjects: Sequence[Subject], work: Callable[[Subject], Awaitable[T]]) -> list[T]:
+    async def one(subject: Subject) -> T:
+        async with _blaming(subject.address):
+            return await work(subject)
+
+    tasks = [asyncio.create_task(one(subject)) for subject in subjects]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+@asynccontextmanager
+async def _blaming(address: Address) -> AsyncIterator[None]:
+    try:
+        yield
+    except (grpc.aio.AioRpcError, LinkError):
+        raise ClusterError(
+            f"{address} stopped answering while it was measured. `layerline status` checks it."
+        ) from None

@@ -1,0 +1,218 @@
+"""What one frame shows of a model: the shape of each tensor, and how well it compresses."""
+
+import hashlib
+import tempfile
+import time
+from bisect import bisect_left
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, helper
+from PIL import Image
+
+from ...core import dtypes
+from ...core.store import digest_of_values
+from ...core.values import Array, Codec, Tensors
+from ...engine.ort import Engine, EngineError
+from ...errors import ConfigError, FrameError, ModelError
+from ...initializer.inputs import DECODERS, prepare
+from ...models.cache import cached
+from ...models.compile.compiler import Compiled
+from ...models.compile.roles import floats
+from ...models.compile.tiles.axes import Survey, TiledRole
+from ...models.graph import Graph
+from ...models.local_run import made_up_inputs, normalise
+from ...models.model import Model
+from ...models.shapes import measure
+from ...models.weights import save_slice
+from ...proto.framing import encode
+from ...sources.frame import Frame
+from ...sources.items import as_frame
+from ..search.search import ALL_CODECS
+from .codecs import Coding
+
+_HEIGHT, _WIDTH = 480, 640
+_DECODINGS = 5
+
+_WEIGHED_BYTES = 100e6
+_MOST_WEIGHED = 80
+_WORTH_WEIGHING = 4096
+
+
+@dataclass(frozen=True)
+class Sample:
+    tensors: Tensors
+    """As the model takes them."""
+    size: int
+    """In bytes, as they travel."""
+    decode_ms: float
+    """For a frame, with all of this machine's cores at work."""
+    guess: str = ""
+    """The shapes, if the model leaves them open and no frame was given."""
+
+
+def take_sample(whole: Compiled, frame: Frame | None) -> Sample:
+    deployment = whole.deployment
+    if frame is not None:
+        try:
+            return _decoded(frame, whole)
+        except FrameError as error:
+            raise ConfigError(f"cannot measure with {frame.source}: {error}") from None
+    if deployment.picture:
+        with tempfile.TemporaryDirectory() as folder:
+            _landscape().save(path := Path(folder, "sample.jpg"), quality=90)
+            return _decoded(as_frame(path), whole)
+    [tensors] = made_up_inputs(deployment, 1)
+    is_open = any(kind.shape is None or None in kind.shape[1:] for kind in deployment.inputs)
+    shapes = ", ".join(f"{name} {list(array.shape)}" for name, array in tensors.items())
+    return Sample(tensors, _size(tensors), 0, shapes if is_open else "")
+
+
+def _decoded(frame: Frame, whole: Compiled) -> Sample:
+    inputs, deployment = prepare(frame, whole), whole.deployment
+    started = time.thread_time()
+    for _ in range(_DECODINGS):
+        prepare(frame, whole)
+    each_ms = 1000 * (time.thread_time() - started) / _DECODINGS
+    tensors = inputs.tensors
+    if inputs.are_pixels and (picture := deployment.picture):
+        tensors = {
+            picture.tensor: normalise(tensors[picture.tensor], picture, deployment.inputs[0])
+        }
+    return Sample(tensors, _size(inputs.tensors), each_ms / DECODERS)
+
+
+def _size(tensors: Tensors) -> int:
+    return sum(array.nbytes for array in tensors.values())
+
+
+def _landscape() -> Image.Image:
+    """Noise with a photo's spectrum, so that it decodes, and compresses, much as one does."""
+    noise = np.random.default_rng(0).standard_normal((4, _HEIGHT, _WIDTH))
+    frequency = np.hypot(np.fft.fftfreq(_HEIGHT)[:, None], np.fft.rfftfreq(_WIDTH))
+    light, *tints = np.fft.irfft2(np.fft.rfft2(noise) / np.maximum(frequency, 1 / _WIDTH))
+    colours = light[..., None] + 0.4 * np.stack(tints, axis=-1)
+    pixels = 128 + 60 * (colours - colours.mean()) / colours.std()
+    return Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+
+
+@dataclass(frozen=True)
+class Trace:
+    shapes: dict[str, tuple[int, ...]]
+    ratios: dict[Codec, dict[str, float]]
+    """What is left of a tensor's bytes. Of a large model, only some tensors are listed."""
+    bands: dict[str, tuple[int, float]]
+    """For each layer that tiles can take: its `rows` and `reach`."""
+
+    def sized(self, graph: Graph) -> Graph:
+        types = {
+            name: helper.make_tensor_type_proto(graph.element_type(name), shape)
+            for name, shape in self.shapes.items()
+        }
+        return replace(graph, types={**graph.types, **types})
+
+    def size(self, graph: Graph, name: str) -> int:
+        kind = graph.element_type(name)
+        is_sized = name in self.shapes and kind != dtypes.STRING
+        return dtypes.byte_size(kind, self.shapes[name]) if is_sized else 0
+
+
+def trace(whole: Compiled, sample: Sample) -> Trace:
+    content = [
+        (name, array.shape, hashlib.sha256(encode(array).data).hexdigest())
+        for name, array in sample.tensors.items()
+    ]
+    key = digest_of_values("trace", whole.deployment.id, content)
+    return cached(whole.model.store, key, Trace, lambda _: (), lambda: _trace(whole, sample))
+
+
+def values_of(model: Model, tensors: Tensors, names: Iterable[str]) -> dict[str, Array]:
+    graph, wanted = model.graph, [name for name in dict.fromkeys(names) if name not in tensors]
+    if not wanted:
+        return dict(tensors)
+    probe = save_slice(graph.extract(graph.ancestors(wanted), tensors, wanted), model.store)
+    return {**tensors, **Engine(model.store.path(probe.graph), optimise=False).run(tensors)}
+
+
+def _trace(whole: Compiled, sample: Sample) -> Trace:
+    model = whole.model
+    try:
+        found = Trace(_shapes(model, sample.tensors), {}, {})
+    except EngineError as error:
+        remedy = (
+            "Name a typical frame: `layerline plan FRAME.npz`, with the model's inputs by name."
+        )
+        raise ModelError(
+            f"{model.name} fails on the frame to measure with: {error}\n{remedy}"
+        ) from None
+    return Trace(found.shapes, _ratios(model, sample, found), _bands(whole, found))
+
+
+def _shapes(model: Model, tensors: Tensors) -> dict[str, tuple[int, ...]]:
+    """From a run, as they may depend on the frame."""
+    graph = model.graph
+    made = [n for n in graph.producer if n not in graph.constants and graph.element_type(n)]
+    probe = graph.extract(range(len(graph.nodes)), tensors, [])
+    for name in made:
+        probe.graph.node.append(helper.make_node("Shape", [name], [f"{name}#shape"]))
+        probe.graph.output.append(
+            helper.make_tensor_value_info(f"{name}#shape", TensorProto.INT64, None)
+        )
+    path = model.store.path(save_slice(probe, model.store).graph)
+    found = Engine(path, optimise=False).run(tensors) if made else {}
+    return {name: array.shape for name, array in tensors.items()} | {
+        name: tuple(found[f"{name}#shape"].tolist()) for name in made
+    }
+
+
+def _ratios(model: Model, sample: Sample, found: Trace) -> dict[Codec, dict[str, float]]:
+    graph = model.graph
+    ends = [name for layer in model.layers.all for name in layer.outputs]
+    large = [name for name in ends if found.size(graph, name) >= _WORTH_WEIGHING]
+    total = sum(found.size(graph, name) for name in large)
+    # An odd step does not fall in with the layers of a repeated block.
+    names = large[:: int(max(total / _WEIGHED_BYTES, len(large) / _MOST_WEIGHED)) | 1]
+    made, sized = values_of(model, sample.tensors, names), found.sized(graph)
+    values = {name: made[name] for name in names}
+    return {
+        codec: {
+            name: size / found.size(graph, name)
+            for name, size in Coding.of(sized, names, codec).sizes(values).items()
+        }
+        for codec in (*ALL_CODECS[1:], "fp16", "q2")
+    }
+
+
+def _bands(whole: Compiled, found: Trace) -> dict[str, tuple[int, float]]:
+    model, picture = whole.model, whole.deployment.picture
+    layers = model.layers.all
+    flat = (n for n, each in enumerate(layers) if len(found.shapes.get(each.outputs[0], ())) != 4)
+    layers = layers[: next(flat, len(layers))]
+    ends = [name for layer in layers for name in layer.outputs]
+    try:
+        size = (picture.height, picture.width) if picture else None
+        sized = measure(model, model.graph, ends, size, "") if ends else None
+    except ModelError:
+        sized = None
+
+    def survey(count: int) -> Survey | None:
+        nodes = sorted(node for layer in layers[:count] for node in layer.nodes)
+        nodes = [node for node in nodes if not floats(model.graph, node)]
+        try:
+            return Survey(model, sized, [TiledRole(range(2), (1, 1), nodes, "")]) if sized else None
+        except ModelError:
+            return None
+
+    count = bisect_left(range(1, len(layers) + 1), True, key=lambda count: survey(count) is None)
+    if not count or (rows := survey(count)) is None:
+        return {}
+    bands = {}
+    for layer in layers[:count]:
+        nodes = [node for node in layer.nodes if node in rows.rules]
+        windows = [rows.rules[node].window for node in nodes]
+        reach = sum(max(each.size - each.stride, 0) / each.height for each in windows)
+        height = found.shapes[layer.outputs[0]][rows.axes[nodes[-1]] if nodes else 2]
+        bands[layer.name] = height, reach
+    return bands

@@ -1,0 +1,159 @@
+"""The best layout for a goal."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ...core.values import LOSSY_CODECS, Address, Codec, Need
+from ..costs.facts import BATCH, Chain, Fleet, Goal, Layout, Stage, nodes_of
+from ..costs.forecast import Forecast, forecast
+from ..costs.parts import QUEUED_FRAMES, Costs
+from . import groups
+from .latency import quickest
+from .shared_nodes import everyone_in_everything, with_help_for_the_heaviest
+from .simplify import WORTH_A_CODEC, merit, tidied
+from .splits import replicated
+from .throughput import pipeline
+
+EXACT_CODECS: tuple[Codec, ...] = ("none", "lossless")
+ALL_CODECS: tuple[Codec, ...] = (*EXACT_CODECS, "q8", "q4")
+"""Mildest first. `fp16` saves less than `q8`, and `q2` changes too many answers."""
+
+_WORTH_TRYING_BATCHES = 0.02
+"""What they must save of the whole model's time."""
+
+_MOST_TO_ADD = 16
+
+# Forecasts are not exact, and plainer layouts keep closer to theirs.
+_GAIN_TO_CUT = 1.04
+_GAIN_TO_SHARE = 1.15
+
+
+@dataclass(frozen=True)
+class Wishes:
+    goal: Goal = "throughput"
+    lossy: bool = False
+    batches: bool = True
+
+    @property
+    def codecs(self) -> tuple[Codec, ...]:
+        return ALL_CODECS if self.lossy else EXACT_CODECS
+
+
+@dataclass(frozen=True)
+class Plan:
+    layout: Layout
+    forecast: Forecast
+
+
+def search(chain: Chain, fleet: Fleet, wishes: Wishes) -> Plan | None:
+    """None if nothing fits."""
+    costs, goal = Costs(chain, fleet), wishes.goal
+    best = _best(costs, wishes)
+    if best and any(stage.codec in LOSSY_CODECS for stage in best.layout):
+        # Other cuts may do as well with nothing lost.
+        exact = _best(costs, replace(wishes, lossy=False))
+        if exact and WORTH_A_CODEC * merit(exact.forecast, goal) >= merit(best.forecast, goal):
+            return exact
+    return best
+
+
+def best_single_node(chain: Chain, fleet: Fleet, goal: Goal) -> Plan | None:
+    costs = Costs(chain, fleet)
+    plans = _fitting(costs, [(Stage(0, len(chain), (kind[:1],)),) for kind in groups.kinds(fleet)])
+    if goal == "latency":
+        return min(plans, key=lambda plan: plan.forecast.latency_ms, default=None)
+    return max(plans, key=lambda plan: plan.forecast.fps, default=None)
+
+
+def missing_memory(chain: Chain, fleet: Fleet) -> int:
+    """The least that every node would need on top, to within a megabyte or 2%."""
+    whole = Need(chain.weights_before[-1], max(layer.held for layer in chain.layers)).lean
+    poorest = min(machine.room for machine in fleet.nodes.values())
+    low, high = 0, whole + QUEUED_FRAMES * chain.input_bytes - poorest
+    while high - low > max(1e6, high / 50):
+        more = (low + high) // 2
+        richer = {m: replace(m, memory=m.memory + more) for m in set(fleet.nodes.values())}
+        nodes = {node: richer[machine] for node, machine in fleet.nodes.items()}
+        fits = _most_frames(Costs(chain, replace(fleet, nodes=nodes)), Wishes(batches=False))
+        low, high = (low, more) if fits else (more, high)
+    return high
+
+
+def nodes_that_would_do(chain: Chain, fleet: Fleet) -> int | None:
+    """About how many more like the roomiest would make it fit. None if many would not."""
+    roomiest = max(fleet.nodes.values(), key=lambda machine: machine.room)
+
+    def fits(more: int) -> bool:
+        nodes = {**fleet.nodes, **{Address(str(number)): roomiest for number in range(more)}}
+        return bool(_most_frames(Costs(chain, replace(fleet, nodes=nodes)), Wishes(batches=False)))
+
+    if roomiest.room <= 0 or not fits(_MOST_TO_ADD):
+        return None
+    return 1 + bisect_left(range(1, _MOST_TO_ADD), True, key=fits)
+
+
+def _best(costs: Costs, wishes: Wishes) -> Plan | None:
+    if wishes.goal == "latency":
+        layouts = [quickest(costs, wishes.codecs)]
+        if not layouts[0]:  # Its few cuts may be too few to fill small nodes.
+            layouts = [pipeline(costs, wishes.codecs, (1,))]
+        best = min(_fitting(costs, layouts), key=lambda p: p.forecast.latency_ms, default=None)
+    else:
+        best = _most_frames(costs, wishes)
+    if best is None:
+        return None
+    layout = tidied(costs, best.layout, wishes.goal, wishes.codecs)
+    plan = Plan(layout, forecast(costs, layout))
+    if _batched(layout) < _batched(best.layout):
+        # Its cuts were chosen for batches that it no longer has.
+        plain = _best(costs, replace(wishes, batches=False))
+        return _preferring(plan, plain, 1)
+    return plan
+
+
+def _batched(layout: Layout) -> int:
+    return sum(stage.batch > 1 for stage in layout)
+
+
+def _most_frames(costs: Costs, wishes: Wishes) -> Plan | None:
+    batches = (1, BATCH) if wishes.batches and _gains_by_batches(costs) else (1,)
+    cut = _fastest_of(costs, [pipeline(costs, wishes.codecs, batches)])
+    whole = _fastest_of(costs, [_replicas(costs, batch) for batch in batches])
+    best = _preferring(whole, cut, _GAIN_TO_CUT)
+    shared = [
+        *everyone_in_everything(costs),
+        *with_help_for_the_heaviest(costs, best.layout if best else ()),
+    ]
+    best = _preferring(best, _fastest_of(costs, shared), _GAIN_TO_SHARE)
+    # Tiles never beat replicas, but each needs room for only a part of the picture.
+    return best or _fastest_of(costs, [quickest(costs, wishes.codecs)])
+
+
+def _gains_by_batches(costs: Costs) -> bool:
+    machines = set(costs.fleet.nodes.values())
+    batched = (costs.time_before(machine, False, BATCH)[-1] for machine in machines)
+    return any(
+        t < (1 - _WORTH_TRYING_BATCHES) * m.model_ms for t, m in zip(batched, machines, strict=True)
+    )
+
+
+def _replicas(costs: Costs, batch: int) -> Layout | None:
+    stage = replicated(costs, Stage(0, len(costs.chain), ((),), batch=batch), costs.fleet.nodes)
+    return (stage,) if stage else None
+
+
+def _preferring(plain: Plan | None, other: Plan | None, gain: float) -> Plan | None:
+    if plain and other:
+        return other if other.forecast.fps > gain * plain.forecast.fps else plain
+    return plain or other
+
+
+def _fastest_of(costs: Costs, layouts: Sequence[Layout | None]) -> Plan | None:
+    plans = _fitting(costs, layouts)
+    return max(plans, key=lambda p: (p.forecast.fps, -len(nodes_of(p.layout))), default=None)
+
+
+def _fitting(costs: Costs, layouts: Sequence[Layout | None]) -> Iterator[Plan]:
+    plans = (Plan(layout, forecast(costs, layout)) for layout in layouts if layout)
+    return (plan for plan in plans if plan.forecast.fits)
