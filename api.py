@@ -11,12 +11,11 @@ from typing import Any, Self, TypeAlias
 
 from .cluster.config import Config
 from .cluster.load import load_config
-from .deploy.opening import open_steward
-from .deploy.steward import Steward
 from .errors import ConfigError, FrameError
 from .initializer import blocking
 from .initializer.blocking import result_of
 from .initializer.in_order import in_order
+from .launchers.running import Steward, open_steward
 from .results.result import Result
 from .sources.items import as_frame
 

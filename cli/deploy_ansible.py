@@ -12,8 +12,8 @@ import click
 
 from ..cluster.config import Config
 from ..core.passwords import mask
-from ..deploy.ansible_folder import has_initializer, write_folder
-from ..deploy.ansible_inventory import require_deployable
+from ..deploy.ansible.folder import has_initializer, write_folder
+from ..deploy.ansible.inventory import require_deployable
 from ..errors import ClusterError, ConfigError, MissingExtraError
 from ..proto.keys import read_key
 from .options import with_config

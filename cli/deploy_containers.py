@@ -8,8 +8,8 @@ from pathlib import Path
 import click
 
 from ..cluster.config import Config
-from ..deploy.compose import write_compose
-from ..deploy.kubernetes import NAMESPACE, write_kubernetes
+from ..deploy.containers.compose import write_compose
+from ..deploy.containers.kubernetes import NAMESPACE, write_kubernetes
 from ..errors import ConfigError
 from .options import with_config
 from .tables import counted

@@ -12,13 +12,13 @@ from click.core import ParameterSource
 from ..cluster.config import Config
 from ..core.passwords import mask
 from ..core.values import Address
-from ..deploy.ansible_initializer import (
+from ..deploy.ansible.initializer import (
     RESULTS,
     Initializer,
     pack_initializer,
     require_place_for_results,
 )
-from ..deploy.ansible_inventory import require_host
+from ..deploy.ansible.inventory import require_host
 from ..errors import ConfigError
 from ..results.mqtt.broker import PASSWORD_VARIABLE, read_broker
 from .feed import initializer as command

@@ -7,7 +7,7 @@ from dataclasses import replace
 import click
 
 from ..cluster.config import Config
-from ..deploy.opening import open_steward
+from ..launchers.running import open_steward
 from ..sources.feed import open_feed
 from .destinations import Destinations, with_destinations
 from .monitoring import monitor_option, open_monitor

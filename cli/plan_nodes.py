@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from ..cluster.config import Config, Replicas, Role
 from ..core.values import Address
-from ..deploy.local import LocalNodes, with_addresses
 from ..errors import ClusterError, ConfigError
 from ..initializer import blocking
 from ..initializer.nodes.advice import explain
 from ..initializer.nodes.probe import probe
+from ..launchers.local import LocalNodes, with_addresses
 from ..node.ports import is_on_this_host
 from ..planner.costs.facts import Fleet, Machine
 from ..planner.measure.records import read_records

@@ -14,26 +14,26 @@ import click
 from ..cluster.config import WHOLE, Config
 from ..cluster.paths import locate
 from ..core.values import Codec
-from ..deploy.opening import open_steward
 from ..engine.ort import EngineError
 from ..errors import ConfigError, FrameError, MissingExtraError, did_you_mean
 from ..initializer.compile import compile_config
 from ..initializer.nodes.group import DEFAULT_WAIT_S
+from ..launchers.running import open_steward
 from ..models.compile.compiler import Compiled
 from ..models.local_run import made_up_inputs
 from ..results.labels import ClassNames, wordnet_ids
-from ..results.trade_off import UNCUT, Outcome, TradeOffFiles
-from ..results.truth import Truth, TruthSource
 from ..sources.feed import Feed, open_feed
 from ..sources.frame import Frame
 from ..sources.items import as_frame
+from ..verify.comparison import Comparison
+from ..verify.trade_off import UNCUT, Outcome, TradeOffFiles
+from ..verify.trials import combinations, with_accuracy
+from ..verify.truth import Truth, TruthSource
 from .main import INTERRUPTED
 from .options import frames_option, labels_option, wait_option, with_config
 from .tables import counted
 from .terminal import say, show_progress
 from .verify_report import details, differences, trade_off
-from .verify_running import Comparison
-from .verify_trials import combinations, with_accuracy
 
 _FEW_FRAMES = 8
 _LOG_EVERY_S = 30.0

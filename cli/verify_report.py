@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from ..core.store import Store
 from ..core.text import printable
 from ..core.values import INITIALIZER, Deployment
-from ..results.agreement import Agreement
-from ..results.trade_off import Outcome
+from ..verify.agreement import Agreement
+from ..verify.trade_off import Outcome
+from ..verify.trials import Traffic, Trial
 from .tables import amount, counted, table
-from .verify_trials import Traffic, Trial
 
 
 def details(trial: Trial, store: Store) -> str:

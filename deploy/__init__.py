@@ -1,1 +1,1 @@
-"""Starting nodes."""
+"""Writing the files that install nodes on hosts, to be run later."""

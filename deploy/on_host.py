@@ -101,7 +101,7 @@ def _main(command: str, seconds: str = "0") -> None:
         ports = {node["unit"]: node["port"] for node in setup["nodes"]}
         return wait_until_started(json.load(sys.stdin), ports, float(seconds))
 
-    from .rejoining import use_of, wait_until_rejoined
+    from .rejoin import use_of, wait_until_rejoined
 
     probes = {Address(node["address"]): Address(node["probe"]) for node in setup["nodes"]}
     if command == "users":

@@ -2,18 +2,39 @@
 
 import hashlib
 import re
+import shutil
 import tomllib
+import zipfile
 from base64 import urlsafe_b64encode
+from collections.abc import Mapping
 from importlib.metadata import Distribution, PackageNotFoundError, distribution
 from pathlib import Path
 
 from ..errors import ConfigError, LayerlineError
 from ..release import VERSION
-from .archives import write_zip
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _FIELDS = ("Summary", "License-Expression", "Requires-Python", "Provides-Extra", "Requires-Dist")
 _WHEEL = "Wheel-Version: 1.0\nGenerator: layerline\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+
+
+def write_zip(path: Path, files: Mapping[str, bytes | Path]) -> None:
+    """It appears whole or not at all. It is not compressed, as zlib's versions differ in that."""
+    partial = path.with_suffix(".partial")
+    try:
+        with zipfile.ZipFile(partial, "w") as archive:
+            for name, content in files.items():
+                entry = zipfile.ZipInfo(name)  # Dated 1980.
+                entry.create_system, entry.external_attr = 3, 0o100644 << 16
+                if isinstance(content, bytes):
+                    archive.writestr(entry, content)
+                    continue
+                entry.file_size = content.stat().st_size
+                with content.open("rb") as source, archive.open(entry, "w") as target:
+                    shutil.copyfileobj(source, target)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def own_wheel(folder: Path) -> Path:

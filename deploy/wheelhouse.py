@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from ..core.passwords import mask
 from ..core.store import digest_of_file, digest_of_values
 from ..errors import DownloadError, LayerlineError
-from .archives import write_zip
+from .wheel import write_zip
 
 _OLD_TAGS = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 

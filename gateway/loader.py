@@ -8,11 +8,11 @@ from typing import Literal, TypeAlias
 
 from ..cluster.config import Config
 from ..core.values import Address
-from ..deploy.local import LocalNodes
-from ..deploy.steward import Steward
 from ..errors import ConfigError
 from ..initializer.compile import check_files, compile_for
 from ..initializer.pipeline import Pipeline
+from ..launchers.local import LocalNodes
+from ..launchers.running import Steward
 from ..models.compile.compiler import compile_model
 from ..models.load.importer import import_model
 from ..node.ports import is_on_this_host

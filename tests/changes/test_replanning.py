@@ -7,7 +7,7 @@ import pytest
 
 import layerline
 from layerline.cluster.config import Replicas, Role
-from layerline.deploy import steward
+from layerline.launchers import running
 from layerline.models.load.importer import import_model
 from layerline.planner import first_plan, presence, replan
 from support.checked import Load, eventually
@@ -36,7 +36,7 @@ def planner(monkeypatch, caplog):
             return replace(self._config, roles=roles, spares=())
 
     caplog.set_level(logging.INFO, "layerline")
-    monkeypatch.setattr(steward, "_planner_for", FirstTwo)
+    monkeypatch.setattr(running, "_planner_for", FirstTwo)
     monkeypatch.setattr(presence, "LOST_AFTER_S", 0.2)
     monkeypatch.setattr(presence, "FIRST_TRIAL_S", 0)
     monkeypatch.setattr(replan, "_CALL_EVERY_S", 0.2)

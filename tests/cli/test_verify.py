@@ -12,9 +12,9 @@ from layerline.cli import options
 from layerline.cli.verify import verify
 from layerline.engine.ort import Engine
 from layerline.errors import ConfigError
-from layerline.results import trade_off
-from layerline.results.agreement import Agreement
 from layerline.sources.picture.decode import StoredPicture
+from layerline.verify import trade_off
+from layerline.verify.agreement import Agreement
 from support.graphs import Whole, roles_ending_at
 from support.processes import three_roles
 

@@ -13,9 +13,9 @@ import yaml
 
 from layerline.cluster.config import Config, HostSettings, InputSettings, Role
 from layerline.cluster.load import load_config
-from layerline.deploy.compose import write_compose
-from layerline.deploy.container_layout import KEY, PROBE_BYTES, USER, lay_out
-from layerline.deploy.kubernetes import write_kubernetes
+from layerline.deploy.containers.compose import write_compose
+from layerline.deploy.containers.kubernetes import write_kubernetes
+from layerline.deploy.containers.layout import KEY, PROBE_BYTES, USER, lay_out
 from layerline.errors import ConfigError
 from layerline.proto.keygen import write_new_key
 from support.processes import BIN, three_roles

@@ -18,8 +18,8 @@ import numpy as np
 import pytest
 import yaml
 
-from layerline.deploy.container_image import BASE_IMAGE
-from layerline.deploy.container_layout import PROBE_BYTES, USER
+from layerline.deploy.containers.image import BASE_IMAGE
+from layerline.deploy.containers.layout import PROBE_BYTES, USER
 from support.graphs import Whole, distinct_input
 from support.network import Network, needs_namespaces
 from support.processes import Processes

@@ -4,8 +4,8 @@ import pytest
 
 from layerline.errors import ConfigError
 from layerline.results.labels import ClassNames, read_labels, wordnet_ids
-from layerline.results.truth import TruthSource
 from layerline.sources.feed import open_feed
+from layerline.verify.truth import TruthSource
 
 LABELS = {0: "tabby", 1: "great white shark", 2: "café", 3: "crane", 4: "crane"}
 

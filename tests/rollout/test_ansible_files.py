@@ -15,7 +15,7 @@ import yaml
 from layerline.cli.deploy_ansible import ansible
 from layerline.cli.feed import initializer
 from layerline.cluster.load import load_config
-from layerline.deploy.rejoining import Use, not_yet_back
+from layerline.deploy.rejoin import Use, not_yet_back
 from layerline.errors import ConfigError
 from layerline.initializer.compile import compile_config
 from layerline.proto.keygen import write_new_key
@@ -26,7 +26,7 @@ from support.detectors import detector
 from support.graphs import save
 from support.processes import BIN, three_roles
 
-ROLE = "deploy/ansible/roles/layerline"
+ROLE = "deploy/ansible/playbook/roles/layerline"
 ADDRESSES = ["pi1", "pi2", "pi2:7102", "[fd00::3]:7103", "pi1"]
 
 

@@ -9,8 +9,7 @@ import pytest
 from packaging.tags import compatible_tags, cpython_tags
 from packaging.utils import parse_wheel_filename
 
-from layerline.deploy.archives import write_zip
-from layerline.deploy.wheel import own_wheel
+from layerline.deploy.wheel import own_wheel, write_zip
 from layerline.deploy.wheelhouse import Target, wheels_for
 from layerline.errors import DownloadError
 from support import CHECKOUT
@@ -36,7 +35,7 @@ def test_the_wheel_follows_the_code_and_nothing_else(tmp_path):
     ignored = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "tests")
     shutil.copytree(CHECKOUT, checkout, ignore=ignored)
     first = wheel_of(checkout.parent, tmp_path / "first")
-    strays = ("cluster.key", "mine.py", "cli/main (copy).py", "deploy/ansible/cluster.key")
+    strays = ("cluster.key", "mine.py", "cli/main (copy).py", "deploy/ansible/playbook/cluster.key")
     for name in (*strays, "deploy/.env", "proto/notes.txt", "roll/inventory.yml"):
         (checkout / name).parent.mkdir(exist_ok=True)
         (checkout / name).write_text("secret")

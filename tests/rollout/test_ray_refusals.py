@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import layerline
-from layerline.deploy.ray_spreading import room, spread
+from layerline.launchers.ray.placement import room, spread
 from support.processes import free_addresses
 
 COUNTED = {"model": "resnet18", "roles": {"whole": {"nodes": 2}}}

@@ -3,8 +3,8 @@
 from contextlib import ExitStack
 
 from layerline.cluster.load import load_config
-from layerline.deploy.opening import open_steward
 from layerline.initializer import blocking
+from layerline.launchers.running import open_steward
 from layerline.sources.items import as_frame
 from support.graphs import Whole, assert_equal_outputs, distinct_input
 

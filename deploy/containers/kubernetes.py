@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..cluster.config import Config
-from ..core.store import digest_of_values
-from ..core.values import DEFAULT_PORT
-from ..errors import ConfigError
-from .container_folder import as_yaml, common_files, digests, write_folder
-from .container_image import Files, build_folder
-from .container_layout import (
+from ...cluster.config import Config
+from ...core.store import digest_of_values
+from ...core.values import DEFAULT_PORT
+from ...errors import ConfigError
+from .folder import as_yaml, common_files, digests, write_folder
+from .image import Files, build_folder
+from .layout import (
     CACHE,
     CONFIG_FOLDER,
     KEY_COPY,

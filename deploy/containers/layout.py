@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from ..cluster.config import COUNTED_NODE, Config, HostSettings, Replicas, Role
-from ..cluster.sizes import size_text
-from ..core.values import DEFAULT_PORT, Address, Batch
-from .confinement import require_cpu
+from ...cluster.config import COUNTED_NODE, Config, HostSettings, Replicas, Role
+from ...cluster.sizes import size_text
+from ...core.values import DEFAULT_PORT, Address, Batch
+from ..confinement import require_cpu
 
 USER = 10001
 CACHE = "/var/cache/layerline"

@@ -17,10 +17,10 @@ import ray
 from ray._private.state import available_resources_per_node
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ..errors import ClusterError
-from ..release import VERSION
-from . import ray_actor
-from .ray_spreading import Resources, room, spread
+from ...errors import ClusterError
+from ...release import VERSION
+from .actor import LayerlineNode
+from .placement import Resources, room, spread
 
 _LOOK_AGAIN_S = 0.5
 _RAYLET = "raylet.exe" if sys.platform == "win32" else "raylet"
@@ -98,13 +98,13 @@ class _Driver:
 
     def _keep_nodes(self, hosts: list[str]) -> None:
         request = self._request
-        ray.cloudpickle.register_pickle_by_value(ray_actor)
+        ray.cloudpickle.register_pickle_by_value(sys.modules[LayerlineNode.__module__])
         kind = ray.remote(
             num_cpus=request["threads"],
             memory=request["memory"],
             max_restarts=-1,
             max_task_retries=-1,
-        )(ray_actor.LayerlineNode)
+        )(LayerlineNode)
         actors = [
             kind.options(
                 scheduling_strategy=NodeAffinitySchedulingStrategy(

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from ..cluster.config import Config
-from ..core.store import digest_of_values
-from ..core.values import Address
-from ..errors import ConfigError
-from ..initializer.nodes.assignments import require_addresses
-from .confinement import require_cpu
+from ...cluster.config import Config
+from ...core.store import digest_of_values
+from ...core.values import Address
+from ...errors import ConfigError
+from ...initializer.nodes.assignments import require_addresses
+from ..confinement import require_cpu
 
 if TYPE_CHECKING:
-    from .ansible_initializer import Initializer
+    from .initializer import Initializer
 
 _FIRST_FREE_PORT = 1024
 _HEADER = "# Written from the config by `layerline deploy ansible`. Add your own in host_vars/.\n"

@@ -3,20 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from ..cluster.config import Config
-from ..node.host import cores
-from .container_folder import as_yaml, common_files, digests, write_folder
-from .container_image import build_folder
-from .container_layout import (
-    CACHE,
-    CONFIG_FOLDER,
-    KEY,
-    KEY_COPY,
-    PROBE_COMMAND,
-    Container,
-    Layout,
-    lay_out,
-)
+from ...cluster.config import Config
+from ...node.host import cores
+from .folder import as_yaml, common_files, digests, write_folder
+from .image import build_folder
+from .layout import CACHE, CONFIG_FOLDER, KEY, KEY_COPY, PROBE_COMMAND, Container, Layout, lay_out
 
 _COMMENT = (
     "Written by `layerline deploy compose`. Put changes of your own in compose.override.yaml."

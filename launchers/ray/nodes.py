@@ -15,13 +15,13 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
-from ..cluster.config import COUNTED_NODE, Config
-from ..core.values import Address
-from ..errors import ClusterError, ConfigError, MissingExtraError
-from ..initializer.pipeline import Pipeline
-from ..proto.channels import CONNECT_TIMEOUT_S
-from ..proto.keygen import new_key
-from .local import with_addresses
+from ...cluster.config import COUNTED_NODE, Config
+from ...core.values import Address
+from ...errors import ClusterError, ConfigError, MissingExtraError
+from ...initializer.pipeline import Pipeline
+from ...proto.channels import CONNECT_TIMEOUT_S
+from ...proto.keygen import new_key
+from ..local import with_addresses
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +59,7 @@ class RayNodes:
     def __enter__(self) -> Config:
         # In a group of its own, it is spared the Ctrl-C that asks for frames to be finished.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.ray_driver"],
+            [sys.executable, "-P", "-m", f"{__package__}.driver"],
             env=_FEW_TRIES | dict(os.environ),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

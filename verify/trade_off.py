@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from ..cluster.paths import locate
 from ..errors import ConfigError
-from .sinks.checks import check_new_file, explaining_failure
-from .sinks.csv import encode_row
+from ..results.sinks.checks import check_new_file, explaining_failure
+from ..results.sinks.csv import encode_row
 
 UNCUT = "uncut"
 

@@ -8,14 +8,14 @@ from importlib.metadata import requires
 from pathlib import Path
 from typing import TypeAlias
 
-from ..cluster.config import Config
-from ..core.values import DEFAULT_PORT
-from ..errors import ConfigError
-from ..models.load.builtin import NAMES
-from ..models.load.formats import Format, data_files, format_of, read_onnx
-from ..models.weights import data_file
-from .container_layout import CACHE, CONFIG_FOLDER, NODE_COMMAND, USER
-from .wheel import own_wheel
+from ...cluster.config import Config
+from ...core.values import DEFAULT_PORT
+from ...errors import ConfigError
+from ...models.load.builtin import NAMES
+from ...models.load.formats import Format, data_files, format_of, read_onnx
+from ...models.weights import data_file
+from ..wheel import own_wheel
+from .layout import CACHE, CONFIG_FOLDER, NODE_COMMAND, USER
 
 Files: TypeAlias = dict[str, bytes | Path]
 """By their paths in a folder: each one's content, or a file to copy."""

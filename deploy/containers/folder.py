@@ -10,14 +10,14 @@ from typing import Any
 
 import yaml
 
-from ..cluster.config import Config
-from ..core.store import digest_of_file
-from ..core.values import Digest
-from ..errors import ConfigError
-from ..proto.keygen import write_new_key
-from ..proto.keys import read_key
-from .container_image import BuildFolder, Files
-from .container_layout import KEY_COPY, Layout, inner_config
+from ...cluster.config import Config
+from ...core.store import digest_of_file
+from ...core.values import Digest
+from ...errors import ConfigError
+from ...proto.keygen import write_new_key
+from ...proto.keys import read_key
+from .image import BuildFolder, Files
+from .layout import KEY_COPY, Layout, inner_config
 
 _RECORD = ".layerline-files.json"
 

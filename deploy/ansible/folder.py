@@ -8,23 +8,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkstemp
 from typing import TYPE_CHECKING
 
-from ..cluster.config import Config
-from ..core.store import digest_of_file
-from ..errors import ConfigError
-from .ansible_inventory import inventory
-from .archives import write_zip
-from .wheel import own_files, own_wheel
+from ...cluster.config import Config
+from ...core.store import digest_of_file
+from ...errors import ConfigError
+from ..wheel import own_files, own_wheel, write_zip
+from .inventory import inventory
 
 if TYPE_CHECKING:
-    from .ansible_initializer import Initializer
+    from .initializer import Initializer
 
-_SHIPPED = "deploy/ansible/"
+_SHIPPED = "deploy/ansible/playbook/"
 _MANIFEST = ".layerline.json"
 
 
 def write_folder(folder: Path, config: Config, initializer: "Initializer | None") -> None:
     """It replaces only files that it wrote earlier and that nobody has changed since."""
-    package = Path(__file__).resolve().parent.parent
+    package = Path(__file__).resolve().parents[2]
     files = {
         name.removeprefix(_SHIPPED): (package / name).read_bytes()
         for name in own_files()

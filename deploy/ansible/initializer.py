@@ -8,18 +8,18 @@ from pathlib import Path, PurePosixPath
 
 import yaml
 
-from ..cluster.config import WHOLE, Config
-from ..cluster.entry import Entry
-from ..cluster.limits import MAX_BYTES
-from ..cluster.yaml_tree import tree_from_yaml
-from ..core.store import digest_of_values
-from ..core.text import read_text
-from ..errors import ConfigError
-from ..initializer.compile import compile_config
-from ..results.sinks.open import is_video
-from ..results.tasks.choose import scoring_for
-from ..sources.feed import open_feed
-from .on_host import SETUP
+from ...cluster.config import WHOLE, Config
+from ...cluster.entry import Entry
+from ...cluster.limits import MAX_BYTES
+from ...cluster.yaml_tree import tree_from_yaml
+from ...core.store import digest_of_values
+from ...core.text import read_text
+from ...errors import ConfigError
+from ...initializer.compile import compile_config
+from ...results.sinks.open import is_video
+from ...results.tasks.choose import scoring_for
+from ...sources.feed import open_feed
+from ..on_host import SETUP
 
 RESULTS = PurePosixPath("/var/lib/layerline")
 

@@ -11,8 +11,8 @@ from ..models.compile.compiler import Compiled, compile_model
 from ..models.compile.roles import find_layer
 from ..models.local_run import Made
 from ..proto.framing import encode, packed
-from ..results.agreement import Accuracy, Agreement
-from ..results.trade_off import Outcome
+from .agreement import Accuracy, Agreement
+from .trade_off import Outcome
 
 Link = tuple[int, int, str]
 """The two ends of an edge, and the model's tensor on it."""

@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..cluster.config import Config
 from ..core.values import Address
@@ -12,12 +12,13 @@ from ..errors import ClusterError, ConfigError
 from ..initializer import blocking
 from ..initializer.compile import check_files, compile_config, compile_for
 from ..initializer.nodes.assignments import require_addresses
+from ..initializer.nodes.group import DEFAULT_WAIT_S
 from ..initializer.pipeline import Pipeline
 from ..models.compile.compiler import Compiled
 from ..planner.first_plan import Planner, first_plan
 from ..planner.replan import Replanner
 from .local import LocalNodes
-from .ray_nodes import RayNodes
+from .ray.nodes import RAY_WAIT_S, RayNodes
 
 
 @dataclass(frozen=True)
@@ -164,3 +165,26 @@ def _planner_for(config: Config) -> Planner:
 def _identity(name: str | None) -> str:
     """The same for all ways to write one model, or one set of weights."""
     return os.path.realpath(name or "imagenet")
+
+
+def open_steward(
+    resources: ExitStack,
+    config: Config,
+    compiled: Compiled | None = None,
+    *,
+    start_nodes: bool,
+    ray: str | None = None,
+    window: int | None = None,
+    wait: float | None = None,
+    first_frame: int = 0,
+) -> Steward:
+    """A running pipeline, which ends with `resources`. With `ray`, its nodes start there."""
+    if wait is None:
+        wait = DEFAULT_WAIT_S if ray is None else RAY_WAIT_S
+    nodes: LocalNodes | RayNodes | None = LocalNodes() if start_nodes else None
+    if ray is not None:
+        config = replace(config, key=None)
+        nodes = RayNodes(config, ray, wait)
+    return Steward(
+        resources, config, compiled, nodes, window=window, wait=wait, first_frame=first_frame
+    )

@@ -10,11 +10,11 @@ from ..initializer.inputs import Inputs, prepare
 from ..initializer.pipeline import Pipeline
 from ..models.compile.compiler import Compiled
 from ..models.local_run import Engines, Made, Slices, Uncut, normalise
-from ..results.agreement import Accuracy, Agreement, has_classes
 from ..results.tasks.scoring import Scoring
-from ..results.truth import Truth
 from ..sources.frame import Frame
-from .verify_trials import Traffic, Trial
+from .agreement import Accuracy, Agreement, has_classes
+from .trials import Traffic, Trial
+from .truth import Truth
 
 
 class Comparison:

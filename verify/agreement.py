@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.values import Array, Tensors
-from .tasks.scoring import Scoring, is_numeric
+from ..results.tasks.scoring import Scoring, is_numeric
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""A rollout over SSH, as systemd services."""

@@ -1,0 +1,1 @@
+"""A rollout by Compose or Kubernetes."""

@@ -1,0 +1,1 @@
+"""Starting nodes for a run, and stopping them after it."""

@@ -1,0 +1,1 @@
+"""Nodes as actors on a Ray cluster."""

@@ -1,0 +1,1 @@
+"""Comparing the cut model with the uncut one, and with the truth."""
