@@ -4,7 +4,7 @@ export ORT_DISABLE_TELEMETRY := 1
 # The oldest protoc that we support: its stubs load with every later protobuf, newer ones do not.
 PROTOC := grpcio-tools==1.76.0
 
-STUBS := proto/wire_pb2.py gateway/inference_pb2.py
+STUBS := proto/wire_pb2.py gateway/inference/inference_pb2.py
 FRESH_STUBS := $(STUBS:%=build/stubs/layerline/%)
 
 WEIGHTS ?= imagenet

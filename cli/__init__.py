@@ -1,1 +1,1 @@
-"""The commands, each loaded only when it is called, and terminal output."""
+"""The command line: the commands, their shared options, and terminal output."""

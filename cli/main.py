@@ -2,33 +2,59 @@
 
 import os
 import sys
-from typing import NoReturn
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any, NoReturn
 
 import click
 
 from ..errors import LayerlineError
 from ..release import VERSION
-from .groups import LazyGroup
-from .handover import hand_over_to_nodejs
+from .nodejs import hand_over_to_nodejs
 from .terminal import say
 
 INTERRUPTED = 130
 
 _COMMANDS = {
     "init": ("init", "Write a first cluster.yaml."),
-    "plan": ("plan", "Measure the nodes, and find the best roles for them."),
-    "run": ("feed", "Start this host's nodes, feed them frames, and stop them."),
+    "plan": ("plan.command", "Measure the nodes, and find the best roles for them."),
+    "run": ("run.command", "Start this host's nodes, feed them frames, and stop them."),
     "node": ("node", "Run one node."),
-    "initializer": ("feed", "Feed frames to nodes that are running."),
+    "initializer": ("run.command", "Feed frames to nodes that are running."),
     "serve": ("serve", "Answer other programs over HTTP and gRPC, and show the monitor."),
     "status": ("status", "Check each node and link, and say how to mend a fault."),
     "health": ("health", "Exit with 0 if one node is serving."),
     "push": ("push", "Send nodes their slices ahead of a run."),
     "inspect": ("inspect", "List a model's layers, and the cost of a cut after each."),
-    "verify": ("verify", "Check that the cut model gives the uncut model's outputs."),
+    "verify": ("verify.command", "Check that the cut model gives the uncut model's outputs."),
     "keygen": ("keygen", "Make a key for a cluster."),
-    "deploy": ("deploy", "Roll nodes out with Ansible, Compose or Kubernetes."),
+    "deploy": ("deploy.command", "Roll nodes out with Ansible, Compose or Kubernetes."),
 }
+
+
+class LazyGroup(click.Group):
+    """`entries` has each command's module, and its line in the help."""
+
+    def __init__(
+        self, *arguments: Any, entries: Mapping[str, tuple[str, str]], **options: Any
+    ) -> None:
+        super().__init__(*arguments, **options)
+        self._entries = entries
+
+    def load(self, name: str) -> click.Command:
+        module = import_module(f".commands.{self._entries[name][0]}", __package__)
+        command: click.Command = getattr(module, name)
+        return command
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self._entries)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return self.load(cmd_name) if cmd_name in self._entries else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, line) for name, (_, line) in self._entries.items()])
 
 
 @click.group(cls=LazyGroup, entries=_COMMANDS)

@@ -16,7 +16,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ..core.text import read_text
 from ..core.values import Address
 from ..errors import ConfigError
-from .refusal import RefusalError
+from .errors import RefusalError
 
 TOKEN_VARIABLE = "LAYERLINE_TOKEN"
 

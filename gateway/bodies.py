@@ -8,7 +8,7 @@ from http import HTTPStatus
 
 from starlette.requests import ClientDisconnect, Request
 
-from .refusal import RefusalError, bad_request, overloaded
+from .errors import RefusalError, bad_request, overloaded
 
 PATIENCE_S = 10.0
 """For the next piece of a body, and before its pace counts."""

@@ -11,8 +11,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ..results.record import as_json
+from .errors import bad_request, status_of
 from .pictures import sent_picture
-from .refusal import bad_request, status_of
 from .registry import Registry
 
 _DEFAULT_TOP_K = 5

@@ -7,9 +7,8 @@ from ..errors import did_you_mean
 from ..initializer.pipeline import Pipeline
 from ..sources.feed import Feed
 from .bodies import Bodies
-from .cache import Cache
-from .refusal import RefusalError
-from .served import Served
+from .errors import RefusalError
+from .served import Cache, Served
 
 
 def name_of(model: str) -> str:

@@ -11,10 +11,10 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from ..metrics import metrics_route
+from ..errors import bad_request
 from ..pictures import sent_picture
-from ..refusal import bad_request
 from ..registry import Registry
+from .metrics import metrics_route
 from .state import describe
 from .watch import Watches
 

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from layerline.cli import options
-from layerline.cli.verify import verify
+from layerline.cli.commands.verify.command import verify
 from layerline.engine.ort import Engine
 from layerline.errors import ConfigError
 from layerline.sources.picture.decode import StoredPicture

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from PIL import Image
 
-from layerline.cli.watching import open_events
+from layerline.cli.commands.run.options import open_events
 from layerline.errors import ConfigError
 from layerline.results.mqtt import connection, sink
 from layerline.results.mqtt.topics import level

@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from layerline.core.values import Address
 from layerline.errors import ClusterError, ConfigError
-from layerline.gateway import inference_pb2 as messages
 from layerline.gateway.access import read_access
-from layerline.gateway.listening import bind
+from layerline.gateway.http_server import bind
+from layerline.gateway.inference import inference_pb2 as messages
 from support.gateway import Gateway, png, rpc_request, two_roles
 from support.graphs import distinct_input
 

@@ -1,9 +1,9 @@
 import pytest
 from click.testing import CliRunner
 
-from layerline.cli.feed import run
-from layerline.cli.push import push
-from layerline.cli.serve import serve
+from layerline.cli.commands.push import push
+from layerline.cli.commands.run.command import run
+from layerline.cli.commands.serve import serve
 
 
 @pytest.mark.parametrize("command", [serve, push, run])

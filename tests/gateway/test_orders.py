@@ -9,8 +9,8 @@ import pytest
 
 from layerline.cluster.load import load_config
 from layerline.errors import ConfigError, LayerlineError
-from layerline.gateway.folder import Folder
-from layerline.gateway.orders import config_for
+from layerline.gateway.repository.folder import Folder
+from layerline.gateway.repository.requests import config_for
 from support.gateway import two_roles
 from support.graphs import classifier, save
 

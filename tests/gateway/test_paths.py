@@ -5,7 +5,7 @@ import pytest
 
 from layerline.cluster.config import Config
 from layerline.core.store import cache_folder
-from layerline.gateway.paths import without_folders
+from layerline.gateway.errors import without_folders
 
 CONFIG = Config("/home/a user/net.onnx", roles=(), key=Path("/srv/cluster.key"))
 

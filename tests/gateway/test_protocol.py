@@ -13,7 +13,7 @@ import pytest
 from google.protobuf import descriptor_pool
 from PIL import Image
 
-from layerline.gateway import inference_pb2 as messages
+from layerline.gateway.inference import inference_pb2 as messages
 from support.gateway import (
     JSON_LENGTH,
     Gateway,

@@ -4,13 +4,13 @@ import threading
 import numpy as np
 import pytest
 
-from layerline.gateway import inference_pb2 as messages
-from layerline.gateway import rest, tensors
-from layerline.gateway.cache import Cache, fingerprint
-from layerline.gateway.listening import parse_address
-from layerline.gateway.refusal import RefusalError
+from layerline.gateway.errors import RefusalError
+from layerline.gateway.http_server import parse_address
+from layerline.gateway.inference import http, tensors
+from layerline.gateway.inference import inference_pb2 as messages
+from layerline.gateway.inference.grpc_service import read_inputs
 from layerline.gateway.registry import name_of
-from layerline.gateway.rpc_tensors import read_inputs
+from layerline.gateway.served import Cache, fingerprint
 from layerline.results.result import Result
 
 EXTREMES = {
@@ -90,9 +90,11 @@ def test_an_address_may_leave_out_its_host_or_its_port():
 
 @pytest.mark.parametrize(("datatype", "is_light"), [("BYTES", False), ("FP32", True)])
 def test_raw_strings_are_not_read_on_the_loop(monkeypatch, datatype, is_light):
-    monkeypatch.setattr("layerline.gateway.tensors.from_raw", lambda *_: threading.get_ident())
+    monkeypatch.setattr(
+        "layerline.gateway.inference.tensors.from_raw", lambda *_: threading.get_ident()
+    )
     request = messages.InferRequest(raw_input_contents=[bytes(4)])
     request.inputs.add(name="x", datatype=datatype, shape=[1])
     assert (asyncio.run(read_inputs(request))["x"] == threading.get_ident()) == is_light
     head = f'{{"inputs": [{{"datatype": "{datatype}"}}]}}'.encode()
-    assert rest.is_light(head + b"BYTES" * 10_000, len(head)) == is_light
+    assert http.is_light(head + b"BYTES" * 10_000, len(head)) == is_light

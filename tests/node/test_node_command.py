@@ -10,8 +10,8 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import layerline
-from layerline.cli.handover import NODE_OPTIONS
-from layerline.cli.node import node as node_command
+from layerline.cli.commands.node import node as node_command
+from layerline.cli.nodejs import NODE_OPTIONS
 from support.graphs import looping_model, save
 from support.processes import BIN, free_addresses, three_roles
 
@@ -47,7 +47,7 @@ def test_without_a_key_a_node_listens_on_loopback_only(processes):
 
 
 def test_a_node_loads_nothing_that_only_an_initializer_needs():
-    code = "import sys, layerline.cli.main, layerline.cli.node; print(*sys.modules)"
+    code = "import sys, layerline.cli.main, layerline.cli.commands.node; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-Pc", code], text=True).split()
     assert "onnxruntime" in modules
     heavy = {"tensorflow", "onnx", "PIL", "av", "rich", "cryptography", "pydantic", "ml_dtypes"}

@@ -9,7 +9,7 @@ import yaml
 from click.testing import CliRunner
 
 import layerline
-from layerline.cli.plan import plan
+from layerline.cli.commands.plan.command import plan
 from layerline.cluster.config import HostSettings, Replicas, Role
 from layerline.cluster.load import load_config
 from layerline.cluster.write import planned_config

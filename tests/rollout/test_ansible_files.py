@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from layerline.cli.deploy_ansible import ansible
-from layerline.cli.feed import initializer
+from layerline.cli.commands.deploy.ansible import ansible
+from layerline.cli.commands.run.command import initializer
 from layerline.cluster.load import load_config
 from layerline.deploy.rejoin import Use, not_yet_back
 from layerline.errors import ConfigError

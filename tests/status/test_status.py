@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import grpc
 import pytest
 
-from layerline.cli.status import node_table
+from layerline.cli.commands.status import node_table
 from layerline.cluster.load import load_config
 from layerline.initializer.nodes import probe
 from layerline.initializer.nodes.advice import explain, explain_links

@@ -12,7 +12,7 @@ import grpc
 import numpy as np
 from PIL import Image
 
-from layerline.gateway import inference_pb2 as messages
+from layerline.gateway.inference import inference_pb2 as messages
 
 from .processes import PATIENCE_S
 

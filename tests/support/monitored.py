@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from layerline.cli.monitoring import open_monitor
+from layerline.cli.commands.run.options import open_monitor
 
 from .checked import eventually
 from .processes import PATIENCE_S
@@ -62,6 +62,6 @@ class Monitor:
 
 @contextmanager
 def monitoring(cluster):
-    with ExitStack() as resources, patch("layerline.cli.monitoring.say") as say:
+    with ExitStack() as resources, patch("layerline.cli.commands.run.options.say") as say:
         open_monitor(resources, "127.0.0.1:0")(cluster._pipeline)
         yield Monitor(say.call_args.args[0].removeprefix("Monitor: "))

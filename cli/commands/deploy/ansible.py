@@ -1,0 +1,223 @@
+"""`layerline deploy ansible`."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import click
+from click.core import ParameterSource
+
+from ....cluster.config import Config
+from ....core.passwords import mask
+from ....core.values import Address
+from ....deploy.ansible.folder import has_initializer, write_folder
+from ....deploy.ansible.initializer import (
+    RESULTS,
+    Initializer,
+    pack_initializer,
+    require_place_for_results,
+)
+from ....deploy.ansible.inventory import require_deployable, require_host
+from ....errors import ClusterError, ConfigError, MissingExtraError
+from ....proto.keys import read_key
+from ....results.mqtt.broker import PASSWORD_VARIABLE, read_broker
+from ...options import with_config
+from ...terminal import say
+from ..run.command import initializer as command
+
+_DEFAULT_KEEP = "1GB"
+_OF_THE_ROLLOUT = ("config", "model", "weights", "trust_model_code", "key", "insecure")
+
+_ANSIBLE_INTERRUPTED = (99, -signal.SIGINT)
+
+
+def read_initializer(config: Config, host: str, line: str) -> Initializer:
+    """The line is read by the initializer's own command, so that its mistakes show here."""
+    try:
+        address = Address.parse(host)
+        context = command.make_context("initializer", shlex.split(line), help_option_names=[])
+    except ValueError as error:
+        raise ConfigError(f"--initializer: {mask(str(error))}") from None
+    except click.UsageError as error:
+        raise ConfigError(f"--initializer: {mask(error.format_message())}") from None
+    require_host(address)
+    values, options = context.params, []
+    for option in command.params:
+        name = option.name or ""
+        if name != "sources" and context.get_parameter_source(name) is not ParameterSource.DEFAULT:
+            _require_fit_for_service(name, option.opts[-1], values[name])
+            options += _as_arguments(name, option.opts[-1], values[name])
+
+    has_files = values["output"] not in (None, "-") or values["save_tensors"] or values["annotate"]
+    if values["keep"] and not has_files:
+        raise ConfigError(
+            "--initializer: --keep limits --output FILE, --annotate or --save-tensors. Name one."
+        )
+    is_keep_unasked = bool(has_files and not values["keep"])
+    options += ["--append"] * bool(has_files) + [f"--keep={_DEFAULT_KEEP}"] * is_keep_unasked
+    config = replace(
+        config,
+        labels=Path(values["labels"]) if values["labels"] else config.labels,
+        min_score=values["min_score"],
+        classes=values["classes"] or None,
+    )
+    service = pack_initializer(config, address.host, values["sources"], options)
+    if is_keep_unasked:
+        say(
+            f"The service deletes its oldest output in {RESULTS} beyond {_DEFAULT_KEEP}. "
+            "For another size, add --keep SIZE to its options."
+        )
+    return replace(service, is_keep_unasked=is_keep_unasked)
+
+
+def _require_fit_for_service(name: str, flag: str, value: Any) -> None:
+    if name in _OF_THE_ROLLOUT:
+        raise ConfigError(f"--initializer: give {flag} to `layerline deploy ansible` itself.")
+    if name in ("resume", "overwrite"):
+        raise ConfigError(
+            f"--initializer: leave out {flag}. A service that starts again adds to its results."
+        )
+    if name == "trace":
+        raise ConfigError(
+            "--initializer: leave out --trace. A trace cannot be added to, so the service "
+            "would not start a second time. --timings puts each hop's times in the results."
+        )
+    if name == "monitor":
+        raise ConfigError(
+            "--initializer: leave out --monitor. A rollout does not install the 'serve' extra, "
+            "so the service would not start. --mqtt tells what it sees."
+        )
+    if name in ("output", "save_tensors", "annotate", "stats"):
+        require_place_for_results(flag, str(value))
+
+
+def _as_arguments(name: str, flag: str, value: Any) -> list[str]:
+    if name in ("labels", "append"):
+        return []
+    if name == "keep":
+        return [f"{flag}={value // 1000}kB"]
+    if name == "mqtt":
+        return [f"{flag}={_with_password(value)}"]
+    values = value if isinstance(value, tuple) else (value,)
+    return [flag if each is True else f"{flag}={each}" for each in values]
+
+
+def _with_password(url: str) -> str:
+    """The service has not our environment. Its arguments are in a file that only it may read."""
+    broker = read_broker(url)
+    if not (broker.user and broker.password):
+        if broker.user:
+            say(f"--mqtt names a user, but {PASSWORD_VARIABLE} is not set: it gets no password.")
+        return url
+    login = f"{quote(broker.user, safe='')}:{quote(broker.password, safe='')}"
+    return f"{broker.scheme}://{login}@{url.strip().rpartition('@')[2]}"
+
+
+@click.command()
+@click.argument("extra", nargs=-1, metavar="[-- ANSIBLE-PLAYBOOK ARGUMENTS]")
+@with_config
+@click.option("--output", type=Path, required=True, metavar="DIR", help="The folder to write.")
+@click.option("--apply", is_flag=True, help="Run the playbook too.")
+@click.option("--remove", is_flag=True, help="Take Layerline off the hosts instead.")
+@click.option(
+    "--initializer",
+    nargs=2,
+    metavar="HOST 'SOURCE [OPTION]...'",
+    help="Also run an initializer there, as a service.",
+)
+@click.option("--no-initializer", is_flag=True, help="Take that service away.")
+@click.option("-u", "--user", metavar="NAME", help="The login on the hosts.")
+@click.option("--private-key", metavar="FILE", help="The SSH key for that login.")
+@click.option("-K", "--ask-become-pass", is_flag=True, help="Ask for its sudo password.")
+def ansible(
+    config: Config,
+    extra: tuple[str, ...],
+    output: Path,
+    apply: bool,
+    remove: bool,
+    initializer: tuple[str, str] | None,
+    no_initializer: bool,
+    user: str | None,
+    private_key: str | None,
+    ask_become_pass: bool,
+) -> int:
+    """Install or upgrade the config's nodes over SSH, as systemd services.
+
+    Without --apply, it writes the inventory and the playbooks, and touches no host.
+    """
+    require_deployable(config)
+    if extra and not extra[0].startswith("-"):
+        raise click.UsageError(
+            f"'{mask(extra[0])}' is no option of ansible-playbook. Hosts come from the config, and "
+            "an initializer's sources and options go in one pair of quotes."
+        )
+    if initializer and no_initializer:
+        raise click.UsageError("choose one of --initializer and --no-initializer.")
+    if apply:
+        _require_ansible()
+    service = None
+    if not remove:
+        read_key(config.key)
+        if initializer:
+            service = read_initializer(config, *initializer)
+    if has_initializer(output) and not (service or remove or no_initializer):
+        raise ConfigError(
+            f"the rollout in {output} has an initializer's service. Give --initializer again to "
+            "keep it, or --no-initializer to take it away."
+        )
+    write_folder(output, config, service)
+
+    arguments = [
+        f"--inventory={output.absolute() / 'inventory.yml'}",
+        str(output.absolute() / ("remove.yml" if remove else "deploy.yml")),
+        *([f"--user={user}"] if user else []),
+        *([f"--private-key={private_key}"] if private_key else []),
+        *(["--ask-become-pass"] if ask_become_pass else []),
+        *extra,
+    ]
+    if not apply:
+        say(
+            f"Wrote {output}. No host was touched: add --apply, or run\n"
+            f"  {shlex.join(['ansible-playbook', *arguments])}"
+        )
+        return 0
+    _run_playbook(arguments)
+    return 0
+
+
+def _require_ansible() -> None:
+    if sys.platform == "win32":
+        raise ConfigError("Ansible does not run on Windows. Run this command in WSL.")
+    if not all(map(find_spec, ("ansible", "packaging", "pip"))):
+        raise MissingExtraError("--apply", "ansible")
+
+
+def _run_playbook(arguments: list[str]) -> None:
+    python = (sys.executable, "-Wignore:DSA is deprecated")  # Of an import in Ansible itself.
+    env = {
+        "ANSIBLE_CALLBACK_RESULT_FORMAT": "yaml",  # A service's log then keeps its lines.
+        "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "false",
+        "ANSIBLE_INVENTORY_UNPARSED_FAILED": "true",  # Or it does nothing, and exits with 0.
+        **os.environ,
+    }
+    # Ctrl-C reaches Ansible too, which is left to wind down by itself.
+    earlier = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        status = subprocess.call([*python, "-Pm", "ansible", "playbook", *arguments], env=env)
+    finally:
+        signal.signal(signal.SIGINT, earlier)
+    if status in _ANSIBLE_INTERRUPTED:
+        raise KeyboardInterrupt
+    if status:
+        raise ClusterError(
+            "ansible-playbook failed, and says why above. Mend that and run the same command "
+            "again. If a host is unreachable, see that `ssh USER@HOST` asks nothing, and pass "
+            "--user; if sudo wants a password, pass --ask-become-pass."
+        )

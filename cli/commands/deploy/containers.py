@@ -1,0 +1,74 @@
+"""`layerline deploy compose` and `layerline deploy kubernetes`."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from ....cluster.config import Config
+from ....deploy.containers.compose import write_compose
+from ....deploy.containers.kubernetes import NAMESPACE, write_kubernetes
+from ....errors import ConfigError
+from ...options import with_config
+from ...tables import counted
+from ...terminal import say
+
+_output_option = click.option(
+    "--output", type=Path, required=True, metavar="DIR", help="The folder to write."
+)
+
+
+@click.command()
+@with_config
+@_output_option
+def compose(config: Config, output: Path) -> None:
+    """Write a Docker Compose project, with a container for each node."""
+    with _file_errors(output):
+        layout = write_compose(config, output)
+    say(
+        f"Wrote {output}, for {counted(len(layout.containers), 'node')}. Start and feed them:\n"
+        f"  cd {shlex.quote(str(output))}\n"
+        "  docker compose up --build --wait --remove-orphans\n"
+        "  docker compose run --build --rm initializer layerline initializer sample"
+    )
+
+
+@click.command()
+@with_config
+@_output_option
+@click.option(
+    "--image",
+    required=True,
+    metavar="REPOSITORY",
+    help="Where you will push the images, such as registry.example.com/me/layerline.",
+)
+def kubernetes(config: Config, output: Path, image: str) -> None:
+    """Write Kubernetes manifests, with a Deployment and a Service for each node."""
+    with _file_errors(output):
+        images = write_kubernetes(config, output, image)
+    builds = "".join(
+        "  docker buildx build --platform linux/amd64,linux/arm64 --push \\\n"
+        f"    --target {target} --tag {name} image\n"
+        for target, name in images.items()
+    )
+    kubectl = f"kubectl -n {NAMESPACE}"
+    say(
+        f"Wrote {output}. Push the images, start the nodes and feed them:\n"
+        f"  cd {shlex.quote(str(output))}\n{builds}"
+        "  kubectl apply -k .\n"
+        f"  {kubectl} rollout status deployment\n"
+        f"  {kubectl} exec deploy/initializer -- layerline initializer sample"
+    )
+
+
+@contextmanager
+def _file_errors(output: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(
+            f"cannot write {output}: {error.filename or 'a file'}: {error.strerror}. "
+            "Mend that, or name another folder with --output."
+        ) from None

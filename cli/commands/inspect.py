@@ -1,0 +1,114 @@
+"""`layerline inspect`."""
+
+import logging
+import math
+import shutil
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
+
+import click
+
+from ...cluster.config import Config
+from ...cluster.load import load_config
+from ...cluster.paths import locate_model, locate_weights
+from ...core.text import printable
+from ...errors import ModelError
+from ...models.compile.normaliser import describe, picture_input
+from ...models.inspect import LayerFacts, survey
+from ...models.load.importer import import_model
+from ..options import trust_option, weights_option
+from ..tables import amount, counted, table
+from ..terminal import say, start_log
+
+_HEADINGS = (
+    "Layer",
+    "Operators",
+    "Output",
+    ">Weights",
+    ">Work",
+    ">So far",
+    ">Cut sends",
+    "Also ends",
+)
+
+_LEAST_NEEDED = ("Operators", ">Work", "Output")
+
+
+@click.command()
+@click.argument("model")
+@weights_option
+@trust_option
+@click.option(
+    "--size",
+    nargs=2,
+    type=click.IntRange(min=1),
+    metavar="HEIGHT WIDTH",
+    help="For a model that takes pictures of any size.",
+)
+def inspect(
+    model: str, weights: str | None, trust_model_code: bool, size: tuple[int, int] | None
+) -> None:
+    """List a model's layers: the names that `until` takes, and what a cut after each would send.
+
+    Figures are for one frame. Work is in multiply-adds; "So far" is the share of all work that is
+    done by the end of the layer.
+    """
+    start_log(logging.INFO)
+    weights = weights and locate_weights(weights, Path())
+    is_config = model.lower().endswith((".yaml", ".yml"))
+    config = load_config(model) if is_config else Config(locate_model(model, Path()), roles=())
+    config = replace(config, weights=weights or config.weights, trust_model_code=trust_model_code)
+    imported = import_model(config)
+    layers, graph = survey(imported, size or config.input.size), imported.graph
+    work = sum(layer.multiply_adds or 0 for layer in layers)
+    rows, done = [], 0
+    for layer in layers:
+        done += layer.multiply_adds or 0
+        rows.append(
+            (
+                layer.name,
+                "+".join(layer.operators),
+                _shape(layer.shape),
+                amount(layer.weight_bytes, "B") if layer.weight_bytes else "",
+                "" if layer.multiply_adds == 0 else amount(layer.multiply_adds),
+                f"{done / work:.0%}" if work else "",
+                _cut(layer),
+                ", ".join(layer.also_ends),
+            )
+        )
+    listing, left_out = table(_HEADINGS, rows), []
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
+    for heading in _LEAST_NEEDED:
+        if max(map(len, listing.splitlines())) > width:
+            left_out.append(heading)
+            kept = [name not in left_out for name in _HEADINGS]
+            listing = table([*compress(_HEADINGS, kept)], ([*compress(row, kept)] for row in rows))
+    click.echo(listing)
+    if left_out:
+        say("Some columns do not fit this terminal. To see them, pipe this into `less -S`.")
+    size_in_all = amount(sum(layer.weight_bytes for layer in layers), "B")
+    is_known = all(layer.multiply_adds is not None for layer in layers)
+    work_in_all = f", {amount(work)} multiply-adds a frame" if is_known else ""
+    lines = ["", f"{counted(len(layers), 'layer')}, {size_in_all} of weights{work_in_all}"]
+    shapes = {name: layer.shape for layer in layers for name in layer.outputs[:1]}
+    for side, names in (("Input", graph.inputs), ("Output", graph.outputs)):
+        for kind in map(graph.tensor_type, filter(graph.element_type, names)):
+            shape = _shape(shapes.get(kind.name, kind.shape))
+            lines.append(f"{side} '{kind.name}': {kind.dtype} {shape}")
+    with suppress(ModelError):
+        lines.append(f"Pictures: {describe(picture_input(imported, config))}")
+    click.echo("\n".join(map(printable, lines)))
+
+
+def _shape(shape: tuple[int | None, ...] | None) -> str:
+    return "?" if shape is None else "x".join(str(size or "?") for size in shape) or "scalar"
+
+
+def _cut(layer: LayerFacts) -> str:
+    if not layer.can_cut:
+        return "no cut"
+    tensors = f"{layer.cut_tensors} tensors, " if layer.cut_tensors > 1 else ""
+    return tensors + amount(layer.cut_bytes, "B")

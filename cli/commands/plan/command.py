@@ -1,0 +1,148 @@
+"""`layerline plan`."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import get_args
+
+import click
+
+from ....cluster.config import Config, HostSettings
+from ....cluster.write import planned_config
+from ....core.values import Address
+from ....errors import ConfigError
+from ....planner.costs.facts import Goal
+from ....planner.measure.what_if import More, is_imagined
+from ....planner.plan import Planned
+from ....planner.search.search import Wishes
+from ....sources.feed import open_feed
+from ....sources.frame import Frame
+from ...options import with_config
+from ...tables import amount, counted
+from ...terminal import say
+from .nodes import imagined_fleet, measured_fleet
+from .report import describe, report, verdict, why_left_out
+
+
+@click.command()
+@click.argument("source", required=False)
+@with_config
+@click.option("--output", type=Path, metavar="FILE", help="Write the plan as a cluster.yaml.")
+@click.option("--overwrite", is_flag=True, help="Replace that file.")
+@click.option(
+    "--goal",
+    type=click.Choice(get_args(Goal)),
+    default="throughput",
+    show_default=True,
+    help="The most frames a second, or the shortest time for one.",
+)
+@click.option("--lossy", is_flag=True, help="Allow q8 and q4, which change results a little.")
+@click.option("--check", is_flag=True, help="Forecast the config's own roles.")
+@click.option(
+    "--what-if",
+    multiple=True,
+    metavar="N[,KEY=VALUE]...|FILE",
+    help="Add N nodes, perhaps with like=, speed=, memory= and megabits=. "
+    "Or take all figures from a FILE, and call no node.",
+)
+@click.option("--remeasure", is_flag=True, help="Do not use cached figures.")
+def plan(
+    config: Config,
+    source: str | None,
+    output: Path | None,
+    overwrite: bool,
+    goal: Goal,
+    lossy: bool,
+    check: bool,
+    what_if: tuple[str, ...],
+    remeasure: bool,
+) -> int:
+    """Measure the config's nodes, and find the best roles for them.
+
+    The first frame of SOURCE is measured with. Give one if your pictures are large, or if the
+    model's inputs have no fixed size.
+    """
+    if check and (output or not config.roles):
+        raise ConfigError(
+            "--check forecasts the roles in a config and writes no file. "
+            + ("Leave out --output." if output else "This one has no roles: leave out --check.")
+        )
+    if check and lossy:
+        raise ConfigError("--check forecasts the roles' own `compress`. Leave out --lossy.")
+    if output:
+        _refuse_to_lose(output, overwrite)
+    more = [each for each in map(More.parse, what_if) if each]
+    files = [Path(text) for text in what_if if not More.parse(text)]
+    if len(files) > 1:
+        raise ConfigError("--what-if takes one file. List all the machines in it.")
+    if files and remeasure:
+        raise ConfigError(f"with --what-if {files[0]}, no node is measured. Leave out --remeasure.")
+    frame = _first_frame(source) if source else None
+    if files:
+        planning, placed, fleet = imagined_fleet(config, frame, files[0], more, check)
+    else:
+        planning, placed, fleet = measured_fleet(config, frame, more, check, remeasure)
+    planned = planning.check(placed, fleet) if check else planning.best(fleet, Wishes(goal, lossy))
+    click.echo(report(planned, goal, is_own=not check))
+    if output:
+        _write(planned, () if files else config.addresses, goal, output)
+    elif not check:
+        say("Add --output FILE to write this plan.")
+    return int(not planned.plan.forecast.fits)
+
+
+def _first_frame(source: str) -> Frame:
+    with closing(open_feed([source], limit=1)) as feed:
+        for frame in feed:
+            return frame
+    raise ConfigError(f"{source} gave no frame. Name another source, or none.")
+
+
+def _refuse_to_lose(output: Path, overwrite: bool) -> None:
+    if output.is_dir() or not output.parent.is_dir():
+        raise ConfigError(f"--output cannot write {output}. Name a file in a folder that exists.")
+    if output.exists() and not overwrite:
+        raise ConfigError(f"{output} exists. Name another file, or add --overwrite.")
+
+
+def _write(planned: Planned, listed: Sequence[Address], goal: Goal, output: Path) -> None:
+    config, chain, seen = planned.config, planned.chain, planned.plan.forecast
+    real = [node for node in (*listed, *planned.fleet.nodes) if not is_imagined(node)]
+    spares = tuple(node for node in dict.fromkeys(real) if node not in config.addresses)
+    config = replace(config, spares=spares)
+    names = {"default", *config.addresses, *(node.host for node in config.addresses)}
+    hosts = {name: settings for name, settings in config.hosts.items() if name in names}
+    for node in (n for n in config.addresses if is_imagined(n) or n not in listed):
+        # Its figures were given, and the plan counts on all of that memory.
+        memory = planned.fleet.nodes[node].memory
+        if (config.settings_for(node).memory or memory) < memory:
+            hosts[node] = replace(hosts.get(node, HostSettings()), memory=memory)
+    config = replace(config, hosts=hosts)
+    notes: dict[str, str] = {
+        node: f"Left out: {why_left_out(planned, node, goal)}."
+        if node in planned.fleet.nodes
+        else "It did not answer."
+        for node in spares
+    }
+    for role, stage in zip(config.roles, planned.plan.layout, strict=True):
+        weights = amount(chain.weights_before[stage.stop] - chain.weights_before[stage.start], "B")
+        notes[role.name] = (
+            f"{counted(stage.stop - stage.start, 'layer')} with {weights} of weights, on "
+            f"{describe(stage)}; {amount(chain.sent(stage.stop, stage.codec), 'B')} a frame go on."
+        )
+    heading = [f"Written by `layerline plan` for {goal}.", *verdict(planned, goal, is_own=True)]
+    heading.append("After an edit, `layerline plan --check` forecasts it again.")
+    if goal == "latency":
+        heading.append("For that time, run it with `--window 1`, or on a camera.")
+    if any(map(is_imagined, config.addresses)):
+        heading.append("The nodes named .invalid do not exist yet. Put their addresses in.")
+    if not (config.key or config.insecure or all(node.is_loopback for node in config.addresses)):
+        heading.append("Nodes on other machines need a key: `layerline keygen cluster.key`.")
+        config = replace(config, key=output.with_name("cluster.key"))
+    figures = {"fps": seen.likely_fps, "latency_ms": seen.latency_ms}
+    try:
+        output.write_text(planned_config(config, output.parent, heading, notes, figures), "utf-8")
+    except OSError as error:
+        raise ConfigError(f"cannot write {output}: {error.strerror}.") from None
+    say(f"Wrote {output}.")

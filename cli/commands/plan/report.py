@@ -1,0 +1,107 @@
+"""What a plan means, in words."""
+
+from collections.abc import Iterator
+
+from ....core.values import LOSSY_CODECS, Address
+from ....planner.costs.facts import Goal, Stage, nodes_of
+from ....planner.costs.parts import INITIALIZER_HOST, Costs, link_ms
+from ....planner.plan import Planned
+from ....planner.search.search import best_single_node
+from ....planner.search.simplify import nodes_in_reserve
+from ...tables import amount, counted, table
+
+_NO_GAIN = 1.05
+_MUCH_SLOWER = 3
+
+
+def report(planned: Planned, goal: Goal, is_own: bool) -> str:
+    """`is_own`: the planner chose the roles."""
+    roles = [
+        (role.name, ", ".join(role.until) or "the end", describe(stage))
+        for role, stage in zip(planned.config.roles, planned.plan.layout, strict=True)
+    ]
+    unused = [node for node in planned.fleet.nodes if node not in planned.plan.forecast.nodes]
+    left_out = [f"{node} is left out: {why_left_out(planned, node, goal)}." for node in unused]
+    lines = [*verdict(planned, goal, is_own), *(left_out if is_own else ())]
+    nodes = table(
+        ("Node", "Roles", ">Processor", ">Link in", ">Link out", ">Memory", ">Of"), _rows(planned)
+    )
+    return "\n\n".join([table(("Role", "Until", "Runs as"), roles), nodes, "\n".join(lines)])
+
+
+def describe(stage: Stage) -> str:
+    count = len(stage.parts) if stage.split != "nodes" else len(stage.nodes)
+    words = [
+        counted(count, stage.split[:-1] if stage.split != "nodes" or count == 1 else "replica")
+    ]
+    words += [f"in batches of {stage.batch}"] * (stage.batch > 1)
+    return ", ".join(words + [f"sending {stage.codec}"] * (stage.codec != "none"))
+
+
+def verdict(planned: Planned, goal: Goal, is_own: bool) -> Iterator[str]:
+    seen, layout = planned.plan.forecast, planned.plan.layout
+    yield f"Forecast: {seen.rate} frames/s, and {_ms(seen.latency_ms)} for a frame on its own."
+    slowest = seen.bottleneck
+    owner = "the initializer" if slowest == INITIALIZER_HOST else slowest
+    yield f"The bottleneck is the {seen.nodes[slowest].bottleneck} of {owner}."
+    if is_own and (idle := nodes_in_reserve(Costs(planned.chain, planned.fleet), layout)):
+        yield f"With {counted(idle, 'node')} fewer it would be as fast, but have less in reserve."
+    yield from _against_one_node(planned, goal, is_own)
+    for node, figures in seen.nodes.items():
+        if figures.lacks:
+            yield f"It will not run: {node} lacks {amount(figures.lacks, 'B')} of memory."
+    if any(stage.codec in LOSSY_CODECS for stage in layout):
+        yield "Lossy codecs change results a little. `layerline verify PICTURES` shows how much."
+
+
+def why_left_out(planned: Planned, node: Address, goal: Goal) -> str:
+    chain, machines = planned.chain, planned.fleet.nodes
+    machine, used = machines[node], [machines[each] for each in nodes_of(planned.plan.layout)]
+    slower = machine.model_ms / min(each.model_ms for each in used)
+    waits = link_ms(machine, float(chain.input_bytes)) > min(each.model_ms for each in used) / 10
+    if machine.room <= 0:
+        return f"its {amount(machine.memory, 'B')} of memory leave no room for a slice"
+    if slower > _MUCH_SLOWER:
+        return f"it is {slower:.0f} times slower than the fastest, and would slow the rest"
+    if waits and machine.megabits * _MUCH_SLOWER < max(each.megabits for each in used):
+        return f"its link of {machine.megabits:.3g} Mbit/s would slow the rest"
+    if goal == "latency" and not (chain.tileable or chain.shardable):
+        return "no layer of this model can be shared out in tiles or shards"
+    if goal == "latency":
+        return "no share of a frame was found that saves more time than it takes to send"
+    return "with its memory, speed and link, it would add nothing"
+
+
+def _against_one_node(planned: Planned, goal: Goal, is_own: bool) -> Iterator[str]:
+    seen, layout = planned.plan.forecast, planned.plan.layout
+    if (single := best_single_node(planned.chain, planned.fleet, goal)) is None:
+        yield "No single node can hold the model."
+        return
+    [node], alone = nodes_of(single.layout), single.forecast
+    if goal == "latency":
+        gain, figure = alone.latency_ms / seen.latency_ms, _ms(alone.latency_ms)
+    else:
+        gain, figure = seen.likely_fps / alone.likely_fps, f"{alone.rate} frames/s"
+    if len(nodes_of(layout)) > 1 or not is_own:
+        yield f"That is {gain:.2f} times as fast as the best single node ({node}: {figure})."
+    if not is_own:
+        if gain < _NO_GAIN and len(planned.fleet.nodes) > 1:
+            yield "These roles gain nothing. `layerline plan` looks for better ones."
+    elif gain < _NO_GAIN and len(planned.fleet.nodes) > 1:
+        yield f"Splitting does not help here: {node} does as well on its own."
+    elif len(layout) == 1 and layout[0].split == "nodes" and len(layout[0].nodes) > 1:
+        yield "Splitting the model does not help here: whole copies give the most frames a second."
+
+
+def _rows(planned: Planned) -> Iterator[tuple[str, ...]]:
+    seen = planned.plan.forecast
+    for node in (*nodes_of(planned.plan.layout), INITIALIZER_HOST):
+        figures, machine = seen.nodes[node], planned.fleet.nodes.get(node)
+        roles = ", ".join(role.name for role in planned.config.roles if node in role.addresses)
+        loads = (f"{time * seen.likely_fps / 1000:.0%}" for time in figures.busy)
+        memory = (amount(figures.memory, "B"), amount(machine.memory, "B")) if machine else ("", "")
+        yield node, roles, *loads, *memory
+
+
+def _ms(time: float) -> str:
+    return f"{time:,.0f} ms" if time >= 10 else f"{time:.2g} ms"

@@ -1,0 +1,1 @@
+"""`layerline run` and `layerline initializer`."""

@@ -1,0 +1,115 @@
+"""`layerline serve`."""
+
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ...cluster.config import Config
+from ...core.values import Address
+from ...errors import MissingExtraError
+from ...initializer import blocking
+from ...initializer.nodes.group import DEFAULT_WAIT_S
+from ..options import (
+    classes_option,
+    labels_option,
+    min_score_option,
+    read_size,
+    wait_option,
+    with_config,
+)
+from ..terminal import say
+from .run.report import introduction
+
+_HTTP_PORT, _GRPC_PORT = 8000, 8001
+
+
+def _option(name: str, metavar: str, purpose: str, **more: Any) -> Callable[[Any], Any]:
+    if metavar in ("FILE", "DIR"):
+        more["type"] = click.Path(path_type=Path)
+    return click.option(name, metavar=metavar, help=purpose, show_default=True, **more)
+
+
+@click.command()
+@with_config
+@min_score_option
+@classes_option
+@labels_option
+@_option("--http", "ADDRESS", "For HTTP and the monitor.", default=f"127.0.0.1:{_HTTP_PORT}")
+@_option("--grpc", "ADDRESS", "For gRPC.", default=f"127.0.0.1:{_GRPC_PORT}")
+@_option("--cache", "SIZE", "Answer repeated inputs from this much memory.", callback=read_size)
+@_option("--max-body", "SIZE", "The largest request.", default="64MB", callback=read_size)
+@_option("--models", "DIR", "Let clients upload to this folder, and load and unload models.")
+@_option("--token-file", "FILE", "The token that callers must show.  [default: $LAYERLINE_TOKEN]")
+@_option("--tls-cert", "FILE", "A certificate, to serve with TLS.")
+@_option("--tls-key", "FILE", "The certificate's key.")
+@wait_option
+def serve(
+    config: Config,
+    min_score: float | None,
+    classes: tuple[str, ...],
+    http: str,
+    grpc: str,
+    cache: int | None,
+    max_body: int,
+    models: Path | None,
+    token_file: Path | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    wait: float | None,
+) -> None:
+    """Answer other programs over HTTP and gRPC, and show the monitor.
+
+    Nodes that belong on this host are started, unless they run already.
+    """
+    try:
+        from ...gateway.access import read_access
+        from ...gateway.http_server import bind, parse_address, url_of
+        from ...gateway.registry import Registry, name_of
+        from ...gateway.repository.folder import Folder
+        from ...gateway.repository.loader import Loader
+        from ...gateway.repository.routes import Manager
+        from ...gateway.server import serving
+    except ModuleNotFoundError:
+        raise MissingExtraError("`layerline serve`", "serve") from None
+
+    config = replace(config, min_score=min_score, classes=classes or None)
+    http_at = parse_address(http, "--http", _HTTP_PORT)
+    grpc_at = parse_address(grpc, "--grpc", _GRPC_PORT)
+    access = read_access([http_at, grpc_at], token_file, tls_cert, tls_key)
+    folder = Folder(models, filter(None, (config.key, token_file, tls_key))) if models else None
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as resources:
+        listener = resources.enter_context(bind(http_at, "--http"))
+        # gRPC takes its own socket, and never says why it cannot. This one holds the port for it.
+        with bind(grpc_at, "--grpc") as reserved:
+            grpc_at = Address.of(*reserved.getsockname()[:2])
+            loader = resources.enter_context(
+                closing(Loader(DEFAULT_WAIT_S if wait is None else wait))
+            )
+            name, registry = name_of(config.model), Registry(max_body, cache)
+            say(introduction(registry.add(name, loader.load(name, config)).pipeline))
+        manager = Manager(registry, loader, folder, config) if folder else None
+        servers = AsyncExitStack()
+        resources.callback(lambda: blocking.run(servers.aclose()))
+        blocking.run(
+            servers.enter_async_context(serving(registry, access, manager, listener, grpc_at))
+        )
+        if not (access.tls or (http_at.is_loopback and grpc_at.is_loopback)):
+            say("Without --tls-cert, the token and all requests can be read on the network.")
+        _announce_and_wait(f"Serving {name} at {url_of(listener, access.tls)} (gRPC at {grpc_at})")
+
+
+def _announce_and_wait(announcement: str) -> None:
+    """Being stopped is how a gateway ends, so that is no failure."""
+    try:
+        say(announcement)
+        while not threading.Event().wait(1):  # On Windows, Ctrl-C cannot end an endless wait.
+            pass
+    except KeyboardInterrupt:
+        say("Stopping, once the requests in hand are answered")

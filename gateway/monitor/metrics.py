@@ -1,0 +1,111 @@
+"""`/metrics`, for Prometheus. It is read off the meters that every pipeline keeps anyway."""
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+
+from prometheus_client import generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from ..registry import Registry
+
+_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
+_LATENCY_BOUNDS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0)
+
+# Each is a name, the attribute that holds the value, and its help. Counters end in `_total`.
+_OF_A_MODEL = (
+    ("frames_total", "pipeline.meter.frames", "Frames that have ended, failed ones included."),
+    ("frame_errors_total", "pipeline.meter.errors", "Frames that failed."),
+    ("replays_total", "pipeline.replayed", "Frames sent again, after a fault or a refusal."),
+    ("frames_dropped_total", "dropped", "Live frames that a newer one replaced, unsent."),
+    ("input_bytes_total", "pipeline.meter.bytes_in", "Bytes of frames sent to the nodes."),
+    ("frames_in_flight", "pipeline.in_flight", "Frames that are on the nodes."),
+    ("window_frames", "pipeline.window", "The most frames that may be in flight."),
+    ("route_up", "pipeline.has_route", "1 if frames have a way through the nodes."),
+    ("requests_in_hand", "holding", "Requests that are being read, are waiting or are running."),
+    ("requests_refused_total", "refused", "Requests that were turned away for overload."),
+)
+_OF_A_PART = (
+    ("node_frames_total", "frames", "Frames that the node ran for this part."),
+    ("node_busy_seconds_total", "compute_s", "Time spent on them. Its rate is the load."),
+    ("node_queue_seconds_total", "queue_s", "Time they waited. Its rate is the queue's length."),
+    ("node_sent_bytes_total", "bytes_out", "Bytes of their outputs that left the node."),
+)
+_OF_A_NODE = (
+    ("node_up", "is_ready", "1 if the node has its slices and answers."),
+    ("node_round_trip_seconds", "round_trip_s", "Of its heartbeat, from the initializer."),
+    ("node_resident_memory_bytes", "rss", "The memory of its process, with all its models."),
+)
+
+
+def metrics_route(registry: Registry) -> Route:
+    async def metrics(_: Request) -> Response:
+        crews = [served.pipeline.crew for served in registry.models.values()]
+        await asyncio.gather(*(crew.measure_memory() for crew in crews))
+        return Response(generate_latest(_Figures(registry)), media_type=_TEXT_FORMAT)
+
+    return Route("/metrics", metrics)
+
+
+@dataclass(frozen=True)
+class _Figures(Collector):
+    registry: Registry
+
+    def collect(self) -> Iterator[Metric]:
+        models = [([model], served) for model, served in self.registry.models.items()]
+        crews = [(model, served.pipeline.crew) for [model], served in models]
+        nodes = [
+            ([model, address], member)
+            for model, crew in crews
+            for address, member in crew.roster.members.items()
+        ]
+        loads = [
+            ([model, address, part.role, str(part.shard)], crew.meter.loads[index, address])
+            for model, crew in crews
+            for index, address in crew.holdings
+            for part in [crew.compiled.deployment.parts[index]]
+        ]
+        yield from _families(_OF_A_MODEL, ["model"], models)
+        yield self._latencies()
+        yield from _families(_OF_A_NODE, ["model", "node"], nodes)
+        yield from _families(_OF_A_PART, ["model", "node", "role", "part"], loads)
+        if (cache := self.registry.cache) is not None:
+            purpose = "Requests that were answered from the cache."
+            yield CounterMetricFamily("layerline_cache_hits_total", purpose, cache.hits)
+
+    def _latencies(self) -> Metric:
+        family = HistogramMetricFamily(
+            "layerline_frame_latency_seconds",
+            "From a frame's first sending to its result. Failed frames are left out.",
+            labels=["model"],
+        )
+        for model, served in self.registry.models.items():
+            meter = served.pipeline.meter
+            buckets = [(str(s), float(meter.results_within(s * 1000))) for s in _LATENCY_BOUNDS_S]
+            buckets.append(("+Inf", meter.latencies.total()))
+            family.add_metric([model], buckets, meter.latency_sum_ms / 1000)
+        return family
+
+
+def _families(
+    table: Iterable[tuple[str, str, str]],
+    labels: list[str],
+    subjects: Iterable[tuple[list[str], object]],
+) -> Iterator[Metric]:
+    for name, attribute, purpose in table:
+        kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+        family = kind(f"layerline_{name}", purpose, labels=labels)
+        for values, subject in subjects:
+            if (value := attrgetter(attribute)(subject)) is not None:
+                family.add_metric(values, value)
+        yield family

@@ -1,0 +1,1 @@
+"""Loading, changing, unloading and uploading models."""

@@ -1,0 +1,129 @@
+"""From what a client asks to have loaded to a config that it may have."""
+
+import os
+from collections.abc import Collection
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+from ...cluster.config import Config
+from ...cluster.entry import Entry
+from ...cluster.limits import MAX_BYTES
+from ...cluster.load import config_from
+from ...cluster.paths import locate, locate_model
+from ...cluster.yaml_tree import tree_from_python, tree_from_yaml
+from ...core.text import read_text
+from ...core.values import Address
+from ...models.load import builtin
+from ...models.load.formats import MODEL_SUFFIXES
+from ..errors import RefusalError
+from .folder import CONFIG_SUFFIXES, Folder, checked_name, forbidden
+
+_OF_THE_MODEL = ("model", "weights", "input", "scores", "labels", "outputs", "min_score", "classes")
+_MOST_COUNTED_NODES = 16
+
+
+def config_for(
+    name: str,
+    text: str,
+    folder: Folder,
+    *,
+    first: Config,
+    earlier: Config | None,
+    nodes: Collection[Address],
+) -> Config:
+    """Blocks. `text` is the client's config; without any, the folder's NAME.yaml is read.
+
+    What it leaves out comes from `earlier`, the config that has been served under this name, and
+    from `first`, which the gateway was started with. `nodes` are those that a client may name.
+    """
+    if not earlier:  # It goes into logs, metrics and every list of the models.
+        checked_name(name)
+    owners = folder.find(name, CONFIG_SUFFIXES) if not text.strip() else None
+    if owners:
+        text = read_text(owners, "config file", MAX_BYTES)
+    top = tree_from_yaml(text, owners.name if owners else "request")
+    entries = {} if top.value is None else top.mapping("`key: value` lines")
+    given = {key: entry for key, entry in entries.items() if entry.value is not None}
+    if "key" in given and not _is_same(locate(given["key"].text(), folder.path), first.key):
+        raise forbidden("every model uses the key that the gateway was started with. Remove `key`.")
+    if "model" in given and earlier:
+        model = locate_model(given["model"].text(), folder.path)
+        earlier = earlier if _is_same(model, earlier.model) else None
+
+    taken: dict[str, Any] = {"key": first.key, "insecure": first.insecure}
+    if "hosts" not in given:
+        taken["hosts"] = (earlier or first).hosts
+    is_placed = bool(given.keys() & {"roles", "nodes", "node"})
+    if earlier:
+        taken |= {key: getattr(earlier, key) for key in _OF_THE_MODEL if key not in given}
+        # A client may have replaced a file in the folder since its owner trusted it.
+        is_trusted = earlier.trust_model_code and not folder.holds(Path(earlier.model))
+        taken |= {"model": earlier.model, "trust_model_code": is_trusted}
+        taken |= {} if is_placed else {"roles": earlier.roles, "spares": earlier.spares}
+    elif "model" not in given:
+        taken["model"] = _model_called(name, folder)
+    if not is_placed:
+        given |= _anywhere(first.addresses)
+    config = config_from(Entry(given, top.place), folder.path, taken)
+
+    _require_confined(config, earlier, folder, may_download=bool(owners))
+    if not owners:
+        _require_known_nodes(config, nodes)
+    return config
+
+
+def _model_called(name: str, folder: Folder) -> str:
+    if path := folder.find(name, MODEL_SUFFIXES):
+        return str(path)
+    if name in builtin.NAMES:
+        return name
+    raise RefusalError(
+        HTTPStatus.NOT_FOUND,
+        f"the models folder has no {name}.yaml and no model file called {name}. Upload one first, "
+        "or send a config that names its `model`.",
+    )
+
+
+def _anywhere(nodes: Collection[Address]) -> dict[str, Entry]:
+    """The planner places the model on the gateway's nodes. If it lists none, one is started."""
+    where = {"nodes": list(nodes)} if nodes else {"roles": {"whole": {"nodes": 1}}}
+    return tree_from_python(where).mapping("")
+
+
+def _require_confined(
+    config: Config, earlier: Config | None, folder: Folder, *, may_download: bool
+) -> None:
+    if config.labels and not (earlier and config.labels == earlier.labels):
+        folder.inside(config.labels)
+    if earlier and config.weights == earlier.weights:
+        file = Path(config.weights or config.model)
+        if folder.holds(file) and file.is_file():
+            folder.require_self_contained(file, is_weights=bool(config.weights))
+    elif config.model.startswith(("hf:", "keras:")):
+        raise forbidden(f"{config.model} would be downloaded. Upload the model's file instead.")
+    elif config.model not in builtin.NAMES:
+        # A bare name that is no file in the folder would be looked for in the working folder.
+        folder.require_self_contained(Path(config.model).absolute())
+    elif config.weights not in (None, "imagenet", "random"):
+        folder.require_self_contained(Path(config.weights), is_weights=True)
+    elif config.weights != "random" and not may_download:
+        raise forbidden(
+            f"{config.model}'s weights would be downloaded. Upload them and name them as "
+            f"`weights`, or have the folder's owner put a {config.model}.yaml there."
+        )
+
+
+def _require_known_nodes(config: Config, nodes: Collection[Address]) -> None:
+    for address in config.addresses:
+        if address not in nodes:
+            raise forbidden(
+                f"{address} is none of this gateway's nodes ({', '.join(nodes) or 'it lists none'})"
+                ". Name some of those, or give a count, as in `nodes: 2`."
+            )
+    if (count := config.counted) > _MOST_COUNTED_NODES:
+        raise forbidden(f"a request may start {_MOST_COUNTED_NODES} nodes, but not {count}.")
+
+
+def _is_same(one: str | Path, other: str | Path | None) -> bool:
+    return other is not None and os.path.realpath(one) == os.path.realpath(other)
