@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import layerline  # noqa: F401  Turns off ONNX Runtime's telemetry before a test imports it.
+from support.checked import heavy_classifier
 from support.graphs import classifier, save
 from support.processes import Processes
 
@@ -36,3 +37,8 @@ def nodes(tmp_path_factory):
     """The addresses of five nodes that a whole test file shares."""
     with Processes(tmp_path_factory.mktemp("nodes")) as started:
         yield [node.address for node in started.nodes(5)]
+
+
+@pytest.fixture(scope="session")
+def heavy_model(tmp_path_factory):
+    return save(heavy_classifier(), tmp_path_factory.mktemp("heavy") / "heavy.onnx")

@@ -5,7 +5,7 @@ import re
 # A guide is followed with no way out of its machine, so test_installing.py runs these apart.
 INSTALLS = r"^(python3 -m venv|pip install|make demo\b(?!-))"
 
-# Run without this flag, which is all that is left out. tests/rollout has hosts to apply them to.
+# Run without this flag, which is all that is left out. tests/deploy has hosts to apply them to.
 NEEDS_HOSTS = " --apply"
 
 # The page, a pattern that is found in the command, and the reason.
@@ -17,7 +17,7 @@ EXCUSES = [
     ("containers.md", "^kubectl ", "it needs a Kubernetes cluster"),
     ("raspberry-pi.md", "ssh pi@", "it needs a Raspberry Pi"),
     ("raspberry-pi.md", "^layerline (status|initializer)", "it needs the nodes of a rollout"),
-    ("ray.md", " --ray head.local", "it needs Ray on other hosts, as tests/rollout has"),
+    ("ray.md", " --ray head.local", "it needs Ray on other hosts, as tests/launchers has"),
     ("sources.md", " 'rtsp://", "it needs a network camera"),
 ]
 

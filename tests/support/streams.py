@@ -24,7 +24,7 @@ RTSP_FRAMES = 500
 """What each connection gets, at 25 a second, before the stream ends."""
 
 _DEBIAN_PYTHON = "/usr/bin/python3"
-_RTSP_SERVER = Path(__file__).parents[1] / "sources" / "rtsp_server.py"
+_RTSP_SERVER = Path(__file__).parents[1] / "sources" / "live" / "rtsp_server.py"
 
 
 def free_port() -> int:

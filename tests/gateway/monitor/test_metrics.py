@@ -62,7 +62,7 @@ def test_the_metrics_are_the_figures_of_the_results(processes, nodes, small_mode
     assert 10e6 < by("node", metrics[memory])[doomed.address] < 1e9
     assert doomed.address not in by("node", after[memory])
 
-    manual = (Path(__file__).parents[2] / "docs/monitor.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/monitor.md").read_text()
     served = {name + "_total" * (family.type == "counter") for name, family in metrics.items()}
     documented = set(re.findall(r"^\| `(layerline_\w+)`", manual, re.MULTILINE))
     assert documented == served | {"layerline_cache_hits_total"}
