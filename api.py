@@ -15,7 +15,7 @@ from .errors import ConfigError, FrameError
 from .initializer import blocking
 from .initializer.blocking import result_of
 from .initializer.in_order import in_order
-from .launchers.running import Steward, open_steward
+from .launchers.running import RunningCluster, open_cluster
 from .results.result import Result
 from .sources.items import as_frame
 
@@ -32,11 +32,11 @@ class Cluster:
     """
 
     def __init__(
-        self, steward: Steward, load: Callable[[Source], Config], resources: ExitStack
+        self, running: RunningCluster, load: Callable[[Source], Config], resources: ExitStack
     ) -> None:
         """Use `launch` or `connect`."""
-        self._steward = steward
-        self._pipeline = steward.pipeline
+        self._running = running
+        self._pipeline = running.pipeline
         self._load = load
         self._resources = resources
         self._unfinished = 0
@@ -64,7 +64,7 @@ class Cluster:
 
         copy = as_frame(frame)
         with self._room:
-            self._room.wait_for(lambda: self._unfinished < self._pipeline.places)
+            self._room.wait_for(lambda: self._unfinished < self._pipeline.capacity)
             self._unfinished += 1
         self._pipeline.submit(copy).add_done_callback(finish)
         return checked
@@ -78,7 +78,7 @@ class Cluster:
         if isinstance(frames, str | os.PathLike | Mapping):
             raise ConfigError("map() takes several frames, such as a list. For one, use infer().")
         pipeline = self._pipeline
-        return in_order(map(as_frame, frames), pipeline.submit, lambda: pipeline.places)
+        return in_order(map(as_frame, frames), pipeline.submit, lambda: pipeline.capacity)
 
     def apply(self, config: Source) -> None:
         """Change to this config's roles and nodes, while frames flow and without losing any.
@@ -86,7 +86,7 @@ class Cluster:
         It must name the same model and `input`; the keywords of `launch` or `connect` still hold.
         If this raises, the cluster goes on as it was.
         """
-        self._steward.apply(self._load(config))
+        self._running.apply(self._load(config))
 
     def stats(self) -> dict[str, Any]:
         """The figures so far, as `--stats` writes them."""
@@ -187,7 +187,7 @@ def _open(
     if window is not None and window < 1:
         raise ConfigError(f"window must be 1 or more, but it is {window}.")
     with ExitStack() as resources:
-        steward = open_steward(
+        running = open_cluster(
             resources, config, start_nodes=start_nodes, ray=ray, window=window, wait=wait
         )
-        return Cluster(steward, load, resources.pop_all())
+        return Cluster(running, load, resources.pop_all())

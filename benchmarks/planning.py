@@ -15,7 +15,7 @@ from layerline.planner.costs.facts import BATCH
 from layerline.planner.costs.forecast import forecast
 from layerline.planner.costs.parts import Costs
 from layerline.planner.search import throughput
-from layerline.planner.search.search import EXACT_CODECS, Wishes, search
+from layerline.planner.search.search import EXACT_CODECS, SearchOptions, search
 from reporting import Row
 from support.fleets import MB, random_chain, random_fleet
 
@@ -25,11 +25,15 @@ def growth(_: Setting) -> Outcome:
     out = Outcome()
     for nodes in (8, 32, 64, 128, 256):
         random, seconds = Random(nodes), []
-        chain = random_chain(random, 500, most_weights=min(nodes, 32) * MB // 3)
+        chain = random_chain(random, 500, max_weights=min(nodes, 32) * MB // 3)
         fleet = random_fleet(random, chain, nodes, rooms=(100 * MB, 300 * MB))
-        for wishes in (Wishes(), Wishes(lossy=True), Wishes("latency", lossy=True)):
+        for options in (
+            SearchOptions(),
+            SearchOptions(lossy=True),
+            SearchOptions("latency", lossy=True),
+        ):
             started = time.perf_counter()
-            if search(chain, fleet, wishes) is None:
+            if search(chain, fleet, options) is None:
                 sys.exit(f"No plan was found for {nodes} nodes.")
             seconds.append(time.perf_counter() - started)
         what = f"Search, 500 layers, {nodes} unlike nodes: exact codecs, lossy, latency"
@@ -46,7 +50,7 @@ def heuristic(_: Setting) -> Outcome:
         chain = random_chain(random, 24)
         costs = Costs(chain, random_fleet(random, chain, 8))
         exact = throughput.pipeline(costs, EXACT_CODECS, (1, BATCH))
-        with patch.object(throughput, "_MOST_MOVES", 0):
+        with patch.object(throughput, "_MAX_MOVES", 0):
             rough = throughput.pipeline(costs, EXACT_CODECS, (1, BATCH))
         if exact:
             shares.append(forecast(costs, rough).fps / forecast(costs, exact).fps if rough else 0)

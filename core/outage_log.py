@@ -3,7 +3,7 @@
 import logging
 import math
 
-_MOST_REPORTED = 5
+_MAX_REPORTED = 5
 _HOUR_S = 3600.0
 
 
@@ -31,11 +31,11 @@ class OutageLog:
             return
         if now >= self._hour_ends:
             self._hour_ends, self._reported = now + _HOUR_S, 0
-        if self._reported == _MOST_REPORTED:
+        if self._reported == _MAX_REPORTED:
             return
         self._reported += 1
         self._said_up = False
         state = "is lost" if self._has_worked else self._never_worked
-        is_last = self._reported == _MOST_REPORTED
+        is_last = self._reported == _MAX_REPORTED
         note = " It comes and goes: further outages in this hour are not logged." * is_last
         self._log.warning("%s %s: %s. Trying again.%s", self._name, state, reason, note)

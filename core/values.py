@@ -19,10 +19,10 @@ Digest: TypeAlias = str
 
 DEFAULT_PORT = 12345
 
-MOST_FRAME_BYTES = 2 * 1024**3
+MAX_FRAME_BYTES = 2 * 1024**3
 """Of one frame's tensors at any place in the pipeline, and of all frames that a node holds."""
 
-MOST_FRAMES = 256
+MAX_FRAMES = 256
 """That a node holds at once."""
 
 INITIALIZER = -1

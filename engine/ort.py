@@ -21,13 +21,13 @@ class EngineError(LayerlineError):
     """ONNX Runtime refused a graph or its inputs."""
 
 
-class Brake:
+class CancelToken:
     """Lets another thread end a run, at the next operator."""
 
     def __init__(self) -> None:
         self.options = ort.RunOptions()
 
-    def pull(self) -> None:
+    def cancel(self) -> None:
         self.options.terminate = True
 
 
@@ -88,10 +88,10 @@ class Engine:
         """A JSON file of trace events."""
         return Path(self._session.end_profiling())
 
-    def run(self, tensors: Tensors, brake: Brake | None = None) -> dict[str, Array]:
+    def run(self, tensors: Tensors, cancel: CancelToken | None = None) -> dict[str, Array]:
         """Tensors that the graph does not read are ignored."""
         feed = {name: tensors[name] for name in self.inputs if name in tensors}
-        options = brake.options if brake else None
+        options = cancel.options if cancel else None
         try:
             with self._turn:
                 if self._beyond_numpy:

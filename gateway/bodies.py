@@ -13,8 +13,8 @@ from .errors import RefusalError, bad_request, overloaded
 PATIENCE_S = 10.0
 """For the next piece of a body, and before its pace counts."""
 
-_MOST_BYTES = 64 * 10**6
-_LEAST_BYTES_A_SECOND = 20_000
+_MAX_BYTES = 64 * 10**6
+_MIN_BYTES_A_SECOND = 20_000
 _LARGEST_AT_ONCE = 4
 _GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS
 
@@ -24,9 +24,9 @@ class Bodies:
 
     def __init__(self, max_body: int | None = None) -> None:
         """`max_body` is the option's value, where the command has that option."""
-        self.most_bytes = _MOST_BYTES if max_body is None else max_body
+        self.max_bytes = _MAX_BYTES if max_body is None else max_body
         self._remedy = "Send less." if max_body is None else "Send less, or raise --max-body."
-        self._room = _LARGEST_AT_ONCE * self.most_bytes
+        self._room = _LARGEST_AT_ONCE * self.max_bytes
 
     @contextmanager
     def holding(self) -> Iterator[Callable[[int], None]]:
@@ -35,8 +35,8 @@ class Bodies:
 
         def grow_to(size: int) -> None:
             nonlocal held
-            if size > self.most_bytes:
-                raise too_large(self.most_bytes, self._remedy)
+            if size > self.max_bytes:
+                raise too_large(self.max_bytes, self._remedy)
             more = max(size - held, 0)
             if more > self._room:
                 raise overloaded("the requests in hand take all the memory that is set aside")
@@ -63,7 +63,7 @@ class Bodies:
             async for piece in pieces(request):
                 grow_to(sent := sent + len(piece))
                 if inflater:
-                    most = self.most_bytes - size + 1
+                    most = self.max_bytes - size + 1
                     try:
                         piece = await asyncio.to_thread(inflater.decompress, piece, most)
                     except zlib.error as error:
@@ -100,5 +100,5 @@ async def pieces(request: Request) -> AsyncIterator[bytes]:
             raise bad_request("the client hung up.") from None
         if not piece:
             return
-        left_s = min(left_s - (clock() - asked) + len(piece) / _LEAST_BYTES_A_SECOND, PATIENCE_S)
+        left_s = min(left_s - (clock() - asked) + len(piece) / _MIN_BYTES_A_SECOND, PATIENCE_S)
         yield piece

@@ -26,8 +26,8 @@ GOODBYE_S = 10
 """For requests in hand to be answered, once the gateway is asked to stop."""
 
 IDLE_S = 30.0
-_MOST_CONNECTIONS = 800  # Many systems allow a process 1,024 files.
-_MOST_HEAD_BYTES = 64 * 1024
+_MAX_CONNECTIONS = 800  # Many systems allow a process 1,024 files.
+_MAX_HEAD_BYTES = 64 * 1024
 
 
 def parse_address(text: str, option: str, default_port: int) -> Address:
@@ -119,7 +119,7 @@ class _Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._watch(self._progress())
-        if len(self.connections) > _MOST_CONNECTIONS:
+        if len(self.connections) > _MAX_CONNECTIONS:
             transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -130,7 +130,7 @@ class _Connection(HttpToolsProtocol):
         if self._head_bytes is not None:
             self._head_bytes += len(data)
         super().data_received(data)
-        if (self._head_bytes or 0) > _MOST_HEAD_BYTES:
+        if (self._head_bytes or 0) > _MAX_HEAD_BYTES:
             self.transport.abort()
 
     def on_headers_complete(self) -> None:

@@ -11,7 +11,7 @@ from ..errors import FrameError
 from ..sources.frame import Frame
 from ..sources.picture.decode import FORMATS, StoredPicture
 
-MOST_PIXELS = 64_000_000
+MAX_PIXELS = 64_000_000
 """Of all pictures that are decoded at once. A file of a few kilobytes can claim gigabytes."""
 
 
@@ -38,7 +38,7 @@ class PixelBudget:
                 self._freed.notify()
 
 
-_budget = PixelBudget(MOST_PIXELS)
+_budget = PixelBudget(MAX_PIXELS)
 
 
 def sent_picture(source: str, picture: bytes) -> Frame:

@@ -30,16 +30,16 @@ _ENTRY_BYTES = 2000
 State: TypeAlias = Literal["READY", "UNAVAILABLE", "UNLOADING"]
 HangUp: TypeAlias = Callable[[], Awaitable[object]]
 
-LEAST_PLACES = 64
+MIN_CAPACITY = 64
 
 
 class Cache:
     """The results that were used longest ago make room for new ones."""
 
-    def __init__(self, most_bytes: int) -> None:
+    def __init__(self, max_bytes: int) -> None:
         self.hits = 0
-        self._room = most_bytes
-        self._most_bytes = most_bytes
+        self._room = max_bytes
+        self._most_bytes = max_bytes
         self._entries: OrderedDict[Hashable, tuple[Result, int]] = OrderedDict()
 
     def get(self, key: Hashable) -> Result | None:
@@ -112,7 +112,7 @@ class Served:
 
     @property
     def is_full(self) -> bool:
-        return self.holding >= max(LEAST_PLACES, 2 * self.pipeline.places)
+        return self.holding >= max(MIN_CAPACITY, 2 * self.pipeline.capacity)
 
     @contextmanager
     def place(self) -> Iterator[None]:
@@ -180,7 +180,7 @@ class Served:
                 watching.cancel()
 
     def _feed(self) -> None:
-        while self._waiting and self._in_pipeline < self.pipeline.places:
+        while self._waiting and self._in_pipeline < self.pipeline.capacity:
             self._submit(*self._waiting.popitem(last=False))
 
     def _submit(self, answer: asyncio.Future[Result], frame: Frame) -> None:

@@ -48,7 +48,7 @@ def _grpc_server(registry: Registry, access: Access, address: Address) -> grpc.a
     server = grpc.aio.server(
         handlers=[Service(registry, access).handler()],
         options=[
-            ("grpc.max_receive_message_length", min(registry.bodies.most_bytes, 2**31 - 1)),
+            ("grpc.max_receive_message_length", min(registry.bodies.max_bytes, 2**31 - 1)),
             ("grpc.so_reuseport", 0),  # Or two gateways can listen on one port.
             # Or the window grows, and requests that are to be refused are received whole.
             ("grpc.http2.bdp_probe", 0),

@@ -16,8 +16,8 @@ from ..results.tasks.scoring import Scoring
 from .job import Timeline
 from .meter import Meter
 from .nodes.assignments import assignments, place
-from .nodes.connection import Member
-from .nodes.group import SPARE_REPLICA_WAIT_S, Roster
+from .nodes.connection import NodeConnection
+from .nodes.group import SPARE_REPLICA_WAIT_S, NodeGroup
 from .schedule.dispatcher import Dispatcher
 from .schedule.router import Router, with_spares
 from .schedule.window import Pacer
@@ -29,25 +29,25 @@ log = logging.getLogger(__name__)
 _SETTLE_S = 1.5
 
 
-class Journal:
+class FaultLog:
     def __init__(self) -> None:
         self.faults = 0
-        self._doubts: dict[tuple[Member, Member], asyncio.TimerHandle] = {}
-        self._broken_links: set[tuple[Member, Member]] = set()
-        self._down: set[Member] = set()
+        self._doubts: dict[tuple[NodeConnection, NodeConnection], asyncio.TimerHandle] = {}
+        self._broken_links: set[tuple[NodeConnection, NodeConnection]] = set()
+        self._down: set[NodeConnection] = set()
 
-    def member_changed(self, member: Member) -> None:
-        for link in [link for link in self._doubts if member in link]:
+    def node_changed(self, node: NodeConnection) -> None:
+        for link in [link for link in self._doubts if node in link]:
             self._doubts.pop(link).cancel()
-        if member.error is None:
-            self._down.discard(member)
-            log.info("%s is ready", member)
-        elif member not in self._down or member.error.fault.needs_a_person:
-            self._down.add(member)
+        if node.error is None:
+            self._down.discard(node)
+            log.info("%s is ready", node)
+        elif node not in self._down or node.error.fault.needs_a_person:
+            self._down.add(node)
             self.faults += 1
-            log.warning("%s is down: %s", member, member.error)
+            log.warning("%s is down: %s", node, node.error)
 
-    def link_changed(self, source: Member, target: Member, fault: str) -> None:
+    def link_changed(self, source: NodeConnection, target: NodeConnection, fault: str) -> None:
         link = (source, target)
         if not fault and link in self._broken_links:
             self._broken_links.remove(link)
@@ -60,7 +60,7 @@ class Journal:
         for doubt in self._doubts.values():
             doubt.cancel()
 
-    def _blame(self, source: Member, target: Member, fault: str) -> None:
+    def _blame(self, source: NodeConnection, target: NodeConnection, fault: str) -> None:
         del self._doubts[source, target]
         self._broken_links.add((source, target))
         self.faults += 1
@@ -82,7 +82,7 @@ class Frames(Protocol):
     def failed(self, failure: wire.Failure) -> None: ...
 
 
-class Crew:
+class ActiveDeployment:
     """It has links of its own, so the nodes release its slices when it closes."""
 
     def __init__(
@@ -105,9 +105,9 @@ class Crew:
         self.first_window = window or self.pacer.window
         self.meter = Meter(warm_up=self.first_window)
         assigned = assignments(compiled, placement, config)
-        self.roster = Roster(assigned, config, store, self, wait, name)
-        self.journal = Journal()
-        self.timeline = Timeline(deployment, lambda at: self.roster.members[at].clock_ahead_s)
+        self.group = NodeGroup(assigned, config, store, self, wait, name)
+        self.fault_log = FaultLog()
+        self.timeline = Timeline(deployment, lambda at: self.group.nodes[at].clock_ahead_s)
         self.scoring = scoring
         self.assembler = Engine(store.path(assembler.graph), threads=1) if assembler else None
         self.is_serving = False
@@ -125,80 +125,80 @@ class Crew:
 
     async def prepare(self, patience: float = SPARE_REPLICA_WAIT_S) -> None:
         """Returns once frames can flow, or would if crowded nodes had room."""
-        await self.roster.start(self._can_do_without_the_missing, patience)
+        await self.group.start(self._can_do_without_the_missing, patience)
 
     async def close(self) -> None:
         """Frames that it has not finished are sent again, once there is a route."""
         self.is_serving = False
-        self.journal.close()
-        self.roster.leave()
-        for address in self.roster.members:
+        self.fault_log.close()
+        self.group.leave()
+        for address in self.group.nodes:
             self._take_out(address)
         self._traffic.act()
-        await self.roster.close()
+        await self.group.close()
 
     async def measure_memory(self) -> None:
-        await asyncio.gather(*(member.measure_memory() for member in self.roster.members.values()))
+        await asyncio.gather(*(node.measure_memory() for node in self.group.nodes.values()))
 
     async def node_stats(self) -> tuple[NodeStats, ...]:
-        members, meter, parts = self.roster.members, self.meter, self.compiled.deployment.parts
+        nodes, meter, parts = self.group.nodes, self.meter, self.compiled.deployment.parts
         await self.measure_memory()
         return tuple(
-            meter.node_stats(index, parts[index], members[address])
+            meter.node_stats(index, parts[index], nodes[address])
             for index, address in dict.fromkeys([*self.holdings, *meter.loads])
         )
 
     def relocate(self, config: Config) -> None:
-        router, roster = self.router, self.roster
+        router, group = self.router, self.group
         self.config, router.placement = config, place(self.compiled.deployment, config)
         assigned = assignments(self.compiled, router.placement, config)
-        for member in roster.working:
-            old, new = member.assignment, assigned.pop(member.address, None)
+        for node in group.working:
+            old, new = node.assignment, assigned.pop(node.address, None)
             if new is None:
-                self._take_out(member.address)
-                roster.dismiss(member)
+                self._take_out(node.address)
+                group.dismiss(node)
             elif (new.parts, new.next_hops) != (old.parts, old.next_hops):
-                self._take_out(member.address)
-                member.reassign(new)
+                self._take_out(node.address)
+                node.reassign(new)
         for address, assignment in assigned.items():
-            roster.enlist(address, assignment)
-        roster.changed.set()
+            group.enlist(address, assignment)
+        group.changed.set()
         self._traffic.act()
 
     # What nodes report
 
-    def member_changed(self, member: Member) -> None:
+    def node_changed(self, node: NodeConnection) -> None:
         dispatcher = self._traffic.dispatcher
-        if member.error:
-            crashed, now = member.error.fault is Fault.CLOSED, time.monotonic()
-            dispatcher.node_down(member.address, crashed=crashed, now=now, router=self.router)
+        if node.error:
+            crashed, now = node.error.fault is Fault.CLOSED, time.monotonic()
+            dispatcher.node_down(node.address, crashed=crashed, now=now, router=self.router)
         else:
-            dispatcher.node_up(member.address, self.router)
+            dispatcher.node_up(node.address, self.router)
         if self.is_serving:
-            self.journal.member_changed(member)
+            self.fault_log.node_changed(node)
             self._call_in_spares()
-        self.roster.changed.set()
+        self.group.changed.set()
         self._traffic.act()
         self._traffic.wake_after_pause()
 
-    def received(self, member: Member, item: Tensor | wire.Message) -> None:
+    def received(self, node: NodeConnection, item: Tensor | wire.Message) -> None:
         if isinstance(item, Tensor):
             self._traffic.collect(item)
         elif item.HasField("failure"):
             self._traffic.failed(item.failure)
         elif item.HasField("link_state"):
-            self._link_changed(member, Address(item.link_state.address), item.link_state.fault)
+            self._link_changed(node, Address(item.link_state.address), item.link_state.fault)
         self._traffic.act()
 
-    def _link_changed(self, source: Member, target: Address, fault: str) -> None:
+    def _link_changed(self, source: NodeConnection, target: Address, fault: str) -> None:
         source.link_faults[target] = fault
         if self.is_serving:
-            self.journal.link_changed(source, self.roster.members[target], fault)
+            self.fault_log.link_changed(source, self.group.nodes[target], fault)
         if fault:
             self._traffic.dispatcher.link_down(source.address, target, self.router)
         else:
             self.router.link_up(source.address, target)
-        self.roster.changed.set()
+        self.group.changed.set()
 
     def _take_out(self, address: Address) -> None:
         self._traffic.dispatcher.node_down(address, crashed=False, router=self.router)
@@ -207,21 +207,21 @@ class Crew:
 
     def _can_do_without_the_missing(self) -> bool:
         self._call_in_spares()
-        if self.roster.expects_room or not self.roster.crowded:
+        if self.group.expects_room or not self.group.crowded:
             return self.has_route
         # Links to and from a crowded node come up only once it has its slices.
-        members, placement = self.roster.members, self.router.placement
-        return all(any(members[at].is_willing for at in replicas) for replicas in placement)
+        nodes, placement = self.group.nodes, self.router.placement
+        return all(any(nodes[at].is_willing for at in replicas) for replicas in placement)
 
     def _call_in_spares(self) -> None:
-        router, members = self.router, self.roster.members
-        down = {address for address, member in members.items() if member.error}
+        router, nodes = self.router, self.group.nodes
+        down = {address for address, node in nodes.items() if node.error}
         placement = with_spares(router.placement, self.config.spares, down)
         if placement == router.placement:
             return
         router.placement = placement
         for address, assignment in assignments(self.compiled, placement, self.config).items():
-            if assignment.parts != members[address].assignment.parts:
+            if assignment.parts != nodes[address].assignment.parts:
                 self._take_out(address)
-                members[address].reassign(assignment)
-                log.warning("The spare %s steps in", members[address])
+                nodes[address].reassign(assignment)
+                log.warning("The spare %s steps in", nodes[address])

@@ -14,26 +14,26 @@ from typing import TypeAlias
 from ..cluster.config import Config
 from ..errors import ClusterError
 from ..models.compile.compiler import Compiled
-from .active import Crew
+from .active import ActiveDeployment
 from .frames import Traffic
 
 log = logging.getLogger(__name__)
 
-Hire: TypeAlias = Callable[[Compiled, Config], Crew]
+Activate: TypeAlias = Callable[[Compiled, Config], ActiveDeployment]
 
 
-async def change_over(traffic: Traffic, new: Crew, hire: Hire) -> None:
+async def change_over(traffic: Traffic, new: ActiveDeployment, activate: Activate) -> None:
     """However it ends, cancelled too, the traffic is left with one crew that is not closed."""
-    old = traffic.crew
+    old = traffic.active
     try:
         await new.prepare()
-        if crowded := new.roster.crowded:
+        if crowded := new.group.crowded:
             log.info("Pausing: no room for both old and new slices on %s", ", ".join(crowded))
             await old.close()
-            new.roster.expects_room = True
+            new.group.expects_room = True
             await new.prepare(patience=0)
     except BaseException as error:
-        await _go_back(traffic, new, hire, wait=isinstance(error, ClusterError))
+        await _go_back(traffic, new, activate, wait=isinstance(error, ClusterError))
         raise
     _relieve(traffic, new)
     try:
@@ -41,24 +41,26 @@ async def change_over(traffic: Traffic, new: Crew, hire: Hire) -> None:
     finally:
         await old.close()
     roles = dict.fromkeys(part.role for part in new.compiled.deployment.parts)
-    nodes = ", ".join(member.address for member in new.roster.working)
+    nodes = ", ".join(node.address for node in new.group.working)
     log.info("Changed over to %s, on %s", " > ".join(roles), nodes)
 
 
-def _relieve(traffic: Traffic, successor: Crew) -> None:
-    successor.roster.wait = traffic.crew.roster.wait
+def _relieve(traffic: Traffic, successor: ActiveDeployment) -> None:
+    successor.group.wait = traffic.active.group.wait
     traffic.hand_to(successor)
 
 
-async def _go_back(traffic: Traffic, failed: Crew, hire: Hire, *, wait: bool) -> None:
-    old, restored = traffic.crew, None
-    if old.roster.is_closed:
+async def _go_back(
+    traffic: Traffic, failed: ActiveDeployment, activate: Activate, *, wait: bool
+) -> None:
+    old, restored = traffic.active, None
+    if old.group.is_closed:
         with suppress(ClusterError):  # The whole pipeline is closed.
-            restored = hire(old.compiled, old.config)
-            restored.roster.expects_room = True
-            restored.roster.call_all()
+            restored = activate(old.compiled, old.config)
+            restored.group.expects_room = True
+            restored.group.call_all()
             _relieve(traffic, restored)
             log.warning("Going back to the earlier roles")
     await failed.close()
     if restored and wait:
-        await restored.roster.until_at_rest()
+        await restored.group.until_at_rest()

@@ -19,7 +19,7 @@ from ..proto.framing import Encoded, Tensor
 from ..proto.outbox import Outbox
 from ..results.result import Result
 from ..sources.frame import Frame
-from .active import Crew
+from .active import ActiveDeployment
 from .inputs import DECODERS
 from .job import Job
 from .meter import Meter
@@ -31,15 +31,15 @@ log = logging.getLogger(__name__)
 class Traffic:
     def __init__(
         self,
-        hire: Callable[["Traffic"], Crew],
+        activate: Callable[["Traffic"], ActiveDeployment],
         when_stuck: Callable[[], None],
         window: int | None,
         first_frame: int,
     ) -> None:
-        self.crew = hire(self)
+        self.active = activate(self)
         """The one that frames are sent to."""
-        self.dispatcher = Dispatcher(self.crew.router, self.crew.first_window)
-        self.meter = Meter(warm_up=self.crew.first_window)
+        self.dispatcher = Dispatcher(self.active.router, self.active.first_window)
+        self.meter = Meter(warm_up=self.active.first_window)
         self.is_live = False
         self._when_stuck = when_stuck
         self._fixed_window = window
@@ -47,30 +47,30 @@ class Traffic:
         self._pool = ThreadPoolExecutor(DECODERS, "decode")
         self._numbers = count(first_frame)
         self._jobs: dict[int, Job] = {}
-        self._draining: dict[Crew, asyncio.Event] = {}
-        self._sent_to: dict[int, Crew] = {}
+        self._draining: dict[ActiveDeployment, asyncio.Event] = {}
+        self._sent_to: dict[int, ActiveDeployment] = {}
         self._decoding: deque[tuple[Job, asyncio.Future[None]]] = deque()
 
     @property
-    def places(self) -> int:
-        pacer, fixed = self.crew.pacer, self._fixed_window
+    def capacity(self) -> int:
+        pacer, fixed = self.active.pacer, self._fixed_window
         if self.is_live:
             return self.dispatcher.window
         return (2 * fixed if fixed else pacer.most + pacer.overtakers) + DECODERS
 
     @property
     def is_stuck(self) -> bool:
-        return self.dispatcher.has_waiting and not self.crew.has_route
+        return self.dispatcher.has_waiting and not self.active.has_route
 
-    def hand_to(self, crew: Crew) -> None:
+    def hand_to(self, active: ActiveDeployment) -> None:
         """All that is sent from now on goes to it, replays too."""
-        self.crew.is_serving, crew.is_serving = False, True
-        self.crew.meter.window_changed(False, time.perf_counter())
-        self.crew = crew
-        self.dispatcher.switch(crew.router, crew.first_window)
+        self.active.is_serving, active.is_serving = False, True
+        self.active.meter.window_changed(False, time.perf_counter())
+        self.active = active
+        self.dispatcher.switch(active.router, active.first_window)
         self.act()
 
-    async def drain(self, relieved: Crew) -> None:
+    async def drain(self, relieved: ActiveDeployment) -> None:
         """Until it has no frames in flight."""
         self._draining[relieved] = drained = asyncio.Event()
         try:
@@ -94,7 +94,7 @@ class Traffic:
     # Frames on their way in
 
     def accept(self, frame: Frame, result: Future[Result]) -> None:
-        job = Job(next(self._numbers), frame, self.crew.compiled, result)
+        job = Job(next(self._numbers), frame, self.active.compiled, result)
         self._jobs[job.number] = job
         decoded = self._loop.run_in_executor(self._pool, job.decode)
         self._decoding.append((job, decoded))
@@ -119,14 +119,14 @@ class Traffic:
                 case Abandon(address):
                     self._tell_abandoned(address)
                 case GiveUp(frame, crashed):
-                    last = self.crew.roster.members.get(crashed, crashed)
+                    last = self.active.group.nodes.get(crashed, crashed)
                     error = f"nodes crashed three times with this frame in flight, last {last}."
                     self._resolve(self._jobs[frame], error, nodes_crashed=True)
         is_full, now = dispatcher.in_flight >= dispatcher.window, time.perf_counter()
-        for meter in (self.meter, self.crew.meter):
+        for meter in (self.meter, self.active.meter):
             meter.window_changed(is_full, now)
-        for crew, drained in self._draining.items():
-            if not dispatcher.in_flight_by(crew.router):
+        for active, drained in self._draining.items():
+            if not dispatcher.in_flight_by(active.router):
                 drained.set()
         if not dispatcher.in_flight and self.is_stuck:
             self._when_stuck()
@@ -139,26 +139,26 @@ class Traffic:
             self.act()
 
     def _send(self, attempt: Attempt, route: Route) -> None:
-        job, crew, now = self._jobs[attempt.frame], self.crew, time.perf_counter()
+        job, active, now = self._jobs[attempt.frame], self.active, time.perf_counter()
         self.meter.sent(now)
-        crew.meter.sent(now)
-        self._sent_to[job.number] = crew
-        job.move_to(crew.compiled)
+        active.meter.sent(now)
+        self._sent_to[job.number] = active
+        job.move_to(active.compiled)
         leaving: dict[Outbox, list[tuple[wire.TensorHead, Encoded]]] = {}
         for head, tensor in job.begin_attempt(attempt.number, route, self.dispatcher.oldest):
-            if outbox := crew.roster.members[route[head.target]].outbox:
+            if outbox := active.group.nodes[route[head.target]].outbox:
                 leaving.setdefault(outbox, []).append((head, tensor))
                 self.meter.bytes_in += len(tensor.data)
-                crew.meter.bytes_in += len(tensor.data)
+                active.meter.bytes_in += len(tensor.data)
         for outbox, tensors in leaving.items():
             outbox.send_tensors(tensors)
 
     def _tell_abandoned(self, address: Address) -> None:
         attempts = [wire.Attempt(frame=f, number=n) for f, n in self.dispatcher.abandoned]
         abandoned = wire.Abandoned(attempts=attempts, oldest=self.dispatcher.oldest)
-        for crew in (self.crew, *self._draining):
-            if (member := crew.roster.members.get(address)) and member.outbox:
-                member.outbox.send(wire.Message(abandoned=abandoned))
+        for active in (self.active, *self._draining):
+            if (node := active.group.nodes.get(address)) and node.outbox:
+                node.outbox.send(wire.Message(abandoned=abandoned))
 
     # Results on their way out
 
@@ -166,12 +166,12 @@ class Traffic:
         attempt = Attempt(tensor.head.attempt.frame, tensor.head.attempt.number)
         if not self.dispatcher.is_current(attempt):
             return
-        job, crew = self._jobs[attempt.frame], self._sent_to[attempt.frame]
+        job, active = self._jobs[attempt.frame], self._sent_to[attempt.frame]
         if not job.collect(tensor):
             return
         self.dispatcher.finished(attempt)
-        if crew.assembler or job.came_packed:
-            assembled = self._loop.run_in_executor(self._pool, job.assemble, crew.assembler)
+        if active.assembler or job.came_packed:
+            assembled = self._loop.run_in_executor(self._pool, job.assemble, active.assembler)
             assembled.add_done_callback(lambda done: self._end(job, done))
         else:
             job.assemble(None)
@@ -197,25 +197,25 @@ class Traffic:
             self._jobs.pop(job.number).future.set_exception(error)
 
     def _resolve(self, job: Job, error: str | None = None, *, nodes_crashed: bool = False) -> None:
-        crew = self._sent_to.pop(job.number, self.crew)
-        result = job.result(crew.scoring, crew.timeline, error)
+        active = self._sent_to.pop(job.number, self.active)
+        result = job.result(active.scoring, active.timeline, error)
         if nodes_crashed:
             result = replace(result, nodes_crashed=True)
-        if error is None and not job.was_replayed and crew is self.crew:
+        if error is None and not job.was_replayed and active is self.active:
             self._pace(result)
         log.debug("Frame %d: %.1f ms by %s", job.number, result.latency_ms, " > ".join(job.route))
-        for meter in (self.meter, crew.meter):
+        for meter in (self.meter, active.meter):
             meter.record(result, time.perf_counter())
         self._jobs.pop(job.number).future.set_result(result)
 
     def _pace(self, result: Result) -> None:
-        dispatcher, pacer, router = self.dispatcher, self.crew.pacer, self.crew.router
+        dispatcher, pacer, router = self.dispatcher, self.active.pacer, self.active.router
         in_flight, pacer.is_live = dispatcher.in_flight + 1, self.is_live
         if pacer.record(result.hops, result.sent_s * 1000, result.latency_ms, in_flight):
             if not self._fixed_window:
                 dispatcher.set_full_window(pacer.window)
             if dispatcher.full_window > 1:  # Or no frame can hold up another.
-                router.limits = pacer.speeds.limits(router.placement, self.places)
+                router.limits = pacer.speeds.limits(router.placement, self.capacity)
                 router.times = pacer.speeds.unequal(router.placement)
         elif pacer.is_new and dispatcher.full_window > 1:
             router.times = pacer.speeds.unequal(router.placement)

@@ -13,9 +13,9 @@ R = TypeVar("R")
 
 
 def in_order(
-    items: Iterable[T], submit: Callable[[T], Future[R]], places: Callable[[], int]
+    items: Iterable[T], submit: Callable[[T], Future[R]], capacity: Callable[[], int]
 ) -> Generator[R, None, None]:
-    """Submit each item, with at most `places()` results unread at a time.
+    """Submit each item, with at most `capacity()` results unread at a time.
 
     An item is taken only once its result has a place, so a live source is asked as late as can
     be and a slow reader holds up nothing but new frames. Items are taken on a thread of their
@@ -33,7 +33,7 @@ def in_order(
                     return
                 futures.put(submit(item))
                 unread += 1
-                while unread >= places() and not reader_left.is_set():
+                while unread >= capacity() and not reader_left.is_set():
                     unread -= reads.get()
                 while not reads.empty():
                     unread -= reads.get()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL.Image import Image
 
-from ..core.values import MOST_FRAME_BYTES, Array, Deployment, Tensors, TensorType, shape_text
+from ..core.values import MAX_FRAME_BYTES, Array, Deployment, Tensors, TensorType, shape_text
 from ..errors import FrameError, ModelError, did_you_mean
 from ..models.compile.compiler import Compiled
 from ..sources.frame import Frame
@@ -33,8 +33,8 @@ def prepare(frame: Frame, compiled: Compiled) -> Inputs:
         if deployment.picture is None:
             raise ModelError(compiled.no_pictures)
         pixels = fit_picture(content, deployment.picture)
-        if frame.glimpse:
-            frame.glimpse.keep(content)
+        if frame.sample:
+            frame.sample.keep(content)
         return Inputs({deployment.picture.tensor: pixels}, True, content.size)
     names = [kind.name for kind in deployment.inputs]
     if not isinstance(content, Mapping):
@@ -48,9 +48,9 @@ def prepare(frame: Frame, compiled: Compiled) -> Inputs:
         )
     if lacking := [name for name in names if name not in content]:
         raise FrameError(f"the frame lacks the model's input {_quoted(lacking)}.")
-    if (size := sum(content[name].nbytes for name in names)) > MOST_FRAME_BYTES:
+    if (size := sum(content[name].nbytes for name in names)) > MAX_FRAME_BYTES:
         raise FrameError(
-            f"its inputs take {size:,} bytes, and a frame may take {MOST_FRAME_BYTES:,}. "
+            f"its inputs take {size:,} bytes, and a frame may take {MAX_FRAME_BYTES:,}. "
             "Send them as several frames."
         )
     for kind in deployment.inputs:

@@ -69,7 +69,7 @@ class Job:
         self._source, self._captured = frame.source, frame.captured
         self._position_s = frame.position_s
         self._load = frame.load if frame.keep_picture else None
-        self._glimpse = frame.glimpse
+        self._sample = frame.sample
         self._undecoded = [frame]
         self._compiled = compiled
         self._deployment = compiled.deployment
@@ -112,7 +112,7 @@ class Job:
                 target=edge.target,
                 name=edge.tensor,
                 pixels=self._are_pixels,
-                taps=self._glimpse.taps if self._glimpse else (),
+                taps=self._sample.taps if self._sample else (),
             )
             yield head, self._inputs[edge.tensor]
 
@@ -143,8 +143,8 @@ class Job:
         now = time.perf_counter()
         first_sent = self._first_sent or now
         wanted = self._deployment.outputs if error is None else {}
-        if self._glimpse:
-            self._glimpse.sketches = [s for hop in self._hops.values() for s in hop.sketches]
+        if self._sample:
+            self._sample.sketches = [s for hop in self._hops.values() for s in hop.sketches]
         return Result(
             frame=self.number,
             source=self._source,

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 
 from ..core.values import Address, Part
 from ..results.result import Result
-from .nodes.connection import Member
+from .nodes.connection import NodeConnection
 from .stats import NodeStats, Stats
 
 _BUCKET = math.log(1.005)
@@ -115,16 +115,16 @@ class Meter:
             bytes_in=self.bytes_in,
         )
 
-    def node_stats(self, index: int, part: Part, member: Member) -> NodeStats:
-        load = self.loads[index, member.address]
+    def node_stats(self, index: int, part: Part, node: NodeConnection) -> NodeStats:
+        load = self.loads[index, node.address]
         return NodeStats(
-            address=member.address,
+            address=node.address,
             part=part,
-            threads=member.threads,
+            threads=node.threads,
             frames=load.frames,
             busy=self.share_of_time(load.compute_s),
             bytes_out=load.bytes_out,
-            peak_rss=member.peak_rss,
+            peak_rss=node.peak_rss,
         )
 
     def latency_ms(self, quantile: float) -> float | None:

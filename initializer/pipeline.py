@@ -18,11 +18,11 @@ from ..results.result import Result
 from ..results.tasks.choose import scoring_for
 from ..results.tasks.scoring import Scoring
 from ..sources.frame import Frame
-from .active import Crew
+from .active import ActiveDeployment
 from .changeover import change_over
 from .frames import Traffic
 from .meter import Meter
-from .nodes.group import DEFAULT_WAIT_S, Roster
+from .nodes.group import DEFAULT_WAIT_S, NodeGroup
 from .stats import Stats
 
 
@@ -36,43 +36,43 @@ class Pipeline:
         wait: float = DEFAULT_WAIT_S,
         first_frame: int = 0,
     ) -> None:
-        self.onlooker: Callable[[Frame, Future[Result]], Frame] | None = None
+        self.frame_hook: Callable[[Frame, Future[Result]], Frame] | None = None
         """The monitor's, while it is watched. It sees each frame, and gives the one to send."""
         self._loop = asyncio.get_running_loop()
         self._fixed_window = window
         self._names = map(f"{uuid.uuid4().hex}/{{}}".format, count(1))
-        self._crews: list[Crew] = []
+        self._deployments: list[ActiveDeployment] = []
         self._scored: tuple[object, Scoring] | None = None
         self._earlier_faults = 0
         self._changes = 0
         self._changing = asyncio.Lock()
-        self._hopes = 0
+        self._pending_changes = 0
         self._rescue: asyncio.Task[None] | None = None
         self._running = self._is_closed = False
         self._traffic = Traffic(
-            lambda traffic: self._hire(traffic, compiled, config, wait),
+            lambda traffic: self._activate(traffic, compiled, config, wait),
             self._when_stuck,
             window,
             first_frame,
         )
 
     @property
-    def crew(self) -> Crew:
+    def active(self) -> ActiveDeployment:
         """The deployment in use, on its nodes. Each change replaces it."""
-        return self._traffic.crew
+        return self._traffic.active
 
     @property
     def compiled(self) -> Compiled:
-        return self._traffic.crew.compiled
+        return self._traffic.active.compiled
 
     @property
     def config(self) -> Config:
         """The one in use, with its roles and addresses."""
-        return self._traffic.crew.config
+        return self._traffic.active.config
 
     @property
-    def roster(self) -> Roster:
-        return self._traffic.crew.roster
+    def group(self) -> NodeGroup:
+        return self._traffic.active.group
 
     @property
     def meter(self) -> Meter:
@@ -104,27 +104,27 @@ class Pipeline:
         return self._traffic.dispatcher.replayed
 
     @property
-    def places(self) -> int:
+    def capacity(self) -> int:
         """Results that a reader should leave room for. It may change at any time.
 
         With files, that keeps the window full while frames decode ahead, and while results wait
         for an earlier, slower one. No live frame is taken ahead.
         """
-        return self._traffic.places
+        return self._traffic.capacity
 
     @property
     def has_route(self) -> bool:
-        return self._traffic.crew.has_route
+        return self._traffic.active.has_route
 
     async def start(self) -> None:
         """Returns once frames can flow. `close` must follow, even if this raises."""
-        first = self._traffic.crew
+        first = self._traffic.active
         try:
             await first.prepare()
-            first.is_serving = first is self._traffic.crew
+            first.is_serving = first is self._traffic.active
         except ClusterError:
             async with self._changing:  # A change may get round the node that is missing.
-                if first is self._traffic.crew:
+                if first is self._traffic.active:
                     raise
         self._running = not self._is_closed
 
@@ -135,7 +135,7 @@ class Pipeline:
         self._traffic.close(
             ClusterError("the cluster was closed before this frame had its result.")
         )
-        await asyncio.gather(*(crew.close() for crew in self._crews))
+        await asyncio.gather(*(active.close() for active in self._deployments))
 
     def submit(self, frame: Frame) -> Future[Result]:
         """Never waits, so callers must bound what they submit.
@@ -154,35 +154,35 @@ class Pipeline:
         `wait` is how long to wait for the new one's nodes, if not as long as for any other.
         """
 
-        def hire(compiled: Compiled, config: Config) -> Crew:
+        def activate(compiled: Compiled, config: Config) -> ActiveDeployment:
             if self._is_closed:
                 raise ClusterError("the cluster is closed.")
-            patience = self.roster.wait if wait is None else wait
-            return self._hire(self._traffic, compiled, config, patience)
+            patience = self.group.wait if wait is None else wait
+            return self._activate(self._traffic, compiled, config, patience)
 
         async with self._changing:
             with self.expecting_a_change():
-                await change_over(self._traffic, hire(compiled, config), hire)
+                await change_over(self._traffic, activate(compiled, config), activate)
             self._changes += 1
 
     @contextmanager
     def expecting_a_change(self) -> Iterator[None]:
         """Meanwhile, frames that have no route are not given up."""
-        self._hopes += 1
+        self._pending_changes += 1
         try:
             yield
         finally:
-            self._hopes -= 1
+            self._pending_changes -= 1
 
     def relocate(self, config: Config) -> None:
         """Go on with the same roles at these addresses. Not for a config with spares."""
-        self._traffic.crew.relocate(config)
+        self._traffic.active.relocate(config)
 
     async def stats(self) -> Stats:
-        crew = self._traffic.crew
-        nodes = await crew.node_stats()
-        latest = crew.meter.stats(nodes, self.window, crew.journal.faults)
-        faults = self._earlier_faults + sum(each.journal.faults for each in self._crews)
+        active = self._traffic.active
+        nodes = await active.node_stats()
+        latest = active.meter.stats(nodes, self.window, active.fault_log.faults)
+        faults = self._earlier_faults + sum(each.fault_log.faults for each in self._deployments)
         return replace(
             self.meter.stats(nodes, self.window, faults),
             replayed=self.replayed,
@@ -191,17 +191,19 @@ class Pipeline:
             since_change=latest if latest.frames != self.meter.frames else None,
         )
 
-    def _hire(self, traffic: Traffic, compiled: Compiled, config: Config, wait: float) -> Crew:
-        for gone in [crew for crew in self._crews if crew.roster.is_closed]:
-            self._earlier_faults += gone.journal.faults
-            self._crews.remove(gone)
+    def _activate(
+        self, traffic: Traffic, compiled: Compiled, config: Config, wait: float
+    ) -> ActiveDeployment:
+        for gone in [active for active in self._deployments if active.group.is_closed]:
+            self._earlier_faults += gone.fault_log.faults
+            self._deployments.remove(gone)
         name = next(self._names)
         scoring = self._scoring(compiled, config)
-        crew = Crew(
+        active = ActiveDeployment(
             compiled, config, scoring, traffic, name=name, window=self._fixed_window, wait=wait
         )
-        self._crews.append(crew)
-        return crew
+        self._deployments.append(active)
+        return active
 
     def _scoring(self, compiled: Compiled, config: Config) -> Scoring:
         """Made anew only if it would differ, as making it may log a warning."""
@@ -213,7 +215,9 @@ class Pipeline:
 
     def _accept(self, frame: Frame, result: Future[Result]) -> None:
         if self._running:
-            self._traffic.accept(self.onlooker(frame, result) if self.onlooker else frame, result)
+            self._traffic.accept(
+                self.frame_hook(frame, result) if self.frame_hook else frame, result
+            )
         else:
             result.set_exception(ClusterError("the cluster is closed, so it takes no more frames."))
 
@@ -224,14 +228,14 @@ class Pipeline:
     async def _wait_for_route(self) -> None:
         try:
             while self._traffic.is_stuck:
-                await self._wait_for(self.roster)
+                await self._wait_for(self.group)
         except Exception as error:
             self._traffic.fail_all(error)
         finally:
             self._rescue = None
 
-    async def _wait_for(self, roster: Roster) -> None:
-        await roster.wait_until(
-            lambda _: roster is not self.roster or not self._traffic.is_stuck,
-            has_hope=lambda: self._hopes > 0,
+    async def _wait_for(self, group: NodeGroup) -> None:
+        await group.wait_until(
+            lambda _: group is not self.group or not self._traffic.is_stuck,
+            is_change_pending=lambda: self._pending_changes > 0,
         )

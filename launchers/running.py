@@ -37,7 +37,7 @@ class _Setup:
         return Replanner(pipeline, self.given, self.planner, self.present)
 
 
-class Steward:
+class RunningCluster:
     """It ends with `resources`. `open_steward` makes one."""
 
     def __init__(
@@ -85,7 +85,7 @@ class Steward:
             model = self.pipeline.compiled.model
             try:
                 compiled = compile_for(model, config) if config.roles else None
-                setup = self._set_up(config, compiled, self.pipeline.roster.wait)
+                setup = self._set_up(config, compiled, self.pipeline.group.wait)
                 if setup.compiled.model.whole != model.whole:
                     raise ConfigError(
                         f"{model.name} has changed since this cluster was opened. Open another."
@@ -167,7 +167,7 @@ def _identity(name: str | None) -> str:
     return os.path.realpath(name or "imagenet")
 
 
-def open_steward(
+def open_cluster(
     resources: ExitStack,
     config: Config,
     compiled: Compiled | None = None,
@@ -177,7 +177,7 @@ def open_steward(
     window: int | None = None,
     wait: float | None = None,
     first_frame: int = 0,
-) -> Steward:
+) -> RunningCluster:
     """A running pipeline, which ends with `resources`. With `ray`, its nodes start there."""
     if wait is None:
         wait = DEFAULT_WAIT_S if ray is None else RAY_WAIT_S
@@ -185,6 +185,6 @@ def open_steward(
     if ray is not None:
         config = replace(config, key=None)
         nodes = RayNodes(config, ray, wait)
-    return Steward(
+    return RunningCluster(
         resources, config, compiled, nodes, window=window, wait=wait, first_frame=first_frame
     )

@@ -18,7 +18,7 @@ from .model import Model
 from .normal_form import with_inferred_types
 from .weights import constant_value, save_slice
 
-_MOST_ROUNDS = 30
+_MAX_ROUNDS = 30
 
 
 def for_one_frame(model: ModelProto, size: tuple[int, int] | None) -> Graph:
@@ -33,7 +33,7 @@ def for_one_frame(model: ModelProto, size: tuple[int, int] | None) -> Graph:
         if size and len(sizes) == 4 and len(open_sizes) == 2:
             open_sizes[0].dim_value, open_sizes[1].dim_value = size
     graph = sized = Graph.of(with_inferred_types(proto))
-    for _ in range(_MOST_ROUNDS):
+    for _ in range(_MAX_ROUNDS):
         if not (simpler := _with_shape_arithmetic_done(sized)):
             break
         sized = Graph.of(with_inferred_types(simpler))

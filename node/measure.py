@@ -8,7 +8,7 @@ import grpc
 
 from ..core.values import Address
 from ..engine.devices import require
-from ..engine.ort import Brake
+from ..engine.ort import CancelToken
 from ..errors import ClusterError, LayerlineError
 from ..proto import bandwidth
 from ..proto import wire_pb2 as wire
@@ -23,7 +23,7 @@ Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
 _LONGEST_GAUGING_S = 30.0
 
-MOST_AT_ONCE = 64
+MAX_AT_ONCE = 64
 _LONGEST_ADDRESS = 300
 
 
@@ -40,12 +40,12 @@ class Measured:
         """One at a time, even if its caller has left: two would not fit, and slow each other."""
         while self._trial and not self._trial.done():
             await asyncio.wait([self._trial])
-        brake = Brake()
-        self._trial = asyncio.ensure_future(asyncio.to_thread(self._run, trial, brake))
+        cancel = CancelToken()
+        self._trial = asyncio.ensure_future(asyncio.to_thread(self._run, trial, cancel))
         try:
             return await asyncio.shield(self._trial)
         finally:
-            brake.pull()
+            cancel.cancel()
 
     async def carry(self, load: wire.Load, context: Context) -> wire.Load:
         return bandwidth.answer(load)
@@ -62,8 +62,8 @@ class Measured:
             return wire.Rate()
 
     def _vitals(self) -> wire.Vitals:
-        vitals, shelf, flags = host.vitals(), self._resources.shelf, self._resources.flags
-        vitals.own_memory, vitals.slice_memory = shelf.own_bytes, shelf.loaded_bytes
+        vitals, slices, flags = host.vitals(), self._resources.slices, self._resources.flags
+        vitals.own_memory, vitals.slice_memory = slices.own_bytes, slices.loaded_bytes
         vitals.memory_limit, vitals.device = flags.memory or 0, flags.device or ""
         vitals.hardware = " ".join(
             [
@@ -74,7 +74,7 @@ class Measured:
         )
         return vitals
 
-    def _run(self, trial: wire.Trial, brake: Brake) -> wire.Timings:
+    def _run(self, trial: wire.Trial, cancel: CancelToken) -> wire.Timings:
         resources, settings = self._resources, trial.settings
         runner = resources.runner_for(settings)
         try:
@@ -82,10 +82,10 @@ class Measured:
         except LayerlineError as error:
             return wire.Timings(error=str(error), is_unusable=True)
         try:
-            with resources.shelf.room(resources.memory_for(settings)) as room:
+            with resources.slices.room(resources.memory_for(settings)) as room:
                 if need_of(trial) > room:
                     raise ClusterError("it has no room for it.")
-                return run_trial(trial, runner, resources.cache.store.folder, brake)
+                return run_trial(trial, runner, resources.cache.store.folder, cancel)
         except (
             Exception
         ) as error:  # Whatever a graph does with made-up values, the node must go on.
@@ -99,7 +99,7 @@ class Scout:
 
     def __init__(self, key: Key | None) -> None:
         self._key = key
-        self._places = asyncio.Semaphore(MOST_AT_ONCE)
+        self._places = asyncio.Semaphore(MAX_AT_ONCE)
 
     async def reach(
         self, target: wire.Target, context: "grpc.aio.ServicerContext[Any, Any]"

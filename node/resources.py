@@ -1,14 +1,14 @@
 """What all pipelines on a node share."""
 
 from ..cluster.config import HostSettings
-from ..core.values import MOST_FRAME_BYTES, MOST_FRAMES
+from ..core.values import MAX_FRAME_BYTES, MAX_FRAMES
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Tensor
 from ..proto.keys import Key
 from . import host
 from .cache import SliceCache
 from .schedule.join import JoinBuffer
-from .slices import Runner, Shelf, Tenants
+from .slices import LoadedSlices, Runner, Tenants
 from .worker import Worker
 
 
@@ -18,9 +18,9 @@ class Resources:
         self.key = key
         self.flags = flags
         """From the node's own command line. They win over an assignment's."""
-        self.shelf = Shelf(cache.store)
+        self.slices = LoadedSlices(cache.store)
         self.tenants = Tenants()
-        self.joins: JoinBuffer[Tensor] = JoinBuffer(MOST_FRAMES, MOST_FRAME_BYTES)
+        self.joins: JoinBuffer[Tensor] = JoinBuffer(MAX_FRAMES, MAX_FRAME_BYTES)
         self.worker = Worker()
         self.frames = 0
         self._rooms: dict[object, int] = {}
@@ -38,4 +38,4 @@ class Resources:
         self._rooms.pop(user, None)
         if room is not None:
             self._rooms[user] = room
-        self.joins.most_bytes = min([MOST_FRAME_BYTES, *self._rooms.values()])
+        self.joins.max_bytes = min([MAX_FRAME_BYTES, *self._rooms.values()])

@@ -81,7 +81,7 @@ class Session:
 
     async def _prepare(self, assignment: wire.Assignment) -> wire.Prepared:
         resources = self._resources
-        shelf, sizes = resources.shelf, dict(assignment.file_sizes)
+        slices, sizes = resources.slices, dict(assignment.file_sizes)
         memory = resources.memory_for(assignment)
         threads, device = runner = resources.runner_for(assignment)
         # Refuse before any file travels.
@@ -90,12 +90,12 @@ class Session:
             if lacking := await self._wait_for_room(assignment, runner):
                 return wire.Prepared(lacking=lacking)
         else:
-            await asyncio.to_thread(shelf.must_be_lean, assignment, runner, memory)
+            await asyncio.to_thread(slices.must_be_lean, assignment, runner, memory)
         resources.cache.hold(self, sizes)
         lacking = await asyncio.to_thread(resources.cache.make_room_for, sizes)
         if lacking or assignment.files_only:
             return wire.Prepared(lacking=lacking)
-        parts = await asyncio.to_thread(shelf.load, assignment, runner, memory)
+        parts = await asyncio.to_thread(slices.load, assignment, runner, memory)
         resources.tenants.add(self._name, parts)
         for part in parts:
             self._parts[assignment.deployment, part.spec.index] = part
@@ -115,7 +115,7 @@ class Session:
             # Squeezed in beside the other, its slices would stay slower than they need be.
             memory = resources.memory_for(assignment)
             if not await asyncio.to_thread(
-                resources.shelf.must_be_lean, assignment, runner, memory
+                resources.slices.must_be_lean, assignment, runner, memory
             ):
                 return []
         self._initializer.send(wire.Message(prepared=wire.Prepared(crowded=True)))
@@ -125,7 +125,7 @@ class Session:
 
     async def _limit_frames(self, assignment: wire.Assignment) -> None:
         if memory := self._resources.memory_for(assignment):
-            room_for_frames = self._resources.shelf.room_for_frames
+            room_for_frames = self._resources.slices.room_for_frames
             room = await asyncio.to_thread(room_for_frames, assignment, memory)
             self._resources.limit_frames(self, room)
 
@@ -157,7 +157,7 @@ class Session:
         if outcome is Outcome.REFUSED or (outcome is Outcome.TOO_LARGE and self._is_changing):
             self._fail(attempt, "no room", refused=True)
         elif outcome is Outcome.TOO_LARGE:
-            limit = self._joins.most_bytes / 1e6
+            limit = self._joins.max_bytes / 1e6
             self._fail(
                 attempt,
                 f"{self._who(part)} has room for {limit:,.0f} MB of frames, and this one alone is "

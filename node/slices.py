@@ -73,7 +73,7 @@ class Runner(NamedTuple):
     device: str = "cpu"
 
 
-class Shelf:
+class LoadedSlices:
     """A slice stays loaded for as long as an assignment refers to its Engine."""
 
     def __init__(self, store: Store) -> None:

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from ..core.values import INITIALIZER, Array, Tensors
-from ..engine.ort import Brake
+from ..engine.ort import CancelToken
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Encoded, Tensor, encode, packed
 from ..proto.sketches import sketches
@@ -34,7 +34,7 @@ class Step:
         self._heads = [tensor.head for tensor in inputs.values()]
         self._inputs = inputs
         self._arrays: dict[str, Array] = {}
-        self._brake = Brake()
+        self._cancel = CancelToken()
         self._is_cancelled = False
         self._done = done
 
@@ -50,7 +50,7 @@ class Step:
 
     def cancel(self) -> None:
         self._is_cancelled = True
-        self._brake.pull()
+        self._cancel.cancel()
 
     def finish(self) -> None:
         self._done(self)
@@ -110,7 +110,7 @@ class Step:
 
     def _run_alone(self) -> dict[str, Array]:
         started = time.perf_counter()
-        outputs = self.part.engine.run(self._arrays, self._brake)
+        outputs = self.part.engine.run(self._arrays, self._cancel)
         self.hop.batch, self.hop.compute_ms = 1, _ms_since(started)
         return outputs
 

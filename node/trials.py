@@ -13,8 +13,8 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.store import Store
-from ..core.values import MOST_FRAME_BYTES, Array, Need, Tensors
-from ..engine.ort import Brake, Engine
+from ..core.values import MAX_FRAME_BYTES, Array, Need, Tensors
+from ..engine.ort import CancelToken, Engine
 from ..errors import ClusterError
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Decoder, Tensor, encode, packed, tensor_messages
@@ -37,19 +37,19 @@ _KERNEL = "_kernel_time"
 
 def need_of(trial: wire.Trial) -> int:
     inputs = sum(dtypes.byte_size(each.dtype, each.shape) for each in trial.inputs)
-    if inputs > MOST_FRAME_BYTES:
+    if inputs > MAX_FRAME_BYTES:
         raise ClusterError("its inputs are larger than a frame may be.")
     weights = sum(trial.settings.file_sizes.values()) + 2 * len(trial.graph)
     need = Need(weights, max(trial.working_bytes, inputs))
     return need.lean if trial.lean else need.fast
 
 
-def run_trial(trial: wire.Trial, runner: Runner, cache: Path, brake: Brake) -> wire.Timings:
+def run_trial(trial: wire.Trial, runner: Runner, cache: Path, cancel: CancelToken) -> wire.Timings:
     """Blocks."""
     inputs = {each.name: _values(each) for each in trial.inputs}
     seconds = min(trial.seconds, _LONGEST_S)
     if trial.sends:
-        return _time_codec(trial, inputs, seconds, brake)
+        return _time_codec(trial, inputs, seconds, cancel)
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".trial", dir=cache, ignore_cleanup_errors=True) as name:
         store = Store(Path(name))
@@ -65,7 +65,7 @@ def run_trial(trial: wire.Trial, runner: Runner, cache: Path, brake: Brake) -> w
                 lean=trial.lean,
                 profile=store.folder / "profile" if trial.by_operator else None,
             )
-        return _time_graph(engine, lambda: engine.run(inputs, brake), seconds, trial.by_operator)
+        return _time_graph(engine, lambda: engine.run(inputs, cancel), seconds, trial.by_operator)
 
 
 def _time_graph(
@@ -81,7 +81,9 @@ def _time_graph(
     return wire.Timings(ms=ms, cpu_ms=cpu_ms, operators=operators)
 
 
-def _time_codec(trial: wire.Trial, inputs: Tensors, seconds: float, brake: Brake) -> wire.Timings:
+def _time_codec(
+    trial: wire.Trial, inputs: Tensors, seconds: float, cancel: CancelToken
+) -> wire.Timings:
     for graph in (trial.graph, trial.restorer):
         check_file_names(graph, ())
     quantiser, restorer = (
@@ -89,13 +91,13 @@ def _time_codec(trial: wire.Trial, inputs: Tensors, seconds: float, brake: Brake
     )
 
     def encoding() -> list[tuple[str, Any]]:
-        made = quantiser.run(inputs, brake) if quantiser else inputs
+        made = quantiser.run(inputs, cancel) if quantiser else inputs
         return [(s.tensor, packed(encode(made[s.tensor]), s.packed_bits)) for s in trial.sends]
 
     def decoding() -> None:
         arrays = {tensor.head.name: tensor.unpacked() for tensor in arrived}
         if restorer:
-            restorer.run(arrays, brake)
+            restorer.run(arrays, cancel)
 
     decoder = Decoder()
     pieces = (

@@ -18,15 +18,15 @@ from .costs.facts import Chain, Fleet, Machine
 from .costs.forecast import forecast, holdings
 from .costs.parts import Costs
 from .measure.chain import chain_of
-from .measure.figures import Census
+from .measure.figures import NodeFigures
 from .measure.trace import take_sample, trace
 from .measure.trials import ModelTrials
 from .roles import layout_of, roles_of
-from .search.search import Plan, Wishes, missing_memory, nodes_that_would_do, search
+from .search.search import Plan, SearchOptions, missing_memory, nodes_that_would_do, search
 
 log = logging.getLogger(__name__)
 
-_MOST_TRIES = 6
+_MAX_TRIES = 6
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,14 @@ class Planning:
         self._trace = trace(self._whole, self._sample)
         self.chain = chain_of(self._whole, self._trace, self._sample.size, self.model.layers.all)
         trials = ModelTrials(self.model, self.chain, self._trace, self._sample.tensors)
-        self.census = Census(config, trials)
+        self.figures = NodeFigures(config, trials)
 
     def plan(self, present: Collection[Address]) -> Config:
         """For the most frames a second, with nothing lost. Raises ClusterError if nothing fits."""
-        machines = self.census.machines(
+        machines = self.figures.machines(
             [node for node in self._config.addresses if node in present]
         )
-        planned = self.best(self.fleet(machines, self.census.initializer), Wishes())
+        planned = self.best(self.fleet(machines, self.figures.initializer), SearchOptions())
         roles, used = planned.config.roles, planned.config.addresses
         log.info(
             "Planned %s, for %s frames/s%s",
@@ -76,11 +76,11 @@ class Planning:
     def fleet(self, machines: Mapping[Address, Machine], initializer: Machine) -> Fleet:
         return Fleet(in_kinds(machines), initializer, self._sample.decode_ms)
 
-    def best(self, fleet: Fleet, wishes: Wishes) -> Planned:
+    def best(self, fleet: Fleet, options: SearchOptions) -> Planned:
         """The chain only approximates the model, so a plan is cut for real before it counts."""
         chain, trimmed = self.chain, fleet
-        for _ in range(_MOST_TRIES):
-            if (plan := search(chain, trimmed, wishes)) is None:
+        for _ in range(_MAX_TRIES):
+            if (plan := search(chain, trimmed, options)) is None:
                 break
             config = replace(self._config, roles=roles_of(plan.layout, chain), spares=())
             try:
@@ -91,7 +91,7 @@ class Planning:
                 chain = replace(chain, layers=tuple(replace(each, rows=0) for each in chain.layers))
                 continue
             if any(part.why_no_batch for part in compiled.deployment.parts):
-                wishes = replace(wishes, batches=False)
+                options = replace(options, batches=False)
             elif lacks := _lacks(compiled, config, fleet):
                 trimmed = _with_less_memory(Costs(chain, trimmed), plan, lacks)
             else:

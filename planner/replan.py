@@ -58,17 +58,17 @@ class Replanner:
     async def _watch(self, address: Address) -> NoReturn:
         """A node in use has a heartbeat already. The others are called."""
         while True:
-            roster = self._pipeline.roster
-            member = None if roster.is_closed else roster.members.get(address)
-            if member is None:
+            group = self._pipeline.group
+            node = None if group.is_closed else group.nodes.get(address)
+            if node is None:
                 self._presence.seen(address, await self._answers(address), time.monotonic())
-            elif member.outbox or member.error:
-                self._presence.seen(address, not member.error, time.monotonic())
-            await asyncio.sleep(RETRY_S if member else _CALL_EVERY_S)
+            elif node.outbox or node.error:
+                self._presence.seen(address, not node.error, time.monotonic())
+            await asyncio.sleep(RETRY_S if node else _CALL_EVERY_S)
 
     async def _answers(self, address: Address) -> bool:
         try:
-            async with calling(address, self._pipeline.roster.key) as stub:
+            async with calling(address, self._pipeline.group.key) as stub:
                 await stub.describe(wire.Empty(), timeout=CONNECT_TIMEOUT_S)
         except LinkError:
             return False
@@ -95,7 +95,7 @@ class Replanner:
 
     async def _settle_on(self, present: frozenset[Address]) -> bool:
         if present == self._planned_for:
-            self._pipeline.roster.remedy = ""
+            self._pipeline.group.remedy = ""
             return True
         if await self._try(present):
             return True
@@ -119,11 +119,11 @@ class Replanner:
             else:
                 await pipeline.change(compiled, planned, _NEW_NODES_WAIT_S)
         except Exception as error:  # Whatever goes wrong here, the frames may still flow.
-            pipeline.roster.remedy = f"No other plan works: {error}"
+            pipeline.group.remedy = f"No other plan works: {error}"
             is_a_bug = not isinstance(error, LayerlineError)
-            log.warning("%s", pipeline.roster.remedy, exc_info=is_a_bug)
+            log.warning("%s", pipeline.group.remedy, exc_info=is_a_bug)
             return False
-        self._planned_for, pipeline.roster.remedy = present, ""
+        self._planned_for, pipeline.group.remedy = present, ""
         return True
 
     def _plan(self, present: frozenset[Address]) -> tuple[Config, Compiled]:

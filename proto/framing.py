@@ -13,7 +13,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from ..core import dtypes
-from ..core.values import MOST_FRAME_BYTES, Array
+from ..core.values import MAX_FRAME_BYTES, Array
 from ..errors import ClusterError
 from . import wire_pb2 as wire
 from .packing import PACKED_BITS, pack, unpack
@@ -26,8 +26,8 @@ _BUNDLE_BYTES = PIECE_BYTES // 2
 
 _DATA_TAG, _HEAD_TAG = 0x0A, 0x12
 _LONGEST_VARINT = 4
-_MOST_DIMENSIONS = 64
-_LEAST_TO_PACK = 64
+_MAX_DIMENSIONS = 64
+_MIN_TO_PACK = 64
 
 
 class ProtocolError(ClusterError):
@@ -63,7 +63,7 @@ class Encoded(NamedTuple):
 
 def packed(tensor: Encoded, bits: int) -> Encoded:
     """Blocks. With 0 bits, or where packing gains nothing, it is the tensor as it was."""
-    if not bits or tensor.dtype == dtypes.STRING or len(tensor.data) < _LEAST_TO_PACK:
+    if not bits or tensor.dtype == dtypes.STRING or len(tensor.data) < _MIN_TO_PACK:
         return tensor
     data = pack(tensor.data, bits)
     return tensor._replace(data=data, packed_bits=bits) if len(data) < len(tensor.data) else tensor
@@ -179,13 +179,13 @@ class Decoder:
 def _check(tensor: Encoded, coming: int) -> None:
     """`coming` is the number of its bytes that the head announces."""
     dtype, shape, _, bits = tensor
-    if len(shape) > _MOST_DIMENSIONS:
+    if len(shape) > _MAX_DIMENSIONS:
         raise ValueError(f"a tensor has {len(shape)} dimensions")
     is_text = dtype == dtypes.STRING
     if bits and (is_text or bits not in PACKED_BITS):
         raise ValueError("a tensor is packed in an unknown way")
     size = coming if is_text else dtypes.byte_size(dtype, shape)
-    if size > MOST_FRAME_BYTES or coming > MOST_FRAME_BYTES:
+    if size > MAX_FRAME_BYTES or coming > MAX_FRAME_BYTES:
         raise ValueError(f"a tensor of {max(size, coming)} bytes is over the limit")
     if coming > size or (coming < size and not bits):
         raise ValueError("a tensor's size does not fit its shape")

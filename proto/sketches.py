@@ -14,8 +14,8 @@ import numpy as np
 from ..core.values import Array, Tensors
 from . import wire_pb2 as wire
 
-MOST_ACROSS = 64
-MOST_IN_ONE_ROW = 1024
+MAX_ACROSS = 64
+MAX_IN_ONE_ROW = 1024
 
 
 def map_axes(shape: Sequence[int], channels_last: bool) -> tuple[int, int]:
@@ -27,8 +27,8 @@ def map_axes(shape: Sequence[int], channels_last: bool) -> tuple[int, int]:
     return across - 1, across
 
 
-def most_columns(rows: int) -> int:
-    return MOST_ACROSS if rows > 1 else MOST_IN_ONE_ROW
+def max_columns(rows: int) -> int:
+    return MAX_ACROSS if rows > 1 else MAX_IN_ONE_ROW
 
 
 def sketches(arrays: Tensors, taps: Iterable[wire.Tap]) -> Iterator[wire.Sketch]:
@@ -46,7 +46,7 @@ def _small_map(array: Array, channels_last: bool) -> Array:
     others = tuple(axis for axis in range(array.ndim) if axis not in kept)
     with np.errstate(all="ignore"):
         plane = np.abs(array.astype(np.float32)).mean(others)
-        return _pooled(_pooled(plane, MOST_ACROSS).T, most_columns(len(plane))).T
+        return _pooled(_pooled(plane, MAX_ACROSS).T, max_columns(len(plane))).T
 
 
 def _pooled(plane: Array, most: int) -> Array:

@@ -11,9 +11,9 @@ from .result import Result
 Colour = tuple[int, int, int]
 Rectangle = tuple[float, float, float, float]
 
-_LEAST_SIDE = 320
+_MIN_SIDE = 320
 """A picture whose longer side is shorter is enlarged, or its labels would hide it."""
-_LEAST_TEXT = 12
+_MIN_TEXT = 12
 _TOP_LABELS = 3
 _NO_PICTURE = (640, 360)
 _PLAIN: Colour = (255, 255, 255)
@@ -32,7 +32,7 @@ def annotated(result: Result, *, within: tuple[int, int] | None = None) -> Image
     if within:
         scale = min(within[0] / source.width, within[1] / source.height)
     else:
-        scale = max(1, -(-_LEAST_SIDE // max(source.size)))
+        scale = max(1, -(-_MIN_SIDE // max(source.size)))
     size = (max(1, round(source.width * scale)), max(1, round(source.height * scale)))
     picture = source.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
     pen = _Pen(picture)
@@ -57,7 +57,7 @@ class _Pen:
     def __init__(self, picture: Image.Image) -> None:
         self._draw = ImageDraw.Draw(picture)
         self._width, self._height = picture.size
-        self._text = max(_LEAST_TEXT, round(min(sum(picture.size) / 70, min(picture.size) / 12)))
+        self._text = max(_MIN_TEXT, round(min(sum(picture.size) / 70, min(picture.size) / 12)))
         self._pad = self._text // 5
         self._row = self._text + 2 * self._pad
         self._tags: list[Rectangle] = []

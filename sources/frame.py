@@ -21,7 +21,7 @@ Content: TypeAlias = "Image.Image | Reduced | Tensors | Array"
 
 
 @dataclass
-class Glimpse:
+class MonitorSample:
     taps: Sequence[wire.Tap] = ()
     """The tensors that the nodes should sketch."""
     sketches: Sequence[wire.Sketch] = ()
@@ -51,7 +51,7 @@ class Frame:
     """For a frame of a video: when it is shown, by the video's own clock."""
     keep_picture: bool = False
     """Whether its result should be able to give the picture. `load` is then called again."""
-    glimpse: Glimpse | None = None
+    sample: MonitorSample | None = None
     """For the monitor: filled in as the frame travels."""
     room: Callable[[], AbstractContextManager[object]] = nullcontext
     """Entered for as long as the frame is in memory at its full size. It may block."""

@@ -16,7 +16,7 @@ from .synthetic import synthetic_frames
 from .tensors import load_tensors
 
 # Each video must be opened to be counted, and the first frame should not wait for many.
-_MOST_VIDEOS_COUNTED = 20
+_MAX_VIDEOS_COUNTED = 20
 
 
 class _Special(Enum):
@@ -45,7 +45,7 @@ class Playlist:
             return math.inf
         files = self.files
         videos = [file.path for file in files if file.kind is Kind.VIDEO]
-        if _Special.STDIN in self._entries or len(videos) > _MOST_VIDEOS_COUNTED:
+        if _Special.STDIN in self._entries or len(videos) > _MAX_VIDEOS_COUNTED:
             return None
         total = len(files) - len(videos)
         for path in videos:

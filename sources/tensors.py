@@ -6,7 +6,7 @@ from typing import IO
 
 import numpy as np
 
-from ..core.values import MOST_FRAME_BYTES, Array, Tensors
+from ..core.values import MAX_FRAME_BYTES, Array, Tensors
 from ..errors import FrameError
 
 
@@ -41,8 +41,8 @@ def _read_array(file: IO[bytes]) -> Array:
 
 
 def _check_size(size: int) -> None:
-    if size > MOST_FRAME_BYTES:
+    if size > MAX_FRAME_BYTES:
         raise FrameError(
-            f"the arrays take {size:,} bytes, and a frame may take {MOST_FRAME_BYTES:,}. "
+            f"the arrays take {size:,} bytes, and a frame may take {MAX_FRAME_BYTES:,}. "
             "Save them as several files."
         )

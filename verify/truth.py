@@ -17,7 +17,7 @@ from ..errors import ConfigError
 from ..results.labels import INVISIBLE, ClassNames, UnknownClassError, tidy
 from ..sources.files import File
 
-_MOST_BYTES = 256 * 2**20
+_MAX_BYTES = 256 * 2**20
 _TOP_ROWS = 50
 _FILE_HEADING = re.compile(r"(file|image|img|picture|photo|path|source)(file)?(name|path|id)?s?")
 _CLASS_HEADING = re.compile(
@@ -37,7 +37,7 @@ class Row(NamedTuple):
 
 def read_rows(path: Path, is_known: Callable[[str], bool]) -> list[Row]:
     """`is_known` tells the name of a class, and decides between columns of them."""
-    text = read_text(path, "truth file", _MOST_BYTES)
+    text = read_text(path, "truth file", _MAX_BYTES)
     top = "\n".join(text.split("\n", _TOP_ROWS)[:_TOP_ROWS])
     try:
         delimiter = max("\t;,| ", key=lambda mark: _fitness(_split(top, mark), mark))

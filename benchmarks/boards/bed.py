@@ -15,7 +15,7 @@ BOARD_MEGABITS = 100
 INITIALIZER_MEGABITS = 1000
 
 _PERIOD_US = 10_000
-_LEAST_QUOTA_US = 1000
+_MIN_QUOTA_US = 1000
 _VERSION_1 = Path("/sys/fs/cgroup/cpu")
 _UNSHAPED_MEGABITS = 20_000
 
@@ -42,7 +42,7 @@ class Board:
 
     def limit(self, cores: float | None, megabits: int = BOARD_MEGABITS) -> None:
         """None lifts both limits."""
-        period = max(_PERIOD_US, round(_LEAST_QUOTA_US / (cores or 1)))
+        period = max(_PERIOD_US, round(_MIN_QUOTA_US / (cores or 1)))
         quota = None if cores is None else round(cores * period)
         if self._group.parent == _VERSION_1:
             (self._group / "cpu.cfs_period_us").write_text(str(period))

@@ -21,7 +21,7 @@ def push(config: Config, wait: float | None) -> None:
     require_addresses(config)
     pushing = Push(compile_config(config), config, DEFAULT_WAIT_S if wait is None else wait)
     rows = [
-        (str(member), amount(member.bytes_pushed, "B") if member.bytes_pushed else "up to date")
-        for member in asyncio.run(pushing.run())
+        (str(node), amount(node.bytes_pushed, "B") if node.bytes_pushed else "up to date")
+        for node in asyncio.run(pushing.run())
     ]
     click.echo(table(("Node", ">Sent"), rows))

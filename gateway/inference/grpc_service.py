@@ -37,8 +37,8 @@ Method: TypeAlias = Callable[[Context], Awaitable[Message | None]]
 PATIENCE_S = 60.0
 """For a call's request to arrive whole, and for a stream's client to take an answer."""
 
-_MOST_UNREAD = 128
-_MOST_STREAMS = 64
+_MAX_UNREAD = 128
+_MAX_STREAMS = 64
 _STREAM_AHEAD = 32
 _CODES = {
     HTTPStatus.BAD_REQUEST: grpc.StatusCode.INVALID_ARGUMENT,
@@ -48,7 +48,7 @@ _CODES = {
     HTTPStatus.TOO_MANY_REQUESTS: grpc.StatusCode.RESOURCE_EXHAUSTED,
     HTTPStatus.SERVICE_UNAVAILABLE: grpc.StatusCode.UNAVAILABLE,
 }
-_MOST_DETAIL = 1000  # Clients drop a status whose text is some kilobytes long.
+_MAX_DETAIL = 1000  # Clients drop a status whose text is some kilobytes long.
 
 
 async def read_inputs(request: messages.InferRequest) -> dict[str, Array]:
@@ -103,8 +103,8 @@ class Service:
 
     def __init__(self, registry: Registry, access: Access) -> None:
         self._registry, self._access = registry, access
-        self._unread = _Count(_MOST_UNREAD, "requests are being received")
-        self._streams = _Count(_MOST_STREAMS, "streams are open")
+        self._unread = _Count(_MAX_UNREAD, "requests are being received")
+        self._streams = _Count(_MAX_STREAMS, "streams are open")
 
     def handler(self) -> grpc.GenericRpcHandler:
         unary: dict[str, Method] = {
@@ -135,7 +135,7 @@ class Service:
                 refusal = as_refusal(error)
             # Not `abort`, whose exception keeps the request alive until a full collection.
             context.set_code(_CODES.get(refusal.status, grpc.StatusCode.INTERNAL))
-            context.set_details(str(refusal)[:_MOST_DETAIL])
+            context.set_details(str(refusal)[:_MAX_DETAIL])
             return None
 
         return call
@@ -179,7 +179,7 @@ class Service:
         served = self._registry.find(request.model_name, request.model_version)
         with served.place(), self._registry.bodies.holding() as grow_to:
             inputs = await read_inputs(request)
-            grow_to(min(sum(a.nbytes for a in inputs.values()), self._registry.bodies.most_bytes))
+            grow_to(min(sum(a.nbytes for a in inputs.values()), self._registry.bodies.max_bytes))
             outputs = await protocol.infer(served, inputs, [each.name for each in request.outputs])
             return write_response(request, outputs)
 

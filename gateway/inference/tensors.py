@@ -21,7 +21,7 @@ _NUMPY_NAMES = {
 }
 _DATATYPES = {name: datatype for datatype, name in _NUMPY_NAMES.items()}
 _PYTHON_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "O": {str, bytes}}
-_MOST_AXES = 32
+_MAX_AXES = 32
 _UNSUPPORTED_PARAMETERS = ("classification", "shared_memory_region")
 
 
@@ -100,7 +100,7 @@ def _checked(name: str, datatype: str, shape: Sequence[int]) -> np.dtype[Any]:
             f"input '{name}' has the unknown datatype '{datatype:.40}'."
             f"{did_you_mean(datatype[:40], _NUMPY_NAMES)} Known: {', '.join(_NUMPY_NAMES)}."
         )
-    if len(shape) > _MOST_AXES or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >> 48:
+    if len(shape) > _MAX_AXES or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >> 48:
         raise bad_request(f"input '{name}' has the impossible shape {list(shape)!s:.100}.")
     if datatype == "BF16":
         import ml_dtypes  # noqa: F401  It teaches NumPy the name.

@@ -12,7 +12,7 @@ from ...core.values import INITIALIZER, Array
 from ...models.compile.codecs import channel_axis
 from ...models.compile.compiler import Compiled
 from ...proto import wire_pb2 as wire
-from ...proto.sketches import MOST_ACROSS, map_axes, most_columns
+from ...proto.sketches import MAX_ACROSS, map_axes, max_columns
 
 # As shards.py and tiles/rewrite.py in models/compile/ name their pieces.
 _TILE = re.compile(r"(?P<whole>.+)#\d+\[(?P<axes_before>(?::,)*)(?P<start>\d+):\d+\]", re.DOTALL)
@@ -112,8 +112,8 @@ def _joined(cut: Cut, sketches: list[wire.Sketch]) -> tuple[Array, list[int]]:
     ]
     shape = np.add(starts, shapes).max(axis=0).tolist()
     down, across = map_axes(shape, cut.channels_last)
-    rows = 1 if down == 0 else min(shape[down], MOST_ACROSS)
-    columns = min(shape[across], most_columns(rows))
+    rows = 1 if down == 0 else min(shape[down], MAX_ACROSS)
+    columns = min(shape[across], max_columns(rows))
     sums, weights = np.zeros((2, rows, columns))
     for sketch, start, size in zip(sketches, starts, shapes, strict=True):
         small = np.reshape(sketch.values, (-1, sketch.columns))

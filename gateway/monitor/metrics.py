@@ -50,8 +50,8 @@ _OF_A_NODE = (
 
 def metrics_route(registry: Registry) -> Route:
     async def metrics(_: Request) -> Response:
-        crews = [served.pipeline.crew for served in registry.models.values()]
-        await asyncio.gather(*(crew.measure_memory() for crew in crews))
+        crews = [served.pipeline.active for served in registry.models.values()]
+        await asyncio.gather(*(active.measure_memory() for active in crews))
         return Response(generate_latest(_Figures(registry)), media_type=_TEXT_FORMAT)
 
     return Route("/metrics", metrics)
@@ -63,17 +63,17 @@ class _Figures(Collector):
 
     def collect(self) -> Iterator[Metric]:
         models = [([model], served) for model, served in self.registry.models.items()]
-        crews = [(model, served.pipeline.crew) for [model], served in models]
+        crews = [(model, served.pipeline.active) for [model], served in models]
         nodes = [
-            ([model, address], member)
-            for model, crew in crews
-            for address, member in crew.roster.members.items()
+            ([model, address], node)
+            for model, active in crews
+            for address, node in active.group.nodes.items()
         ]
         loads = [
-            ([model, address, part.role, str(part.shard)], crew.meter.loads[index, address])
-            for model, crew in crews
-            for index, address in crew.holdings
-            for part in [crew.compiled.deployment.parts[index]]
+            ([model, address, part.role, str(part.shard)], active.meter.loads[index, address])
+            for model, active in crews
+            for index, address in active.holdings
+            for part in [active.compiled.deployment.parts[index]]
         ]
         yield from _families(_OF_A_MODEL, ["model"], models)
         yield self._latencies()

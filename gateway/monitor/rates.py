@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from ...core.values import Address
-from ...initializer.active import Crew
+from ...initializer.active import ActiveDeployment
 from ...initializer.meter import Load, percentile_ms
 from ...initializer.pipeline import Pipeline
 from ...initializer.stats import NodeStats, Stats
 
 Place: TypeAlias = tuple[int, Address]
 
-_LEAST_S = 4.0
-_MOST_S = 30.0
+_MIN_S = 4.0
+_MAX_S = 30.0
 """A slow pipeline is read over a longer time, so that the figures rest on enough frames."""
 _READ_EVERY_S = 0.4
 
@@ -41,14 +41,14 @@ class Recent:
 
 class Rates:
     def __init__(self) -> None:
-        self._crew: Crew | None = None
+        self._active: ActiveDeployment | None = None
         self._readings: deque[_Reading] = deque()
 
     def read(self, pipeline: Pipeline, now: float, dropped: int = 0) -> Recent | None:
         """None at the first reading of a crew, which has nothing to be compared with."""
-        readings, last = self._readings, _reading(pipeline.crew, now, dropped)
-        if pipeline.crew is not self._crew:
-            self._crew = pipeline.crew
+        readings, last = self._readings, _reading(pipeline.active, now, dropped)
+        if pipeline.active is not self._active:
+            self._active = pipeline.active
             readings.clear()
         if not readings or now - readings[-1].at > _READ_EVERY_S:
             readings.append(last)
@@ -59,7 +59,7 @@ class Rates:
     def _can_start_at(self, reading: _Reading, last: _Reading, window: int) -> bool:
         has_frames = last.frames - reading.frames >= 2 * window
         return last.at - reading.at >= (
-            _LEAST_S if has_frames or self._have_stopped(last) else _MOST_S
+            _MIN_S if has_frames or self._have_stopped(last) else _MAX_S
         )
 
     def _have_stopped(self, last: _Reading) -> bool:
@@ -67,11 +67,11 @@ class Rates:
         first = self._readings[0]
         quiet = next((each for each in self._readings if each.frames == last.frames), last)
         usual_s = (quiet.at - first.at) / max(last.frames - first.frames, 1)
-        return last.at - quiet.at >= max(_LEAST_S, 3 * usual_s)
+        return last.at - quiet.at >= max(_MIN_S, 3 * usual_s)
 
 
-def _reading(crew: Crew, now: float, dropped: int) -> _Reading:
-    meter = crew.meter
+def _reading(active: ActiveDeployment, now: float, dropped: int) -> _Reading:
+    meter = active.meter
     return _Reading(
         now,
         meter.frames,
@@ -79,17 +79,17 @@ def _reading(crew: Crew, now: float, dropped: int) -> _Reading:
         dropped,
         meter.bytes_in,
         meter.window_full * meter.elapsed_s,
-        crew.journal.faults,
+        active.fault_log.faults,
         meter.latencies.copy(),
         {place: replace(load) for place, load in meter.loads.items()},
     )
 
 
 def _between(first: _Reading, last: _Reading, pipeline: Pipeline) -> Recent:
-    crew = pipeline.crew
-    seconds, parts = last.at - first.at, crew.compiled.deployment.parts
+    active = pipeline.active
+    seconds, parts = last.at - first.at, active.compiled.deployment.parts
     loads = {
-        at: last.loads.get(at, Load()).since(first.loads.get(at, Load())) for at in crew.holdings
+        at: last.loads.get(at, Load()).since(first.loads.get(at, Load())) for at in active.holdings
     }
     frames, errors = last.frames - first.frames, last.errors - first.errors
     latencies = last.latencies - first.latencies
@@ -97,7 +97,7 @@ def _between(first: _Reading, last: _Reading, pipeline: Pipeline) -> Recent:
         NodeStats(
             address=address,
             part=parts[index],
-            threads=crew.roster.members[address].threads,
+            threads=active.group.nodes[address].threads,
             frames=load.frames,
             busy=min(load.compute_s / seconds, 1),
             bytes_out=load.bytes_out,

@@ -4,8 +4,8 @@ from itertools import groupby
 from typing import Any
 
 from ...core.values import INITIALIZER, Address
-from ...initializer.active import Crew
-from ...initializer.nodes.connection import Member
+from ...initializer.active import ActiveDeployment
+from ...initializer.nodes.connection import NodeConnection
 from ..served import Served
 from .rates import Recent
 
@@ -14,8 +14,8 @@ Record = dict[str, Any]
 
 def describe(served: Served, recent: Recent | None) -> Record:
     pipeline = served.pipeline
-    crew, meter, stats = pipeline.crew, pipeline.meter, recent and recent.stats
-    members = crew.roster.members
+    active, meter, stats = pipeline.active, pipeline.meter, recent and recent.stats
+    nodes = active.group.nodes
     return {
         "frames": meter.frames,
         "errors": meter.errors,
@@ -30,20 +30,23 @@ def describe(served: Served, recent: Recent | None) -> Record:
         "p99_ms": stats and stats.p99_ms,
         "bottleneck": stats.bottleneck() if stats and stats.frames else None,
         "bottleneck_role": stats and stats.limiting_role,
-        "roles": _roles(crew, recent),
-        "flows": _flows(crew),
-        "spares": [_health(each) for each in members.values() if not each.assignment.parts],
+        "roles": _roles(active, recent),
+        "flows": _flows(active),
+        "spares": [_health(each) for each in nodes.values() if not each.assignment.parts],
         "broken_links": [
-            {"source": member.address, "target": target, "fault": fault}
-            for member in members.values()
-            for target, fault in member.link_faults.items()
-            if fault and members[Address(target)].is_ready
+            {"source": node.address, "target": target, "fault": fault}
+            for node in nodes.values()
+            for target, fault in node.link_faults.items()
+            if fault and nodes[Address(target)].is_ready
         ],
     }
 
 
-def _roles(crew: Crew, recent: Recent | None) -> list[Record]:
-    parts, roles = crew.compiled.deployment.parts, {role.name: role for role in crew.config.roles}
+def _roles(active: ActiveDeployment, recent: Recent | None) -> list[Record]:
+    parts, roles = (
+        active.compiled.deployment.parts,
+        {role.name: role for role in active.config.roles},
+    )
     return [
         {
             "name": name,
@@ -53,7 +56,7 @@ def _roles(crew: Crew, recent: Recent | None) -> list[Record]:
                 {
                     "index": index,
                     "nodes": [
-                        _node(crew, index, at, recent) for at in crew.router.placement[index]
+                        _node(active, index, at, recent) for at in active.router.placement[index]
                     ],
                 }
                 for index in indices
@@ -63,17 +66,17 @@ def _roles(crew: Crew, recent: Recent | None) -> list[Record]:
     ]
 
 
-def _flows(crew: Crew) -> list[tuple[int | str, int | str]]:
+def _flows(active: ActiveDeployment) -> list[tuple[int | str, int | str]]:
     """Pairs of parts, of which the first sends to the second."""
-    pairs = dict.fromkeys((edge.source, edge.target) for edge in crew.compiled.deployment.edges)
+    pairs = dict.fromkeys((edge.source, edge.target) for edge in active.compiled.deployment.edges)
     return [
         ("in" if source == INITIALIZER else source, "out" if target == INITIALIZER else target)
         for source, target in pairs
     ]
 
 
-def _node(crew: Crew, index: int, address: Address, recent: Recent | None) -> Record:
-    record = _health(crew.roster.members[address])
+def _node(active: ActiveDeployment, index: int, address: Address, recent: Recent | None) -> Record:
+    record = _health(active.group.nodes[address])
     if recent and record["state"] == "up":
         load, seconds = recent.loads[index, address], recent.seconds
         record |= {
@@ -85,12 +88,12 @@ def _node(crew: Crew, index: int, address: Address, recent: Recent | None) -> Re
     return record
 
 
-def _health(member: Member) -> Record:
-    round_trip_s = member.round_trip_s
+def _health(node: NodeConnection) -> Record:
+    round_trip_s = node.round_trip_s
     return {
-        "address": member.address,
-        "state": "up" if member.is_ready else "down" if member.error else "starting",
-        "fault": member.error and str(member.error),
+        "address": node.address,
+        "state": "up" if node.is_ready else "down" if node.error else "starting",
+        "fault": node.error and str(node.error),
         "round_trip_ms": round_trip_s and round_trip_s * 1000,
-        "memory": member.rss,
+        "memory": node.rss,
     }

@@ -13,14 +13,14 @@ from ...core.values import Digest
 from ...initializer.pipeline import Pipeline
 from ...results.record import as_record
 from ...results.result import Result
-from ...sources.frame import Frame, Glimpse
+from ...sources.frame import Frame, MonitorSample
 from .heat import Cut, cuts_of, heat_map
 from .rates import Rates
 
 LINGER_S = 5.0
 """How long a page counts as watching after it last asked."""
 
-_GLIMPSE_EVERY_S = 0.5
+_SAMPLE_EVERY_S = 0.5
 _MEMORY_EVERY_S = 2.0
 _TOP_K = 5
 
@@ -30,22 +30,22 @@ class Seen:
     """A frame that has its result."""
 
     result: Result
-    glimpse: Glimpse
+    sample: MonitorSample
 
     def record(self, cut: Cut | None) -> dict[str, Any]:
         """Blocks."""
         return {
             "result": as_record(self.result, _TOP_K),
             "picture": self._jpeg,
-            "size": self.glimpse.size,
-            "heat": cut and heat_map(cut, self.glimpse.sketches),
+            "size": self.sample.size,
+            "heat": cut and heat_map(cut, self.sample.sketches),
         }
 
     @cached_property
     def _jpeg(self) -> str | None:
-        if self.glimpse.picture is None:
+        if self.sample.picture is None:
             return None
-        self.glimpse.picture.save(file := BytesIO(), "JPEG", quality=80)
+        self.sample.picture.save(file := BytesIO(), "JPEG", quality=80)
         return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
@@ -59,12 +59,12 @@ class Watch:
         self.asked_at = time.monotonic()
         self._wanted: dict[str, float] = {}
         self._cuts: tuple[Digest, dict[str, Cut]] = ("", {})
-        self._next_glimpse = 0.0
+        self._next_sample = 0.0
         self._measuring = asyncio.create_task(self._measure_memory())
-        pipeline.onlooker = self._look_at
+        pipeline.frame_hook = self._look_at
 
     def close(self) -> None:
-        self.pipeline.onlooker = None
+        self.pipeline.frame_hook = None
         self._measuring.cancel()
 
     @property
@@ -83,30 +83,32 @@ class Watch:
 
     async def run_aside(self, frame: Frame, cut: Cut | None) -> Seen:
         """A frame of the page's own, which is not shown to other pages."""
-        glimpse = Glimpse(cut.taps if cut else ())
-        result = self.pipeline.submit(replace(frame, glimpse=glimpse))
-        return Seen(await asyncio.wrap_future(result), glimpse)
+        sample = MonitorSample(cut.taps if cut else ())
+        result = self.pipeline.submit(replace(frame, sample=sample))
+        return Seen(await asyncio.wrap_future(result), sample)
 
     def _look_at(self, frame: Frame, result: Future[Result]) -> Frame:
         now = time.monotonic()
-        if frame.glimpse or now < self._next_glimpse:
+        if frame.sample or now < self._next_sample:
             return frame
-        self._next_glimpse, cuts = now + _GLIMPSE_EVERY_S, self.cuts
+        self._next_sample, cuts = now + _SAMPLE_EVERY_S, self.cuts
         self._wanted = {name: at for name, at in self._wanted.items() if now - at < LINGER_S}
-        glimpse = Glimpse([tap for name in self._wanted if name in cuts for tap in cuts[name].taps])
-        result.add_done_callback(lambda done: self._show(done, glimpse))
-        return replace(frame, glimpse=glimpse)
+        sample = MonitorSample(
+            [tap for name in self._wanted if name in cuts for tap in cuts[name].taps]
+        )
+        result.add_done_callback(lambda done: self._show(done, sample))
+        return replace(frame, sample=sample)
 
-    def _show(self, done: Future[Result], glimpse: Glimpse) -> None:
+    def _show(self, done: Future[Result], sample: MonitorSample) -> None:
         if done.exception():
             return
         result = done.result()
         if self.latest is None or self.latest.result.frame < result.frame:
-            self.latest = Seen(result, glimpse)
+            self.latest = Seen(result, sample)
 
     async def _measure_memory(self) -> None:
         while True:
-            await self.pipeline.crew.measure_memory()
+            await self.pipeline.active.measure_memory()
             await asyncio.sleep(_MEMORY_EVERY_S)
 
 

@@ -12,7 +12,7 @@ from ...errors import ConfigError
 from ...initializer.compile import check_files, compile_for
 from ...initializer.pipeline import Pipeline
 from ...launchers.local import LocalNodes
-from ...launchers.running import Steward
+from ...launchers.running import RunningCluster
 from ...models.compile.compiler import compile_model
 from ...models.load.importer import import_model
 from ...node.ports import is_on_this_host
@@ -26,7 +26,7 @@ _KNOCK_S = 2.0
 @dataclass
 class _Loaded:
     config: Config
-    steward: Steward
+    running: RunningCluster
 
 
 class Loader:
@@ -59,28 +59,28 @@ class Loader:
         self._resources[name] = resources = ExitStack()
         counted = LocalNodes(starts=lambda _: False)
         try:
-            steward = Steward(
+            running = RunningCluster(
                 resources, config, compiled, counted, window=None, wait=self._wait, first_frame=0
             )
         except BaseException:
             self.unload(name)
             raise
-        self._loaded[name] = _Loaded(config, steward)
-        return steward.pipeline
+        self._loaded[name] = _Loaded(config, running)
+        return running.pipeline
 
     def change(self, name: str, config: Config, report: Report) -> None:
         """If this raises, the model goes on as it was."""
         loaded = self._loaded[name]
         try:
-            loaded.steward.check(config)
+            loaded.running.check(config)
         except ConfigError as error:
             raise ConfigError(f"{error} Here, that means to unload '{name}' first.") from None
         if config.roles:
             report("cut")
-            model = loaded.steward.pipeline.compiled.model
+            model = loaded.running.pipeline.compiled.model
             compile_model(model, config)  # `apply` finds it cached.
         self._start_listed(config, report)
-        loaded.steward.apply(config)
+        loaded.running.apply(config)
         loaded.config = config
 
     def unload(self, name: str) -> None:

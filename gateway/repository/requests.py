@@ -20,7 +20,7 @@ from ..errors import RefusalError
 from .folder import CONFIG_SUFFIXES, Folder, checked_name, forbidden
 
 _OF_THE_MODEL = ("model", "weights", "input", "scores", "labels", "outputs", "min_score", "classes")
-_MOST_COUNTED_NODES = 16
+_MAX_COUNTED_NODES = 16
 
 
 def config_for(
@@ -121,8 +121,8 @@ def _require_known_nodes(config: Config, nodes: Collection[Address]) -> None:
                 f"{address} is none of this gateway's nodes ({', '.join(nodes) or 'it lists none'})"
                 ". Name some of those, or give a count, as in `nodes: 2`."
             )
-    if (count := config.counted) > _MOST_COUNTED_NODES:
-        raise forbidden(f"a request may start {_MOST_COUNTED_NODES} nodes, but not {count}.")
+    if (count := config.counted) > _MAX_COUNTED_NODES:
+        raise forbidden(f"a request may start {_MAX_COUNTED_NODES} nodes, but not {count}.")
 
 
 def _is_same(one: str | Path, other: str | Path | None) -> bool:

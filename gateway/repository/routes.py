@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 Outcome: TypeAlias = tuple[HTTPStatus, dict[str, Any]]
 
-_MOST_AT_ONCE = 4
+_MAX_AT_ONCE = 4
 
 
 def management_routes(manager: "Manager | None") -> list[Route]:
@@ -96,8 +96,8 @@ class Manager:
             raise RefusalError(
                 HTTPStatus.CONFLICT, f"'{name}' is being loaded or unloaded. Wait for that to end."
             )
-        if len(self._busy) >= _MOST_AT_ONCE:
-            raise overloaded(f"{_MOST_AT_ONCE} models are being loaded or unloaded")
+        if len(self._busy) >= _MAX_AT_ONCE:
+            raise overloaded(f"{_MAX_AT_ONCE} models are being loaded or unloaded")
 
         async def run() -> Outcome:
             try:

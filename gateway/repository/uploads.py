@@ -15,10 +15,10 @@ from ..bodies import pieces, stated_size, too_large
 from ..errors import RefusalError, bad_request, overloaded
 from .folder import Folder
 
-MOST_FILE_BYTES = 4 * 10**9
+MAX_FILE_BYTES = 4 * 10**9
 
 _KEPT_FREE_BYTES = 200 * 10**6
-_MOST_AT_ONCE = 4
+_MAX_AT_ONCE = 4
 
 
 class Uploads:
@@ -31,10 +31,10 @@ class Uploads:
         path, size = self._folder.place_for(request.path_params["name"]), stated_size(request)
         if not size or "content-encoding" in request.headers:
             raise bad_request("send the file as it is, with its length, as `curl -T FILE` does.")
-        if size > MOST_FILE_BYTES:
-            raise too_large(MOST_FILE_BYTES, "Copy it into the folder by other means.")
-        if len(self._sizes) >= _MOST_AT_ONCE:
-            raise overloaded(f"{_MOST_AT_ONCE} files are being uploaded")
+        if size > MAX_FILE_BYTES:
+            raise too_large(MAX_FILE_BYTES, "Copy it into the folder by other means.")
+        if len(self._sizes) >= _MAX_AT_ONCE:
+            raise overloaded(f"{_MAX_AT_ONCE} files are being uploaded")
         partial = path.with_name(f".{uuid.uuid4().hex}.part")
         self._sizes[partial] = size
         try:

@@ -22,12 +22,12 @@ _DESCRIBE_TIMEOUT_S = 2.0
 
 
 class Listener(Protocol):
-    def member_changed(self, member: "Member") -> None: ...
+    def node_changed(self, node: "NodeConnection") -> None: ...
 
-    def received(self, member: "Member", item: Tensor | wire.Message) -> None: ...
+    def received(self, node: "NodeConnection", item: Tensor | wire.Message) -> None: ...
 
 
-class Member:
+class NodeConnection:
     """Ready if it has an `outbox`, down if it has an `error`, and otherwise on its way up."""
 
     def __init__(
@@ -87,7 +87,7 @@ class Member:
             except LinkError as error:
                 previous, self.error = self.error, error
                 if previous is None or previous.fault is not error.fault:
-                    self._listener.member_changed(self)
+                    self._listener.node_changed(self)
                 await asyncio.sleep(_PATIENT_RETRY_S if error.fault.needs_a_person else RETRY_S)
 
     def reassign(self, assignment: wire.Assignment) -> None:
@@ -131,7 +131,7 @@ class Member:
             raise LinkError(Fault.CANNOT_PREPARE, f"{Fault.CANNOT_PREPARE.value}: {cause}")
         if not self._reassigned.is_set():
             self.threads, self.outbox = reply.threads, link.outbox
-            self._listener.member_changed(self)
+            self._listener.node_changed(self)
             await self.measure_memory()
         return await self._reassigned.wait()
 

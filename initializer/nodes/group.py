@@ -18,7 +18,7 @@ from ...proto.faults import LinkError
 from ...proto.keys import read_key
 from ...proto.link import RETRY_S
 from .advice import explain
-from .connection import Listener, Member
+from .connection import Listener, NodeConnection
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ SPARE_REPLICA_WAIT_S = 10.0
 """How long a start waits for nodes that it can do without. They are used when they come."""
 
 
-class Roster:
+class NodeGroup:
     def __init__(
         self,
         assignments: Mapping[Address, wire.Assignment],
@@ -38,8 +38,8 @@ class Roster:
         wait: float,
         pipeline: str = "",
     ) -> None:
-        self.members = {
-            address: Member(address, assignment, store, listener)
+        self.nodes = {
+            address: NodeConnection(address, assignment, store, listener)
             for address, assignment in assignments.items()
         }
         self.wait = wait
@@ -58,29 +58,29 @@ class Roster:
         self._departed: set[Address] = set()
 
     @property
-    def working(self) -> list[Member]:
+    def working(self) -> list[NodeConnection]:
         """All but the spares that have no parts, and the addresses that nodes have left."""
-        present = (m for m in self.members.values() if m.address not in self._departed)
-        return [member for member in present if member.assignment.parts]
+        present = (m for m in self.nodes.values() if m.address not in self._departed)
+        return [node for node in present if node.assignment.parts]
 
     @property
     def crowded(self) -> list[Address]:
-        return [member.address for member in self.working if member.is_crowded]
+        return [node.address for node in self.working if node.is_crowded]
 
     def enlist(self, address: Address, assignment: wire.Assignment) -> None:
         self._departed.discard(address)
-        self.members[address] = Member(address, assignment, self._store, self._listener)
+        self.nodes[address] = NodeConnection(address, assignment, self._store, self._listener)
         self._keep(address)
 
-    def dismiss(self, member: Member) -> None:
-        """It stays in `members`, for its figures."""
-        self._departed.add(member.address)
-        member.reassign(member.assignment)  # Silences it at once.
-        if keeper := self._keepers.pop(member.address, None):
+    def dismiss(self, node: NodeConnection) -> None:
+        """It stays in `nodes`, for its figures."""
+        self._departed.add(node.address)
+        node.reassign(node.assignment)  # Silences it at once.
+        if keeper := self._keepers.pop(node.address, None):
             keeper.cancel()
 
     def call_all(self) -> None:
-        for address in self.members:
+        for address in self.nodes:
             if address not in self._keepers and address not in self._departed:
                 self._keep(address)
 
@@ -114,23 +114,23 @@ class Roster:
             log.warning("Going on without %s. It is used as soon as it can be.", missing)
         if slow := ", ".join(map(str, self._on_their_way())):
             log.warning("Going on while %s still takes its slice", slow)
-        for member in self.members.values():
-            if member.error and not member.assignment.parts:
-                log.warning("%s is down: %s", member, member.error)
+        for node in self.nodes.values():
+            if node.error and not node.assignment.parts:
+                log.warning("%s is down: %s", node, node.error)
 
     async def until_at_rest(self) -> None:
         """Until each node is either ready or down."""
         await self.wait_until(lambda _: self.is_closed or not self._is_busy())
 
     async def wait_until(
-        self, is_settled: Callable[[float], bool], has_hope: Callable[[], bool] = bool
+        self, is_settled: Callable[[float], bool], is_change_pending: Callable[[], bool] = bool
     ) -> None:
         """Says whom it waits for. It never gives up while a node is taking its slice."""
         missing_since, waited, said = math.inf, 0.0, ""
         while not is_settled(waited):
             missing = self._missing()
             is_late = self._is_overdue(waited, self.wait)
-            if missing and is_late and not self._is_busy() and not has_hope():
+            if missing and is_late and not self._is_busy() and not is_change_pending():
                 raise ClusterError(f"gave up after {self.wait:g} s (--wait). {self._explanation()}")
             if missing and missing != said and self._is_overdue(waited, 0.25):
                 left = max(self.wait - waited, 0)
@@ -150,7 +150,7 @@ class Roster:
             return
         self.is_closed = True
         for address, keeper in self._keepers.items():
-            self.members[address].reassign(self.members[address].assignment)
+            self.nodes[address].reassign(self.nodes[address].assignment)
             keeper.cancel()
         self.changed.set()
 
@@ -160,18 +160,18 @@ class Roster:
 
     def _keep(self, address: Address) -> None:
         if not self.is_closed:
-            keeping = self.members[address].keep(self.key, self._pipeline)
+            keeping = self.nodes[address].keep(self.key, self._pipeline)
             self._keepers[address] = asyncio.create_task(keeping)
 
     def _is_overdue(self, waited: float, limit: float) -> bool:
         """A link that failed before its far end was ready needs the time for another try."""
-        is_node_down = any(member.error for member in self.working)
+        is_node_down = any(node.error for node in self.working)
         needs_no_retry = is_node_down and not self._broken_links()
         return waited >= (limit if needs_no_retry else max(limit, 3 * RETRY_S))
 
-    def _on_their_way(self) -> list[Member]:
-        unready = (member for member in self.working if not member.error and not member.outbox)
-        return [member for member in unready if self.expects_room or not member.is_crowded]
+    def _on_their_way(self) -> list[NodeConnection]:
+        unready = (node for node in self.working if not node.error and not node.outbox)
+        return [node for node in unready if self.expects_room or not node.is_crowded]
 
     def _is_busy(self) -> bool:
         """Whether a node or link is on its way up."""
@@ -179,14 +179,14 @@ class Roster:
             target.address not in source.link_faults for source, target in self._links()
         )
 
-    def _links(self) -> list[tuple[Member, Member]]:
+    def _links(self) -> list[tuple[NodeConnection, NodeConnection]]:
         """Those that are needed between nodes that are ready."""
         return [
-            (member, target)
-            for member in self.working
-            for hop in member.assignment.next_hops
-            if member.outbox
-            and (target := self.members[Address(hop)]).outbox
+            (node, target)
+            for node in self.working
+            for hop in node.assignment.next_hops
+            if node.outbox
+            and (target := self.nodes[Address(hop)]).outbox
             and target.assignment.parts
         ]
 
@@ -197,27 +197,27 @@ class Roster:
             if (fault := source.link_faults.get(target.address))
         ]
 
-    def _down(self) -> list[tuple[Member, LinkError]]:
+    def _down(self) -> list[tuple[NodeConnection, LinkError]]:
         """If some hold a part that no other node does, only those: they are what stops the run."""
-        down = [(member, member.error) for member in self.working if member.error]
+        down = [(node, node.error) for node in self.working if node.error]
         served = {part.index for m in self.working if not m.error for part in m.assignment.parts}
         needed = [
-            (member, error)
-            for member, error in down
+            (node, error)
+            for node, error in down
             if error.fault.needs_a_person
-            or any(p.index not in served for p in member.assignment.parts)
+            or any(p.index not in served for p in node.assignment.parts)
         ]
         return needed or down
 
     def _missing(self) -> str:
         by_cause = defaultdict(list)
-        down = [(str(member), str(error)) for member, error in self._down()]
+        down = [(str(node), str(error)) for node, error in self._down()]
         for name, cause in down + self._broken_links():
             by_cause[cause.rstrip(".")].append(name)
         return "; ".join(f"{', '.join(names)}: {cause}" for cause, names in by_cause.items())
 
     def _explanation(self) -> str:
-        errors = [(member.address, error) for member, error in self._down()]
+        errors = [(node.address, error) for node, error in self._down()]
         if self.remedy and not any(error.fault.needs_a_person for _, error in errors):
             return f"{self._missing()}.\n{self.remedy}"
         paragraphs = explain(errors, self._config)

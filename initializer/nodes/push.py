@@ -5,8 +5,8 @@ from ...models.compile.compiler import Compiled
 from ...proto import wire_pb2 as wire
 from ...proto.framing import Tensor
 from .assignments import assignments, place
-from .connection import Member
-from .group import Roster
+from .connection import NodeConnection
+from .group import NodeGroup
 
 
 class Push:
@@ -16,17 +16,17 @@ class Push:
         for assignment in assigned.values():
             assignment.files_only = True
             assignment.ClearField("next_hops")
-        self._roster = Roster(assigned, config, compiled.model.store, self, wait)
+        self._group = NodeGroup(assigned, config, compiled.model.store, self, wait)
 
-    async def run(self) -> list[Member]:
+    async def run(self) -> list[NodeConnection]:
         try:
-            await self._roster.start(can_work=lambda: False)
+            await self._group.start(can_work=lambda: False)
         finally:
-            await self._roster.close()
-        return self._roster.working
+            await self._group.close()
+        return self._group.working
 
-    def member_changed(self, member: Member) -> None:
-        self._roster.changed.set()
+    def node_changed(self, node: NodeConnection) -> None:
+        self._group.changed.set()
 
-    def received(self, member: Member, item: Tensor | wire.Message) -> None:
+    def received(self, node: NodeConnection, item: Tensor | wire.Message) -> None:
         """No frames are sent, so nothing of interest comes back."""

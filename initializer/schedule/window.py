@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from statistics import harmonic_mean, median_low
 from typing import TypeAlias
 
-from ...core.values import INITIALIZER, MOST_FRAMES, Address, Deployment, Hop, Placement
+from ...core.values import INITIALIZER, MAX_FRAMES, Address, Deployment, Hop, Placement
 
 Replica: TypeAlias = tuple[int, Address]
 """A part's index, and a node that holds it."""
@@ -38,7 +38,7 @@ _LIVE_SLACK = 1.2
 """A fresh frame is worth more than the last few percent of speed."""
 
 _NO_QUEUES = 0.95
-_FEWEST_RESULTS = 8
+_MIN_RESULTS = 8
 
 
 class Speeds:
@@ -82,7 +82,7 @@ class Speeds:
         rate = min(sum(1 / time for time in times) for times in useful)
         return rate * sum(times[-1] if is_live else harmonic_mean(times) for times in useful)
 
-    def limits(self, placement: Placement, places: int) -> dict[int, dict[Address, int]]:
+    def limits(self, placement: Placement, capacity: int) -> dict[int, dict[Address, int]]:
         """For each part with slow replicas, the most unfinished frames that each should have."""
         limits: dict[int, dict[Address, int]] = defaultdict(dict)
         for part, addresses in enumerate(placement):
@@ -94,7 +94,7 @@ class Speeds:
                     meanwhile = time * rate
                     unused = self._frames[part] - self._last_frame[part, address]
                     is_due = len(samples[address]) < _SAMPLES or unused > _TRIES_APART * meanwhile
-                    limits[part][address] = max(int(places / meanwhile), int(is_due))
+                    limits[part][address] = max(int(capacity / meanwhile), int(is_due))
         return dict(limits)
 
     def _usual(self, placement: Placement) -> list[dict[Address, float]]:
@@ -114,7 +114,7 @@ class Pacer:
             replicas[role] = max(replicas[role], len(addresses))
             at_once[role] = max(at_once[role], batched)
             awaited[role] = max(awaited[role], batched if part.batch.wait_ms else len(addresses))
-        self.most = min(2 * at_once.total() + 1, max(MOST_FRAMES, 2 * replicas.total() + 1))
+        self.most = min(2 * at_once.total() + 1, max(MAX_FRAMES, 2 * replicas.total() + 1))
         self.window = min(awaited.total() + max(awaited.values()), self.most)
         self.overtakers = 2 * replicas.total() + 1
         """Results that may have to wait for an earlier one, among replicas of like speeds."""
@@ -154,7 +154,7 @@ class Pacer:
         self._taken_ms += latency_ms
         self._in_flight += in_flight
         self._results += 1
-        if self._results < max(2 * self.window, _FEWEST_RESULTS):
+        if self._results < max(2 * self.window, _MIN_RESULTS):
             return False
         self._decide()
         self._decisions += 1

@@ -85,7 +85,7 @@ class RayNodes:
 
     def serve(self, pipeline: Pipeline) -> None:
         """Gives the pipeline the key, and from now on each new address. Call it on its loop."""
-        pipeline.roster.key, pipeline.roster.remedy = self._key, _REMEDY
+        pipeline.group.key, pipeline.group.remedy = self._key, _REMEDY
         loop = asyncio.get_running_loop()
 
         def follow() -> None:
@@ -97,10 +97,10 @@ class RayNodes:
                     loop.call_soon_threadsafe(pipeline.relocate, self._placed())
                 else:
                     log.warning("A node cannot be started again. %s", answer["error"])
-                    pipeline.roster.remedy = answer["error"]
+                    pipeline.group.remedy = answer["error"]
             if not self._stopping.is_set():
-                pipeline.roster.remedy = self._lost()
-                pipeline.roster.wait = 0  # No node will come back.
+                pipeline.group.remedy = self._lost()
+                pipeline.group.wait = 0  # No node will come back.
 
         threading.Thread(target=follow, daemon=True).start()
 

@@ -21,7 +21,7 @@ _FROM_INTEGERS = ("ConvInteger", "DequantizeLinear", "MatMulInteger")
 _CHANNELS_FIRST = ("Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
 _CHANNELS_LAST = ("Gather", "Gemm", "LayerNormalization", "MatMul", "MatMulInteger")
 
-_FEWEST_IN_A_RANGE = 16
+_MIN_IN_A_RANGE = 16
 """A range takes up to 8 bytes, so with fewer values it would cost more than their codes."""
 
 
@@ -85,7 +85,7 @@ def _axes_of_a_range(graph: Graph, name: str, shape: tuple[int | None, ...]) -> 
 
 
 def _is_enough(sizes: tuple[int | None, ...]) -> bool:
-    return math.prod(size or _FEWEST_IN_A_RANGE for size in sizes) >= _FEWEST_IN_A_RANGE
+    return math.prod(size or _MIN_IN_A_RANGE for size in sizes) >= _MIN_IN_A_RANGE
 
 
 def channel_axis(graph: Graph, name: str, rank: int) -> int:

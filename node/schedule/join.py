@@ -45,7 +45,7 @@ class _Held(Generic[T]):
 
 
 @dataclass
-class _Wishes:
+class _PipelineState:
     """What one pipeline no longer wants, and what its frames have been seen to need."""
 
     oldest: int = 0
@@ -56,30 +56,28 @@ class _Wishes:
 class JoinBuffer(Generic[T]):
     """Holds room for an attempt from its first tensor until `release`."""
 
-    def __init__(self, most_frames: int, most_bytes: int) -> None:
-        self.most_frames = most_frames
-        self.most_bytes = most_bytes
+    def __init__(self, max_frames: int, max_bytes: int) -> None:
+        self.max_frames = max_frames
+        self.max_bytes = max_bytes
         self.bytes = 0
         self._held: dict[JoinKey, _Held[T]] = {}
-        self._pipelines: dict[Hashable, _Wishes] = {}
+        self._pipelines: dict[Hashable, _PipelineState] = {}
 
     def __len__(self) -> int:
         return len(self._held)
 
     def open(self, pipeline: Hashable) -> None:
-        self._pipelines[pipeline] = _Wishes()
+        self._pipelines[pipeline] = _PipelineState()
 
     def close(self, pipeline: Hashable) -> None:
         del self._pipelines[pipeline]
         self._drop_unwanted()
 
     def wants(self, key: JoinKey) -> bool:
-        wishes = self._pipelines.get(key.pipeline)
+        state = self._pipelines.get(key.pipeline)
         frame, number = key.attempt
         return (
-            wishes is not None
-            and frame >= wishes.oldest
-            and number > wishes.abandoned.get(frame, -1)
+            state is not None and frame >= state.oldest and number > state.abandoned.get(frame, -1)
         )
 
     def add(
@@ -116,14 +114,14 @@ class JoinBuffer(Generic[T]):
 
     def abandon(self, pipeline: Hashable, oldest: int, attempts: Iterable[Attempt] = ()) -> None:
         """These attempts are not wanted, nor earlier ones, nor any of a frame before `oldest`."""
-        wishes = self._pipelines[pipeline]
-        if oldest <= wishes.oldest and not attempts:
+        state = self._pipelines[pipeline]
+        if oldest <= state.oldest and not attempts:
             return
-        wishes.oldest = max(wishes.oldest, oldest)
-        abandoned = dict(wishes.abandoned)
+        state.oldest = max(state.oldest, oldest)
+        abandoned = dict(state.abandoned)
         for frame, number in attempts:
             abandoned[frame] = max(number, abandoned.get(frame, -1))
-        wishes.abandoned = {frame: n for frame, n in abandoned.items() if frame >= wishes.oldest}
+        state.abandoned = {frame: n for frame, n in abandoned.items() if frame >= state.oldest}
         self._drop_unwanted()
 
     def _take_room(self, key: JoinKey, held: _Held[T], size: int, reserve: int) -> Outcome | None:
@@ -131,7 +129,7 @@ class JoinBuffer(Generic[T]):
             others = {other: theirs for other, theirs in self._held.items() if other != key}
             own = [theirs for other, theirs in others.items() if other.shares_attempt(key)]
             # Room that is joined frees itself, once its part has run and sent.
-            if size + sum(theirs.size for theirs in own if not theirs.joined) > self.most_bytes:
+            if size + sum(theirs.size for theirs in own if not theirs.joined) > self.max_bytes:
                 return self._refuse(key, Outcome.TOO_LARGE)
             if len(others) > len(own):
                 return self._refuse(key, Outcome.REFUSED)
@@ -146,8 +144,8 @@ class JoinBuffer(Generic[T]):
 
     def _has_room(self, key: JoinKey, reserve: int) -> bool:
         if (held := self._held.get(key)) is None:
-            return len(self._held) < self.most_frames and self.bytes + reserve <= self.most_bytes
-        return reserve <= held.reserved or self.bytes - held.reserved + reserve <= self.most_bytes
+            return len(self._held) < self.max_frames and self.bytes + reserve <= self.max_bytes
+        return reserve <= held.reserved or self.bytes - held.reserved + reserve <= self.max_bytes
 
     def _reserve(self, held: _Held[T], reserve: int) -> None:
         self.bytes += reserve - held.reserved

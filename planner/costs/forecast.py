@@ -15,7 +15,7 @@ Resource: TypeAlias = Literal["processor", "incoming link", "outgoing link"]
 
 _RESOURCES: tuple[Resource, ...] = ("processor", "incoming link", "outgoing link")
 _BALANCING_ROUNDS = 60
-_MOST_BEATING = 0.5
+_MAX_BEATING = 0.5
 _SHARPNESS = 12
 """Times vary, so stages that are nearly as slow as the slowest hold it up now and then. Three
 equal stages lose 9% by this, and eight 16%. It is fitted to runs on emulated boards."""
@@ -104,7 +104,7 @@ def _likely_ms(costs: Costs, stages: Layout, busy: dict[Address, Busy]) -> float
 
     def time_ms(node: Address) -> float:
         beating = _links(stages, node) * costs.machines[node].message_ms / (1000 * BEAT_S)
-        return max(*busy[node], busy[node].processor / (1 - min(beating, _MOST_BEATING)), 1e-6)
+        return max(*busy[node], busy[node].processor / (1 - min(beating, _MAX_BEATING)), 1e-6)
 
     busiest = {max(stage.nodes, key=lambda node: max(busy[node])) for stage in stages}
     times = [time_ms(node) for node in busiest]

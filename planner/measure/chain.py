@@ -15,7 +15,7 @@ from ..costs.facts import Chain, Layer
 from .trace import Trace
 
 _RESHAPING = ("Flatten", "Reshape", "Transpose")
-_MOST_ENDS = 16
+_MAX_ENDS = 16
 _NODE_BYTES = 500
 """In a slice's graph, which a node holds twice."""
 
@@ -53,7 +53,7 @@ class _Walk:
         self._ends[layer.name] = layer
         self._taken.update(layer.nodes)
         crossing = {as_sent(graph, name) for name in self._live if self._travels(name)}
-        can_cut = all(map(graph.element_type, crossing)) and len(self._ends) <= _MOST_ENDS
+        can_cut = all(map(graph.element_type, crossing)) and len(self._ends) <= _MAX_ENDS
         can_cut &= not all(floats(graph, node) for node in layer.nodes)
         rows, reach = self._trace.bands.get(layer.name, (0, 0.0))
         weights = {n: b for node in layer.nodes for n, b in weight_bytes(graph, node).items()}

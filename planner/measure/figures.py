@@ -26,10 +26,10 @@ from .trials import ModelTrials
 log = logging.getLogger(__name__)
 
 _FREE_MEMORY_TO_USE = 0.9
-_MOST_CACHED = 300
+_MAX_CACHED = 300
 
 
-class Census:
+class NodeFigures:
     """It keeps a node's figures from plan to plan, so that plans do not differ by noise.
 
     A node that was away is looked up again: it may be another machine, or have other limits.
@@ -84,7 +84,7 @@ class Census:
             records[node] = replace(records[node], machine=machine)
         self.initializer = own or cached.initializer
         lasting = [record for node, record in records.items() if node not in self.passing]
-        self._save(Records(lasting[-_MOST_CACHED:], self.initializer))
+        self._save(Records(lasting[-_MAX_CACHED:], self.initializer))
         return {node: records[node].machine for node in nodes}
 
     def _vitals(self, nodes: list[Address]) -> dict[Address, wire.Vitals]:

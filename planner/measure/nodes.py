@@ -60,7 +60,7 @@ _GAUGING_TIMEOUT_S = 60.0
 
 
 @dataclass
-class Subject:
+class MeasuredNode:
     address: Address
     stub: Stub
     settings: wire.Assignment
@@ -178,43 +178,43 @@ async def measure(
     candidates: Mapping[Address, Candidate], trials: ModelTrials, key: Key | None
 ) -> Measurements:
     async with AsyncExitStack() as channels:
-        subjects = []
+        nodes = []
         for address, candidate in candidates.items():
             async with _blaming(address):
                 stub = await channels.enter_async_context(open_stub(await resolve(address), key))
-            subjects.append(Subject(address, stub, *candidate))
-        links = [(await _each([subject], _link))[0] for subject in subjects]
-        own, rates = await _own_link(subjects, links), await _rates(subjects, links)
-        await _each(subjects, Subject.time_stock_graphs)
-        times = await _layer_times(subjects, trials)
+            nodes.append(MeasuredNode(address, stub, *candidate))
+        links = [(await _each([node], _link))[0] for node in nodes]
+        own, rates = await _own_link(nodes, links), await _rates(nodes, links)
+        await _each(nodes, MeasuredNode.time_stock_graphs)
+        times = await _layer_times(nodes, trials)
     machines = {
-        subject.address: Machine(
+        node.address: Machine(
             megabits=rate,
-            layers_ms=times[subject.address][0],
-            lean_ms=times[subject.address][1],
+            layers_ms=times[node.address][0],
+            lean_ms=times[node.address][1],
             round_trip_ms=link.round_trip_ms,
-            message_ms=_CALLS_FOR_A_MESSAGE * link.calls.their_cpu_ms * subject.pace,
-            megabyte_ms=link.megabyte_ms(subject.pace),
-            codecs=subject.codecs,
-            batched_dense=subject.batched_dense,
-            batched_other=subject.batched_other,
+            message_ms=_CALLS_FOR_A_MESSAGE * link.calls.their_cpu_ms * node.pace,
+            megabyte_ms=link.megabyte_ms(node.pace),
+            codecs=node.codecs,
+            batched_dense=node.batched_dense,
+            batched_other=node.batched_other,
         )
-        for subject, link, rate in zip(subjects, links, rates, strict=True)
+        for node, link, rate in zip(nodes, links, rates, strict=True)
     }
-    guessed = [subject.address for subject in subjects if not subject.convolution_ms]
+    guessed = [node.address for node in nodes if not node.convolution_ms]
     return Measurements(machines, own, guessed)
 
 
-async def _link(subject: Subject) -> _Link:
-    stub = subject.stub
+async def _link(node: MeasuredNode) -> _Link:
+    stub = node.stub
     _, round_trip_ms = await stub.timed_describe()
     there, back = await gauge(stub, fetch=False), await gauge(stub, fetch=True)
     return _Link(round_trip_ms, await gauge_calls(stub), there, back)
 
 
-async def _own_link(subjects: Sequence[Subject], links: Sequence[_Link]) -> Machine:
+async def _own_link(nodes: Sequence[MeasuredNode], links: Sequence[_Link]) -> Machine:
     """It is at least as fast as all that it can send at once."""
-    at_once = await _each(subjects, lambda subject: gauge(subject.stub, fetch=False))
+    at_once = await _each(nodes, lambda node: gauge(node.stub, fetch=False))
     quickest = max(links, key=lambda link: link.megabits)
     return Machine(
         megabits=max(sum(each.megabits for each in at_once), quickest.megabits),
@@ -223,15 +223,15 @@ async def _own_link(subjects: Sequence[Subject], links: Sequence[_Link]) -> Mach
     )
 
 
-async def _rates(subjects: Sequence[Subject], links: Sequence[_Link]) -> list[float]:
+async def _rates(nodes: Sequence[MeasuredNode], links: Sequence[_Link]) -> list[float]:
     """Where the initializer's link may have been the slower one, nodes are timed in pairs too."""
     rates = [link.megabits for link in links]
     doubtful = [n for n, rate in enumerate(rates) if rate > 0.7 * max(rates)]
 
     async def between(one: int, other: int) -> None:
-        async with _blaming(subjects[one].address):
-            target = wire.Target(address=subjects[other].address)
-            rate = await subjects[one].stub.gauge(target, timeout=_GAUGING_TIMEOUT_S)
+        async with _blaming(nodes[one].address):
+            target = wire.Target(address=nodes[other].address)
+            rate = await nodes[one].stub.gauge(target, timeout=_GAUGING_TIMEOUT_S)
         rates[one], rates[other] = (max(rates[n], rate.megabits) for n in (one, other))
 
     await asyncio.gather(*map(between, doubtful[::2], doubtful[1::2]))
@@ -241,37 +241,39 @@ async def _rates(subjects: Sequence[Subject], links: Sequence[_Link]) -> list[fl
 
 
 async def _layer_times(
-    subjects: Sequence[Subject], trials: ModelTrials
+    nodes: Sequence[MeasuredNode], trials: ModelTrials
 ) -> dict[Address, tuple[tuple[float, ...], tuple[float, ...]]]:
     """At ease, and lean."""
     chain = trials.chain
 
-    async def both_ways(subject: Subject) -> tuple[tuple[float, ...], tuple[float, ...]]:
-        is_tight = trials.whole.fast > subject.room
+    async def both_ways(node: MeasuredNode) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        is_tight = trials.whole.fast > node.room
         if any(layer.reuse == 1 for layer in chain.layers):
-            await subject.time_dense_layers(is_tight)
-        fast = await subject.time_model(trials, lean=False)
+            await node.time_dense_layers(is_tight)
+        fast = await node.time_model(trials, lean=False)
         if is_tight:
-            return fast, await subject.time_model(trials, lean=True)
+            return fast, await node.time_model(trials, lean=True)
         return fast, tuple(LEAN_FACTOR * time for time in fast)
 
-    usual = median(subject.convolution_ms for subject in subjects)
-    timed = [each for each in subjects if each.convolution_ms <= _TOO_SLOW_TO_WAIT_FOR * usual]
+    usual = median(node.convolution_ms for node in nodes)
+    timed = [each for each in nodes if each.convolution_ms <= _TOO_SLOW_TO_WAIT_FOR * usual]
     times = dict(zip((each.address for each in timed), await _each(timed, both_ways), strict=True))
-    like = max(timed, key=lambda subject: subject.convolution_ms)
-    for subject in subjects:
-        factor = subject.convolution_ms / (like.convolution_ms or 1)
+    like = max(timed, key=lambda node: node.convolution_ms)
+    for node in nodes:
+        factor = node.convolution_ms / (like.convolution_ms or 1)
         fast, lean = (tuple(factor * time for time in each) for each in times[like.address])
-        times.setdefault(subject.address, (fast, lean))
+        times.setdefault(node.address, (fast, lean))
     return times
 
 
-async def _each(subjects: Sequence[Subject], work: Callable[[Subject], Awaitable[T]]) -> list[T]:
-    async def one(subject: Subject) -> T:
-        async with _blaming(subject.address):
-            return await work(subject)
+async def _each(
+    nodes: Sequence[MeasuredNode], work: Callable[[MeasuredNode], Awaitable[T]]
+) -> list[T]:
+    async def one(node: MeasuredNode) -> T:
+        async with _blaming(node.address):
+            return await work(node)
 
-    tasks = [asyncio.create_task(one(subject)) for subject in subjects]
+    tasks = [asyncio.create_task(one(node)) for node in nodes]
     try:
         return await asyncio.gather(*tasks)
     finally:

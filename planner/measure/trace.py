@@ -37,7 +37,7 @@ _HEIGHT, _WIDTH = 480, 640
 _DECODINGS = 5
 
 _WEIGHED_BYTES = 100e6
-_MOST_WEIGHED = 80
+_MAX_WEIGHED = 80
 _WORTH_WEIGHING = 4096
 
 
@@ -173,7 +173,7 @@ def _ratios(model: Model, sample: Sample, found: Trace) -> dict[Codec, dict[str,
     large = [name for name in ends if found.size(graph, name) >= _WORTH_WEIGHING]
     total = sum(found.size(graph, name) for name in large)
     # An odd step does not fall in with the layers of a repeated block.
-    names = large[:: int(max(total / _WEIGHED_BYTES, len(large) / _MOST_WEIGHED)) | 1]
+    names = large[:: int(max(total / _WEIGHED_BYTES, len(large) / _MAX_WEIGHED)) | 1]
     made, sized = values_of(model, sample.tensors, names), found.sized(graph)
     values = {name: made[name] for name in names}
     return {

@@ -23,8 +23,8 @@ DENSE_WIDTH = 4096
 _CODEC_SHAPE = (1, 256, 28, 28)
 CODEC_MEGABYTES = 256 * 28 * 28 * 4 / 1e6
 
-_MOST_LAYERS = 400
-_MOST_WEIGHTS = 500_000_000
+_MAX_LAYERS = 400
+_MAX_WEIGHTS = 500_000_000
 _REAL_VALUES_BYTES = 16_384
 """A tensor up to this size may hold shapes or indices, which cannot be made up."""
 
@@ -47,7 +47,7 @@ class ModelTrials:
         chain, start = self.chain, 0
         ends = chain.cuts[1:]
         while ends:
-            fitting = [stop for stop in ends[:_MOST_LAYERS] if self._fits(start, stop, room)]
+            fitting = [stop for stop in ends[:_MAX_LAYERS] if self._fits(start, stop, room)]
             stop = fitting[-1] if fitting else ends[0]
             if fitting:
                 yield range(start, stop)
@@ -92,7 +92,7 @@ class ModelTrials:
     def _fits(self, start: int, stop: int, room: int) -> bool:
         weights = self.chain.weights_before[stop] - self.chain.weights_before[start]
         held = max(layer.held for layer in self.chain.layers[start:stop])
-        return weights <= _MOST_WEIGHTS and Need(weights, held).fast <= room
+        return weights <= _MAX_WEIGHTS and Need(weights, held).fast <= room
 
     def _input(self, name: str) -> wire.Trial.Input:
         kind, shape = self.model.graph.element_type(name), self.trace.shapes.get(name, ())

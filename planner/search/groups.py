@@ -20,7 +20,7 @@ import numpy as np
 from ..costs.facts import Fleet, Group, Machine
 from .rates import Table
 
-_MOST_STEPS = 40
+_MAX_STEPS = 40
 
 _TRIES = 3000
 _WORK = 4e8
@@ -78,7 +78,7 @@ def in_turn(groups: Iterable[Group]) -> list[Move]:
 
 def in_order(nodes: Group) -> Iterator[Move]:
     """Each stage takes the next few. With very many nodes, it takes them several at a time."""
-    steps = min(len(nodes), _MOST_STEPS)
+    steps = min(len(nodes), _MAX_STEPS)
     ends = [len(nodes) * step // steps for step in range(steps + 1)]
     for before in range(steps):
         for after in range(before + 1, steps + 1):

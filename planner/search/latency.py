@@ -108,8 +108,8 @@ class _Search:
 
     def _may_win(self, begun: _Begun) -> bool:
         """Even if all nodes shared the rest of the model at no cost."""
-        least_ms = begun.time_ms + self._least_after[begun.stages[-1].stop]
-        return self.best is None or least_ms < self.best.time_ms
+        min_ms = begun.time_ms + self._least_after[begun.stages[-1].stop]
+        return self.best is None or min_ms < self.best.time_ms
 
     def _keep(self, kept: dict[object, list[_Begun]], begun: _Begun, stage: Stage) -> None:
         if (longer := self._with_room_for(begun, stage)) is None:

@@ -22,7 +22,7 @@ ALL_CODECS: tuple[Codec, ...] = (*EXACT_CODECS, "q8", "q4")
 _WORTH_TRYING_BATCHES = 0.02
 """What they must save of the whole model's time."""
 
-_MOST_TO_ADD = 16
+_MAX_TO_ADD = 16
 
 # Forecasts are not exact, and plainer layouts keep closer to theirs.
 _GAIN_TO_CUT = 1.04
@@ -30,7 +30,7 @@ _GAIN_TO_SHARE = 1.15
 
 
 @dataclass(frozen=True)
-class Wishes:
+class SearchOptions:
     goal: Goal = "throughput"
     lossy: bool = False
     batches: bool = True
@@ -46,13 +46,13 @@ class Plan:
     forecast: Forecast
 
 
-def search(chain: Chain, fleet: Fleet, wishes: Wishes) -> Plan | None:
+def search(chain: Chain, fleet: Fleet, options: SearchOptions) -> Plan | None:
     """None if nothing fits."""
-    costs, goal = Costs(chain, fleet), wishes.goal
-    best = _best(costs, wishes)
+    costs, goal = Costs(chain, fleet), options.goal
+    best = _best(costs, options)
     if best and any(stage.codec in LOSSY_CODECS for stage in best.layout):
         # Other cuts may do as well with nothing lost.
-        exact = _best(costs, replace(wishes, lossy=False))
+        exact = _best(costs, replace(options, lossy=False))
         if exact and WORTH_A_CODEC * merit(exact.forecast, goal) >= merit(best.forecast, goal):
             return exact
     return best
@@ -75,7 +75,7 @@ def missing_memory(chain: Chain, fleet: Fleet) -> int:
         more = (low + high) // 2
         richer = {m: replace(m, memory=m.memory + more) for m in set(fleet.nodes.values())}
         nodes = {node: richer[machine] for node, machine in fleet.nodes.items()}
-        fits = _most_frames(Costs(chain, replace(fleet, nodes=nodes)), Wishes(batches=False))
+        fits = _most_frames(Costs(chain, replace(fleet, nodes=nodes)), SearchOptions(batches=False))
         low, high = (low, more) if fits else (more, high)
     return high
 
@@ -86,28 +86,30 @@ def nodes_that_would_do(chain: Chain, fleet: Fleet) -> int | None:
 
     def fits(more: int) -> bool:
         nodes = {**fleet.nodes, **{Address(str(number)): roomiest for number in range(more)}}
-        return bool(_most_frames(Costs(chain, replace(fleet, nodes=nodes)), Wishes(batches=False)))
+        return bool(
+            _most_frames(Costs(chain, replace(fleet, nodes=nodes)), SearchOptions(batches=False))
+        )
 
-    if roomiest.room <= 0 or not fits(_MOST_TO_ADD):
+    if roomiest.room <= 0 or not fits(_MAX_TO_ADD):
         return None
-    return 1 + bisect_left(range(1, _MOST_TO_ADD), True, key=fits)
+    return 1 + bisect_left(range(1, _MAX_TO_ADD), True, key=fits)
 
 
-def _best(costs: Costs, wishes: Wishes) -> Plan | None:
-    if wishes.goal == "latency":
-        layouts = [quickest(costs, wishes.codecs)]
+def _best(costs: Costs, options: SearchOptions) -> Plan | None:
+    if options.goal == "latency":
+        layouts = [quickest(costs, options.codecs)]
         if not layouts[0]:  # Its few cuts may be too few to fill small nodes.
-            layouts = [pipeline(costs, wishes.codecs, (1,))]
+            layouts = [pipeline(costs, options.codecs, (1,))]
         best = min(_fitting(costs, layouts), key=lambda p: p.forecast.latency_ms, default=None)
     else:
-        best = _most_frames(costs, wishes)
+        best = _most_frames(costs, options)
     if best is None:
         return None
-    layout = tidied(costs, best.layout, wishes.goal, wishes.codecs)
+    layout = tidied(costs, best.layout, options.goal, options.codecs)
     plan = Plan(layout, forecast(costs, layout))
     if _batched(layout) < _batched(best.layout):
         # Its cuts were chosen for batches that it no longer has.
-        plain = _best(costs, replace(wishes, batches=False))
+        plain = _best(costs, replace(options, batches=False))
         return _preferring(plan, plain, 1)
     return plan
 
@@ -116,9 +118,9 @@ def _batched(layout: Layout) -> int:
     return sum(stage.batch > 1 for stage in layout)
 
 
-def _most_frames(costs: Costs, wishes: Wishes) -> Plan | None:
-    batches = (1, BATCH) if wishes.batches and _gains_by_batches(costs) else (1,)
-    cut = _fastest_of(costs, [pipeline(costs, wishes.codecs, batches)])
+def _most_frames(costs: Costs, options: SearchOptions) -> Plan | None:
+    batches = (1, BATCH) if options.batches and _gains_by_batches(costs) else (1,)
+    cut = _fastest_of(costs, [pipeline(costs, options.codecs, batches)])
     whole = _fastest_of(costs, [_replicas(costs, batch) for batch in batches])
     best = _preferring(whole, cut, _GAIN_TO_CUT)
     shared = [
@@ -127,7 +129,7 @@ def _most_frames(costs: Costs, wishes: Wishes) -> Plan | None:
     ]
     best = _preferring(best, _fastest_of(costs, shared), _GAIN_TO_SHARE)
     # Tiles never beat replicas, but each needs room for only a part of the picture.
-    return best or _fastest_of(costs, [quickest(costs, wishes.codecs)])
+    return best or _fastest_of(costs, [quickest(costs, options.codecs)])
 
 
 def _gains_by_batches(costs: Costs) -> bool:

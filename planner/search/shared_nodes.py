@@ -10,16 +10,16 @@ from ..costs.facts import Layout, Stage
 from ..costs.forecast import Holding, holdings
 from ..costs.parts import Costs
 from .cuts import heaviest_shardable
-from .splits import MOST_PARTS, sharded
+from .splits import MAX_PARTS, sharded
 
-_MOST_SHARDED = 3
+_MAX_SHARDED = 3
 
 
 def everyone_in_everything(costs: Costs) -> Iterator[Layout]:
     """The heaviest layers as shards on all nodes, and the rest as replicas wherever they fit."""
     chain, machines = costs.chain, costs.fleet.nodes
-    roomiest = tuple(sorted(machines, key=lambda node: -machines[node].room))[:MOST_PARTS]
-    for count in range(1, min(len(chain.shardable), _MOST_SHARDED) + 1):
+    roomiest = tuple(sorted(machines, key=lambda node: -machines[node].room))[:MAX_PARTS]
+    for count in range(1, min(len(chain.shardable), _MAX_SHARDED) + 1):
         starts = heaviest_shardable(costs, chain.shardable, count)
         shards = [stage for start in starts if (stage := sharded(costs, start, roomiest))]
         ends = [0, *(cut for stage in shards for cut in (stage.start, stage.stop)), len(chain)]

@@ -7,10 +7,10 @@ from ...core.values import Address, Need
 from ..costs.facts import Group, Stage
 from ..costs.parts import QUEUED_FRAMES, Costs
 
-MOST_PARTS = 16
+MAX_PARTS = 16
 """Of one role. Beyond that, the copies of its input cost more than further nodes give."""
 
-USUAL_PARTS = (2, 3, 4, 6, 8, 12, MOST_PARTS)
+USUAL_PARTS = (2, 3, 4, 6, 8, 12, MAX_PARTS)
 
 _STEPS = 1000
 
@@ -25,7 +25,7 @@ def replicated(costs: Costs, stage: Stage, nodes: Iterable[Address]) -> Stage | 
 def sharded(costs: Costs, start: int, nodes: Group, batch: int = 1) -> Stage | None:
     """Shares follow the nodes' speeds, as far as their memory allows. None if it cannot be."""
     chain, stop = costs.chain, costs.chain.shardable[start]
-    if not 1 < len(nodes) <= min(chain.sharded_layer(start).units, MOST_PARTS):
+    if not 1 < len(nodes) <= min(chain.sharded_layer(start).units, MAX_PARTS):
         return None
     weights = max(chain.weights_before[stop] - chain.weights_before[start], 1)
     fixed = (
@@ -42,7 +42,7 @@ def sharded(costs: Costs, start: int, nodes: Group, batch: int = 1) -> Stage | N
 
 def tiled(costs: Costs, start: int, stop: int, nodes: Group) -> Stage | None:
     chain = costs.chain
-    if stop > chain.tileable or not 1 < len(nodes) <= min(chain.layers[stop - 1].rows, MOST_PARTS):
+    if stop > chain.tileable or not 1 < len(nodes) <= min(chain.layers[stop - 1].rows, MAX_PARTS):
         return None
     # By the whole model's speed, so that tiles of neighbouring roles line up.
     shares = _rounded(_speeds(costs, 0, len(chain), nodes))

@@ -19,15 +19,15 @@ from ..costs.parts import Costs
 from .cuts import heaviest_shardable, thinned
 from .groups import Move, count_every_way, every_way, in_order, in_turn, promising_orders, regrouped
 from .rates import Table
-from .splits import MOST_PARTS, USUAL_PARTS
+from .splits import MAX_PARTS, USUAL_PARTS
 
 _WORK = 3e8
 """Moves times pairs of joints, for one pass: about a second."""
 
-_MOST_MOVES = 7000
-_MOST_JOINTS = 600
-_FEWEST_CUTS = 24
-_MOST_SHARDABLE = 4
+_MAX_MOVES = 7000
+_MAX_JOINTS = 600
+_MIN_CUTS = 24
+_MAX_SHARDABLE = 4
 
 
 def fastest(table: Table, moves: Iterable[Move]) -> Layout | None:
@@ -64,15 +64,15 @@ def _onward(table: Table, best: Array, reached: Array, move: Move) -> Array:
 def pipeline(costs: Costs, codecs: Sequence[Codec], batches: Sequence[int]) -> Layout | None:
     """The most frames a second with each node in one stage."""
     fleet = costs.fleet
-    if count_every_way(fleet) <= _MOST_MOVES:
-        shards = _shard_counts(costs, max(batches), _MOST_SHARDABLE, range(2, MOST_PARTS + 1))
+    if count_every_way(fleet) <= _MAX_MOVES:
+        shards = _shard_counts(costs, max(batches), _MAX_SHARDABLE, range(2, MAX_PARTS + 1))
         return _among(costs, [list(every_way(fleet))], shards, codecs, batches)
-    shards = _shard_counts(costs, 1, _MOST_SHARDABLE // 2, USUAL_PARTS)
+    shards = _shard_counts(costs, 1, _MAX_SHARDABLE // 2, USUAL_PARTS)
     ways = [list(in_order(order)) for order in promising_orders(fleet)]
     if not (likely := _among(costs, ways, shards, codecs, batches)):
         return None
     keep = [*_ends(costs, shards), *(stage.stop for stage in likely)]
-    table = Table(costs, thinned(costs, _FEWEST_CUTS, keep), shards, _extremes(codecs), batches)
+    table = Table(costs, thinned(costs, _MIN_CUTS, keep), shards, _extremes(codecs), batches)
     unused = tuple(node for node in fleet.nodes if node not in nodes_of(likely))
     groups = regrouped(table, [*(stage.nodes for stage in likely), *filter(None, [unused])])
     better = fastest(table, in_turn(groups))
@@ -87,19 +87,19 @@ def _among(
     batches: Sequence[int],
 ) -> Layout | None:
     chain = costs.chain
-    joints = min(sqrt(_WORK / sum(map(len, ways)) / len(batches)), _MOST_JOINTS)
-    if len(chain.cuts) <= max(joints / len(codecs), _FEWEST_CUTS):
+    joints = min(sqrt(_WORK / sum(map(len, ways)) / len(batches)), _MAX_JOINTS)
+    if len(chain.cuts) <= max(joints / len(codecs), _MIN_CUTS):
         table = Table(costs, chain.cuts, shards, codecs, batches)
         return _fastest_of(costs, (fastest(table, moves) for moves in ways))
 
     # First the groups of nodes, with few cuts and codecs. Then those, with the groups settled.
     extremes, keep = _extremes(codecs), _ends(costs, shards)
-    cuts = thinned(costs, max(int(joints / len(extremes)), _FEWEST_CUTS), keep)
+    cuts = thinned(costs, max(int(joints / len(extremes)), _MIN_CUTS), keep)
     table = Table(costs, cuts, shards, extremes, batches)
     if rough := _fastest_of(costs, (fastest(table, moves) for moves in ways)):
         return _recut(costs, rough, codecs, batches)
     # Few cuts may be too few to fill small nodes.
-    table = Table(costs, thinned(costs, _MOST_JOINTS // len(codecs), keep), shards, codecs, batches)
+    table = Table(costs, thinned(costs, _MAX_JOINTS // len(codecs), keep), shards, codecs, batches)
     return fastest(table, in_turn((node,) for node in costs.fleet.nodes))
 
 
@@ -107,7 +107,7 @@ def _recut(
     costs: Costs, rough: Layout, codecs: Sequence[Codec], batches: Sequence[int]
 ) -> Layout | None:
     """The same groups of nodes, with many more cuts and every codec."""
-    cuts = thinned(costs, _MOST_JOINTS // len(codecs), [stage.stop for stage in rough])
+    cuts = thinned(costs, _MAX_JOINTS // len(codecs), [stage.stop for stage in rough])
     shards = {stage.start: [len(stage.parts)] for stage in rough if stage.split == "shards"}
     table = Table(costs, cuts, shards, codecs, batches)
     return _fastest_of(costs, [rough, fastest(table, in_turn(s.nodes for s in rough))])
@@ -122,9 +122,9 @@ def _ends(costs: Costs, shards: Mapping[int, Sequence[int]]) -> list[int]:
 
 
 def _shard_counts(
-    costs: Costs, batch: int, most_layers: int, counts: Sequence[int]
+    costs: Costs, batch: int, max_layers: int, counts: Sequence[int]
 ) -> dict[int, list[int]]:
-    starts = heaviest_shardable(costs, _worth_sharding(costs, batch), most_layers)
+    starts = heaviest_shardable(costs, _worth_sharding(costs, batch), max_layers)
     return {start: [n for n in counts if n <= len(costs.fleet.nodes)] for start in starts}
 
 

@@ -14,7 +14,7 @@ PASSWORD_VARIABLE = "LAYERLINE_MQTT_PASSWORD"
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 _PREFIX = re.compile(r"[\w.-]+(/[\w.-]+)*", re.ASCII)
-_MOST_CHARACTERS = 4096
+_MAX_CHARACTERS = 4096
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def read_broker(url: str) -> Broker:
     if (
         not (is_valid and host and parts.scheme in _PORTS)
         or port == 0
-        or len(url) > _MOST_CHARACTERS
+        or len(url) > _MAX_CHARACTERS
     ):
         raise ConfigError(
             "--mqtt needs a broker's URL, as in mqtt://HOST or mqtts://USER@HOST:PORT/PREFIX."

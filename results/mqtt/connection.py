@@ -16,7 +16,7 @@ from ...core.outage_log import OutageLog
 from .broker import PASSWORD_VARIABLE, Broker
 from .topics import OFFLINE, ON, ONLINE
 
-MOST_EVENTS = 1000
+MAX_EVENTS = 1000
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ KEEPALIVE_S = 15
 _TURN_S = 0.05
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 5.0
 _CLOSE_S = 3.0
-_MOST_UNCONFIRMED = 16
+_MAX_UNCONFIRMED = 16
 _NO_BROKER = "it does not answer as a broker does. Check its port, and whether it wants mqtts://"
 _BAD_LOGIN = ("Bad user name or password", "Not authorized")
 
@@ -35,14 +35,14 @@ class Message(NamedTuple):
     retain: bool
 
 
-class Mailbag:
+class PendingMessages:
     """The latest value of each retained topic, and the latest events. For any thread."""
 
     def __init__(self) -> None:
         self._lock = Lock()
         self._values: dict[str, bytes] = {}
         self._unsent: dict[str, None] = {}
-        self._events: deque[Message] = deque(maxlen=MOST_EVENTS)
+        self._events: deque[Message] = deque(maxlen=MAX_EVENTS)
         self._overflow = 0
 
     @property
@@ -62,7 +62,7 @@ class Mailbag:
 
     def tell(self, topic: str, payload: bytes) -> None:
         with self._lock:
-            self._overflow += len(self._events) == MOST_EVENTS
+            self._overflow += len(self._events) == MAX_EVENTS
             self._events.append(Message(topic, payload, retain=False))
 
     def take(self) -> Message | None:
@@ -80,8 +80,8 @@ class Mailbag:
             in_order = sorted(self._values, key=lambda topic: topic.endswith("/status"))
             self._unsent = dict.fromkeys(in_order)
             events = [*(message for message in unconfirmed if not message.retain), *self._events]
-            self._overflow += max(0, len(events) - MOST_EVENTS)
-            self._events = deque(events, maxlen=MOST_EVENTS)
+            self._overflow += max(0, len(events) - MAX_EVENTS)
+            self._events = deque(events, maxlen=MAX_EVENTS)
 
     def take_overflow(self) -> int:
         """How many events have given way to newer ones since the last call."""
@@ -100,7 +100,7 @@ class Connection:
         self,
         broker: Broker,
         client_id: str,
-        mailbag: Mailbag,
+        pending: PendingMessages,
         *,
         refresh: Callable[[], None],
         found_on: Callable[[str], None],
@@ -108,7 +108,7 @@ class Connection:
         """`refresh` is called before sending, and `found_on` with each state retained as ON."""
         self._broker = broker
         self._client_id = client_id
-        self._mailbag = mailbag
+        self._pending = pending
         self._refresh = refresh
         self._found_on = found_on
         self._status = f"{broker.prefix}/status"
@@ -122,15 +122,15 @@ class Connection:
 
     def open(self) -> None:
         self._refresh()  # First, or a source that a killed run left online would seem to be.
-        self._mailbag.set(self._status, ONLINE)
+        self._pending.set(self._status, ONLINE)
         self._thread.start()
 
     def close(self) -> None:
-        self._mailbag.set(self._status, OFFLINE)
+        self._pending.set(self._status, OFFLINE)
         self._closing.set()
         self._thread.join(_CLOSE_S)
         unconfirmed = sum(not message.retain for message in self._unconfirmed.copy().values())
-        if lost := unconfirmed + self._mailbag.events_waiting + self._mailbag.take_overflow():
+        if lost := unconfirmed + self._pending.events_waiting + self._pending.take_overflow():
             log.warning("Events that did not reach the broker: %d.", lost)
 
     def _run(self) -> None:
@@ -143,7 +143,7 @@ class Connection:
             finally:
                 if socket := client.socket():
                     socket.close()
-            self._mailbag.start_over(list(self._unconfirmed.values()))
+            self._pending.start_over(list(self._unconfirmed.values()))
             self._unconfirmed.clear()
             if reason:
                 self._outages.down(reason, time.monotonic())
@@ -173,7 +173,7 @@ class Connection:
                 continue
             is_closing = self._closing.is_set()
             self._refresh()
-            while len(self._unconfirmed) < _MOST_UNCONFIRMED and (message := self._mailbag.take()):
+            while len(self._unconfirmed) < _MAX_UNCONFIRMED and (message := self._pending.take()):
                 sent = client.publish(message.topic, message.payload, 1, message.retain)
                 self._unconfirmed[sent.mid] = message
             if is_closing and not self._unconfirmed:
@@ -189,7 +189,7 @@ class Connection:
         self._reason = "the connection broke or fell silent"
         self._outages.up()
         self._pause = _FIRST_PAUSE_S
-        if overflow := self._mailbag.take_overflow():
+        if overflow := self._pending.take_overflow():
             log.warning("The oldest events were given up meanwhile: %d.", overflow)
         client.subscribe([(self._status, 0), (f"{self._broker.prefix}/+/labels/+", 0)])
 
@@ -200,7 +200,7 @@ class Connection:
         if message.topic == self._status:
             # A run with the same prefix has ended, or a will of ours came late.
             if message.payload == OFFLINE:
-                self._mailbag.correct(self._status, OFFLINE)
+                self._pending.correct(self._status, OFFLINE)
         elif message.retain and message.payload == ON:
             self._found_on(message.topic)
 

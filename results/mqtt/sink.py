@@ -14,7 +14,7 @@ from ..drawing import annotated
 from ..record import as_record, time_text
 from ..result import Result
 from .broker import Broker
-from .connection import Connection, Mailbag
+from .connection import Connection, PendingMessages
 from .debounce import Presence
 from .topics import OFF, OFFLINE, ON, ONLINE, Topics, digest, level
 
@@ -44,7 +44,7 @@ class Events:
         self._prefix = broker.prefix
         self._feed = feed
         self._lock = Lock()
-        self._mailbag = Mailbag()
+        self._pending = PendingMessages()
         self._sources: dict[str, _Source] = {}
         self._left_on: set[str] = set()
         for camera in feed.cameras:
@@ -52,7 +52,7 @@ class Events:
         # The same after a restart, so that the broker drops the dead connection at once.
         client_id = f"layerline{digest(broker.prefix, *feed.cameras)}"
         self._connection = Connection(
-            broker, client_id, self._mailbag, refresh=self._refresh, found_on=self._found_on
+            broker, client_id, self._pending, refresh=self._refresh, found_on=self._found_on
         )
         self._connection.open()
 
@@ -70,7 +70,7 @@ class Events:
             source.last_result = time.monotonic()
             changes = source.presence.see(findings.keys(), source.clock)
             if changes.appeared and (snapshot := _snapshot(result)):
-                self._mailbag.set(source.topics.snapshot, snapshot)
+                self._pending.set(source.topics.snapshot, snapshot)
             for label in changes.left:
                 self._tell(source, label, None, result.time)
             for label in changes.appeared:
@@ -89,7 +89,7 @@ class Events:
     def _source(self, name: str) -> _Source:
         if name not in self._sources:
             source = self._sources[name] = _Source(Topics(self._prefix, name))
-            self._mailbag.set(*source.topics.snapshot_discovery())
+            self._pending.set(*source.topics.snapshot_discovery())
         return self._sources[name]
 
     def _take_over_states(self, source: _Source, result: Result) -> None:
@@ -108,8 +108,8 @@ class Events:
                 self._set_state(source, level(text), OFF)
 
     def _set_state(self, source: _Source, label: str, state: bytes) -> None:
-        self._mailbag.set(*source.topics.label_discovery(source.labels[label]))
-        self._mailbag.set(source.topics.state(label), state)
+        self._pending.set(*source.topics.label_discovery(source.labels[label]))
+        self._pending.set(source.topics.state(label), state)
 
     def _tell(
         self, source: _Source, label: str, seen_in: Result | None, at: datetime | None
@@ -127,7 +127,7 @@ class Events:
             best = next(item for item in found if level(item["label"]) == label)
             event |= {key: best[key] for key in ("score", "box") if key in best}
         self._set_state(source, label, ON if seen_in else OFF)
-        self._mailbag.tell(source.topics.events, json.dumps(event).encode())
+        self._pending.tell(source.topics.events, json.dumps(event).encode())
 
     def _found_on(self, topic: str) -> None:
         with self._lock:
@@ -141,7 +141,7 @@ class Events:
                 is_fresh = last is not None and time.monotonic() - last < patience
                 if self._feed.is_lost(name):
                     source.last_result, is_fresh = None, False  # Back only with a new result.
-                self._mailbag.set(source.topics.status, ONLINE if is_fresh else OFFLINE)
+                self._pending.set(source.topics.status, ONLINE if is_fresh else OFFLINE)
 
 
 def _findings(result: Result) -> dict[str, str]:

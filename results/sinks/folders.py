@@ -20,7 +20,7 @@ from .checks import Existing, already_used, explaining_failure, require_writable
 _FRAME_NUMBER = re.compile(r"[0-9]{6}|[1-9][0-9]{6,}")
 
 _MARK = b"Annotated by Layerline"
-_MOST_SIDE = 65500  # Of a JPEG.
+_MAX_SIDE = 65500  # Of a JPEG.
 
 _DEFINED_OUTSIDE_NUMPY = 2
 
@@ -88,8 +88,8 @@ class PictureFolder(FrameFolder):
         super().__init__("--annotate", folder, ".jpg", existing)
 
     def write(self, result: Result) -> None:
-        is_huge = result.picture is not None and max(result.picture.size) > _MOST_SIDE
-        picture = annotated(result, within=(_MOST_SIDE, _MOST_SIDE) if is_huge else None)
+        is_huge = result.picture is not None and max(result.picture.size) > _MAX_SIDE
+        picture = annotated(result, within=(_MAX_SIDE, _MAX_SIDE) if is_huge else None)
         self.put(result.frame, lambda path: picture.save(path, "JPEG", quality=90, comment=_MARK))
 
 

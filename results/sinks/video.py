@@ -18,7 +18,7 @@ from .checks import Existing, check_new_file, explaining_failure
 
 _TICKS = 90_000
 """In a second."""
-_MOST_SIDE, _LEAST_SIDE = 1920, 320
+_MAX_SIDE, _MIN_SIDE = 1920, 320
 _FOR_STILLS = (1280, 720)
 _STILL_S, _UNTIMED_S = 1.0, 1 / 25
 _LONGEST_S = 5.0
@@ -91,8 +91,8 @@ class _Wall:
         width, height = (
             first.picture.size if first.picture and not _is_still(first) else _FOR_STILLS
         )
-        scale = max(1, _LEAST_SIDE / max(width, height))
-        scale = min(scale, _MOST_SIDE / max(width * self._columns, height * rows))
+        scale = max(1, _MIN_SIDE / max(width, height))
+        scale = min(scale, _MAX_SIDE / max(width * self._columns, height * rows))
         self._tile = _even(width * scale), _even(height * scale)
         self._picture = Image.new("RGB", (self._tile[0] * self._columns, self._tile[1] * rows))
 

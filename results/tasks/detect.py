@@ -7,9 +7,9 @@ import numpy as np
 
 from ...core.values import Array
 
-MOST_OVERLAP = 0.7
+MAX_OVERLAP = 0.7
 """Of two boxes of one class that overlap more, by intersection over union, the weaker goes."""
-MOST_BOXES = 300
+MAX_BOXES = 300
 
 
 class Boxes(NamedTuple):
@@ -80,11 +80,11 @@ def suppress(boxes: Boxes) -> Boxes:
     areas = (ends - starts).prod(axis=1)
     kept: list[int] = []
     left = np.arange(len(areas))
-    while left.size and len(kept) < MOST_BOXES:
+    while left.size and len(kept) < MAX_BOXES:
         best, left = left[0], left[1:]
         kept.append(int(best))
         sides = np.minimum(ends[left], ends[best]) - np.maximum(starts[left], starts[best])
         shared = sides.clip(min=0).prod(axis=1)
-        is_near = shared > MOST_OVERLAP * (areas[left] + areas[best] - shared)
+        is_near = shared > MAX_OVERLAP * (areas[left] + areas[best] - shared)
         left = left[~(is_near & (boxes.classes[left] == boxes.classes[best]))]
     return boxes.pick(np.array(kept, np.intp))

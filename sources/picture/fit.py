@@ -69,10 +69,10 @@ def spans(size: tuple[int, int], spec: PictureInput) -> tuple[Span, Span]:
     if spec.fit == "letterbox":
         ratio = min(spec.width / width, spec.height / height)
         return _padded(width, ratio, spec.width), _padded(height, ratio, spec.height)
-    least_width, least_height = int(spec.width / spec.crop), int(spec.height / spec.crop)
+    min_width, min_height = int(spec.width / spec.crop), int(spec.height / spec.crop)
     return (
-        _cropped(width, max(least_width, width * least_height // height), spec.width),
-        _cropped(height, max(least_height, height * least_width // width), spec.height),
+        _cropped(width, max(min_width, width * min_height // height), spec.width),
+        _cropped(height, max(min_height, height * min_width // width), spec.height),
     )
 
 

@@ -13,7 +13,7 @@ import layerline
 from support.graphs import Whole, assert_equal_outputs, distinct_input, looping_model, save
 from support.processes import free_addresses, replicated_roles, three_roles
 
-MOST_FRAMES = 100_000
+MAX_FRAMES = 100_000
 
 
 class Checked:
@@ -29,7 +29,7 @@ class Checked:
         assert (result.frame, result.error) == (self.frames, None)
         assert_equal_outputs(result.outputs, self._whole(distinct_input(self.frames)))
         self.frames += 1
-        assert self.frames < MOST_FRAMES
+        assert self.frames < MAX_FRAMES
         return {hop.address for hop in result.hops}
 
     def read_many(self, frames):
@@ -139,7 +139,7 @@ def test_a_cluster_that_gave_up_works_again_when_its_node_returns(processes, sma
         with pytest.raises(layerline.ClusterError, match=last.address):
             cluster.infer(distinct_input(0))
         before = len(processes.node(listen=last.address).log.wait_for("Ready to run"))
-        for _ in range(MOST_FRAMES):
+        for _ in range(MAX_FRAMES):
             future = cluster.submit(distinct_input(before))
             if future.exception() is None:
                 break

@@ -11,7 +11,7 @@ import pytest
 
 import layerline
 from layerline.initializer.nodes import group
-from layerline.initializer.nodes.connection import Member
+from layerline.initializer.nodes.connection import NodeConnection
 from layerline.results.sinks.trace import TraceFile
 from support.checked import Load, described, eventually
 from support.graphs import distinct_input
@@ -124,14 +124,14 @@ def test_closing_ends_a_change_that_waits_for_a_node(nodes, small_model, caplog)
 
 def test_a_replica_that_is_slow_to_take_its_slice_joins_later(nodes, small_model, monkeypatch):
     quick, slow = nodes[:2]
-    prepare, has_arrived = Member._prepare, threading.Event()
+    prepare, has_arrived = NodeConnection._prepare, threading.Event()
 
-    async def over_a_slow_link(member, link):
-        if member.address == slow:
+    async def over_a_slow_link(node, link):
+        if node.address == slow:
             await asyncio.to_thread(has_arrived.wait, PATIENCE_S)
-        return await prepare(member, link)
+        return await prepare(node, link)
 
-    monkeypatch.setattr(Member, "_prepare", over_a_slow_link)
+    monkeypatch.setattr(NodeConnection, "_prepare", over_a_slow_link)
     monkeypatch.setattr(group, "SPARE_REPLICA_WAIT_S", 0.1)
     with (
         layerline.connect(whole(small_model, [quick, slow])) as cluster,

@@ -176,13 +176,13 @@ def test_a_plan_with_nodes_yet_to_buy_is_checked_with_the_same_question(processe
 def test_a_node_that_comes_back_with_other_memory_is_planned_for_anew(processes, small_model):
     stays, goes = processes.nodes(2)
     config = load_config({"model": str(small_model), "nodes": [stays.address, goes.address]})
-    both, census = config.addresses, Planning(config).census
-    before = census.machines(both)
+    both, figures = config.addresses, Planning(config).figures
+    before = figures.machines(both)
     goes.process.kill()
     goes.process.wait()
-    census.machines(both[:1])
+    figures.machines(both[:1])
     assert processes.node("--memory", "150MB", listen=goes.address).address == goes.address
-    after = census.machines(both)
+    after = figures.machines(both)
     assert (after[goes.address].memory, after[stays.address]) == (150e6, before[stays.address])
 
 

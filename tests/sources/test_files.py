@@ -167,7 +167,7 @@ def test_tensor_files_give_the_models_inputs():
 
 
 def test_pickled_empty_and_oversized_tensor_files_fail(monkeypatch):
-    monkeypatch.setattr(tensors, "MOST_FRAME_BYTES", 10_000)
+    monkeypatch.setattr(tensors, "MAX_FRAME_BYTES", 10_000)
     np.save("a.npy", np.array([{}]))
     np.savez("b.npz", x=np.array([{}]))
     Path("c.npz").touch()

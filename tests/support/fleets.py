@@ -6,7 +6,7 @@ from layerline.planner.costs.facts import Chain, CodecCost, Fleet, Layer, Machin
 MB = 10**6
 
 
-def random_chain(random, length, most_weights=60 * MB):
+def random_chain(random, length, max_weights=60 * MB):
     """Convolutions, then dense layers."""
     layers, convolutions = [], random.randint(0, length)
     for number in range(length):
@@ -15,7 +15,7 @@ def random_chain(random, length, most_weights=60 * MB):
         layers.append(
             Layer(
                 f"layer{number}",
-                weights=round(random.random() ** 2 * most_weights),
+                weights=round(random.random() ** 2 * max_weights),
                 held=2 * size,
                 until=(f"layer{number}",) if random.random() < 0.9 else (),
                 sends=sends,

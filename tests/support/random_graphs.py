@@ -20,7 +20,7 @@ class Value:
     is_map: bool
     step: int = -1
     parents: tuple["Value", ...] = ()
-    most_shards: int = 0
+    max_shards: int = 0
 
     def steps(self):
         """The steps that it needs, its own included."""
@@ -52,7 +52,7 @@ class RandomGraph:
     def roles(self, nodes):
         """`nodes(count)` gives that many entries for `shards`, or one for `nodes`."""
         random, roles, taken = self.random, [], set()
-        heavy = {value.step: value.most_shards for value in self.values if value.most_shards}
+        heavy = {value.step: value.max_shards for value in self.values if value.max_shards}
 
         def end_at(value, **where):
             roles.append({"until": value.name, **where})
@@ -63,11 +63,11 @@ class RandomGraph:
             end_at(value, shards=[{"nodes": p, "share": random.randint(1, 9)} for p in places])
 
         for value in self.values[len(self.inputs) :]:
-            if value.most_shards > 1 and random.random() < 0.4:
+            if value.max_shards > 1 and random.random() < 0.4:
                 [parent] = value.parents
                 if (parent.steps() - taken) & heavy.keys():
                     end_at(parent, nodes=nodes(1)[0])
-                end_in_shards(value, value.most_shards)
+                end_in_shards(value, value.max_shards)
             elif len(held := (value.steps() - taken) & heavy.keys()) == 1 and random.random() < 0.4:
                 # What comes before and after the one layer is computed wherever it is needed.
                 if (most := heavy[held.pop()]) > 1:
@@ -87,15 +87,15 @@ class RandomGraph:
         """Mostly the latest, so that graphs grow deep."""
         return values[-1] if self.random.random() < 0.6 else self.random.choice(values)
 
-    def _made(self, name, width, is_map, *parents, most_shards=0):
-        return Value(name, width, is_map, self._step, parents, most_shards)
+    def _made(self, name, width, is_map, *parents, max_shards=0):
+        return Value(name, width, is_map, self._step, parents, max_shards)
 
     def _layer(self, x):
         sketch, random = self.sketch, self.random
-        units = most_shards = random.choice([2, 3, 4, 6, 8])
+        units = max_shards = random.choice([2, 3, 4, 6, 8])
         if x.is_map:
             groups = random.choice([g for g in (1, 2, 3) if x.width % g == units % g == 0])
-            most_shards = groups if groups > 1 else units
+            max_shards = groups if groups > 1 else units
             kernel = sketch.normal(units, x.width // groups, 3, 3, fan_in=9 * x.width)
             y = sketch.add("Conv", x.name, kernel, sketch.normal(units), pads=[1] * 4, group=groups)
         elif random.random() < 0.5:
@@ -107,7 +107,7 @@ class RandomGraph:
             y = sketch.add("MatMul", x.name, kernel)
         for _ in range(random.randint(0, 3)):
             y = self._follower(y, units, x.is_map)
-        return self._made(y, units, x.is_map, x, most_shards=most_shards)
+        return self._made(y, units, x.is_map, x, max_shards=max_shards)
 
     def _follower(self, y, units, is_map):
         sketch = self.sketch
@@ -163,4 +163,4 @@ class RandomGraph:
         is_large = sketch.add("Greater", size, np.array(20))
         name = sketch.add("If", is_large, then_branch=body("Neg"), else_branch=body("Sin"))
         # An If counts among the layers of which a sharded role may hold only one.
-        return self._made(name, x.width, x.is_map, x, other, most_shards=1)
+        return self._made(name, x.width, x.is_map, x, other, max_shards=1)

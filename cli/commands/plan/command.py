@@ -15,7 +15,7 @@ from ....errors import ConfigError
 from ....planner.costs.facts import Goal
 from ....planner.measure.what_if import More, is_imagined
 from ....planner.plan import Planned
-from ....planner.search.search import Wishes
+from ....planner.search.search import SearchOptions
 from ....sources.feed import open_feed
 from ....sources.frame import Frame
 from ...options import with_config
@@ -83,7 +83,9 @@ def plan(
         planning, placed, fleet = imagined_fleet(config, frame, files[0], more, check)
     else:
         planning, placed, fleet = measured_fleet(config, frame, more, check, remeasure)
-    planned = planning.check(placed, fleet) if check else planning.best(fleet, Wishes(goal, lossy))
+    planned = (
+        planning.check(placed, fleet) if check else planning.best(fleet, SearchOptions(goal, lossy))
+    )
     click.echo(report(planned, goal, is_own=not check))
     if output:
         _write(planned, () if files else config.addresses, goal, output)

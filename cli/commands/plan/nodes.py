@@ -65,14 +65,14 @@ def measured_fleet(
         passing = started.roles[0].addresses if counts else ()
         config = with_addresses(config, passing)
         planning = Planning(config, frame)
-        planning.census.passing = passing
+        planning.figures.passing = passing
         present = [node for node in config.addresses if node not in (*dict(absent), *imagined)]
-        machines = planning.census.machines(present, anew)
-    say(f"The nodes' figures are in {planning.census.path}")
+        machines = planning.figures.machines(present, anew)
+    say(f"The nodes' figures are in {planning.figures.path}")
     machines = _with(machines, more)
     for node in (node for node in imagined if node in needed and node not in machines):
         raise _not_there(node)
-    return Known(planning, config, planning.fleet(machines, planning.census.initializer))
+    return Known(planning, config, planning.fleet(machines, planning.figures.initializer))
 
 
 def imagined_fleet(

@@ -7,7 +7,7 @@ from dataclasses import replace
 import click
 
 from ....cluster.config import Config
-from ....launchers.running import open_steward
+from ....launchers.running import open_cluster
 from ....sources.feed import open_feed
 from ...options import (
     classes_option,
@@ -100,7 +100,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
             if wait is None and feed.live:
                 wait = math.inf
             show = open_monitor(resources, monitor, feed) if monitor is not None else None
-            pipeline = open_steward(
+            pipeline = open_cluster(
                 resources,
                 config,
                 start_nodes=start_nodes,

@@ -58,7 +58,7 @@ def stream(
     with _finishing_on_interrupt(pipeline, feed) as interrupted:
         try:
             with progress(pipeline, feed, total):
-                for result in in_order(frames, pipeline.submit, lambda: pipeline.places):
+                for result in in_order(frames, pipeline.submit, lambda: pipeline.capacity):
                     # A picture from the monitor takes a number in the pipeline, but has no line.
                     if result.frame != (number := sinks.first_frame + written):
                         result = replace(result, frame=number)
@@ -94,7 +94,7 @@ def _finishing_on_interrupt(pipeline: Pipeline, feed: Feed) -> Iterator[threadin
 
     def wind_down() -> None:
         say("Finishing the frames in flight. Ctrl-C again stops at once.")
-        pipeline.roster.wait = 0
+        pipeline.group.wait = 0
         feed.close()
 
     def handle(*_: object) -> None:

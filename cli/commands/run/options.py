@@ -25,8 +25,8 @@ from ....sources.feed import Feed
 from ...options import Command
 from ...terminal import say
 
-_LEAST_FPS = 0.0001
-_LEAST_KEPT = 10**6
+_MIN_FPS = 0.0001
+_MIN_KEPT = 10**6
 
 _DEFAULT_PORT = 8000
 
@@ -38,15 +38,15 @@ monitor_option = click.option(
 
 
 def _checked_fps(_: Any, __: Any, fps: float | None) -> float | None:
-    if fps is not None and not _LEAST_FPS <= fps < math.inf:
-        raise click.BadParameter(f"it must be {_LEAST_FPS} or more, such as 5 or 0.2.")
+    if fps is not None and not _MIN_FPS <= fps < math.inf:
+        raise click.BadParameter(f"it must be {_MIN_FPS} or more, such as 5 or 0.2.")
     return fps
 
 
 def _checked_size(_: Any, __: Any, text: str | None) -> int | None:
     if text is None:
         return None
-    if (size := parse_size(text)) is None or size < _LEAST_KEPT:
+    if (size := parse_size(text)) is None or size < _MIN_KEPT:
         raise click.BadParameter(f"it must be {SIZE_WANTED}, and 1MB or more.")
     return size
 

@@ -21,7 +21,7 @@ _LOG_EVERY_S = 30.0
 def introduction(pipeline: Pipeline) -> str:
     compiled = pipeline.compiled
     roles = dict.fromkeys(part.role for part in compiled.deployment.parts)
-    nodes = counted(len(pipeline.roster.working), "node")
+    nodes = counted(len(pipeline.group.working), "node")
     lines = [f"{compiled.model.name} on {nodes}: {' > '.join(roles)}"]
     if picture := compiled.deployment.picture:
         lines.append(f"Pictures: {describe(picture)}")

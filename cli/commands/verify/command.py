@@ -18,7 +18,7 @@ from ....engine.ort import EngineError
 from ....errors import ConfigError, FrameError, MissingExtraError, did_you_mean
 from ....initializer.compile import compile_config
 from ....initializer.nodes.group import DEFAULT_WAIT_S
-from ....launchers.running import open_steward
+from ....launchers.running import open_cluster
 from ....models.compile.compiler import Compiled
 from ....models.local_run import made_up_inputs
 from ....results.labels import ClassNames, wordnet_ids
@@ -110,7 +110,7 @@ def verify(
         true = known.of(feed.stills if isinstance(feed, Feed) else []) if known else None
         wait = DEFAULT_WAIT_S if wait is None else wait
         nodes = (
-            open_steward(resources, config, compiled, start_nodes=False, wait=wait).pipeline
+            open_cluster(resources, config, compiled, start_nodes=False, wait=wait).pipeline
             if live
             else None
         )

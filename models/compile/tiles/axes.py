@@ -10,7 +10,7 @@ from ...shapes import Sized
 from .rules import SLIDING, Rule, rule_for
 
 _FIRST_SPATIAL_AXIS = 2
-_MOST_COLOURS = 4
+_MAX_COLOURS = 4
 _WHOLE_PICTURE = ("Global", "Reduce", "Flatten", "Gemm", "MatMul", "Instance", "Dynamic", "Softmax")
 """How the names begin of operators that, where no rule fits them, mix all the rows."""
 
@@ -66,7 +66,7 @@ class Survey:
     def _likely_axis(self, index: int) -> int:
         node = self._graph.nodes[index]
         shape = self._sized.shapes.get(node.output[0], ())
-        has_colours_last = len(shape) > 2 and shape[-1] <= _MOST_COLOURS < shape[-3]
+        has_colours_last = len(shape) > 2 and shape[-1] <= _MAX_COLOURS < shape[-3]
         if has_colours_last and node.op_type not in SLIDING:
             return len(shape) - 3
         return _FIRST_SPATIAL_AXIS

@@ -21,7 +21,7 @@ _Range: TypeAlias = tuple[int, int]
 
 _UNIT, _PIXELS, _SIGNED, _FEW_IDS = (0, 1), (0, 255), (-8, 8), (0, 7)
 _GROWTH = (1, 4, 16, 128, 1024, 4096)
-_MOST_VALUES = 2**23
+_MAX_VALUES = 2**23
 _STATE_SIZES = "Save it with the sizes of its inputs."
 
 
@@ -47,7 +47,7 @@ def _first(trace: Trace) -> tuple[int, Sample]:
     answered, errors = [], []
     for growth in _GROWTH:
         shapes = _shapes(trace, growth)
-        if tried and (shapes in tried or max(map(math.prod, shapes)) > _MOST_VALUES):
+        if tried and (shapes in tried or max(map(math.prod, shapes)) > _MAX_VALUES):
             break
         tried.append(shapes)
         try:

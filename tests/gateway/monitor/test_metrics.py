@@ -71,15 +71,15 @@ def test_the_metrics_are_the_figures_of_the_results(processes, nodes, small_mode
 def test_a_link_that_ends_does_not_cancel_whoever_asks_for_memory(processes, small_model):
     node = processes.node()
 
-    async def ask_and_end_the_link(member):
-        asking = asyncio.create_task(member.measure_memory())
+    async def ask_and_end_the_link(node):
+        asking = asyncio.create_task(node.measure_memory())
         await asyncio.sleep(0)
-        member.reassign(member.assignment)
+        node.reassign(node.assignment)
         await asyncio.wait([asking])
         return asking
 
     config = {"model": str(small_model), "roles": {"whole": {"nodes": [node.address]}}}
     with layerline.connect(config) as cluster:
-        [member] = cluster._pipeline.roster.members.values()
+        [node] = cluster._pipeline.group.nodes.values()
         psutil.Process(node.process.pid).suspend()
-        assert not blocking.run(ask_and_end_the_link(member)).cancelled()
+        assert not blocking.run(ask_and_end_the_link(node)).cancelled()

@@ -13,8 +13,8 @@ import layerline
 from layerline.gateway.monitor import watch
 from layerline.gateway.monitor.rates import Rates
 from layerline.initializer.job import Job
-from layerline.initializer.nodes.connection import Member
-from layerline.sources.frame import Glimpse
+from layerline.initializer.nodes.connection import NodeConnection
+from layerline.sources.frame import MonitorSample
 from support.checked import Load, eventually
 from support.graphs import distinct_input
 from support.monitored import Monitor, monitoring, png
@@ -48,8 +48,8 @@ def test_it_costs_nothing_while_nobody_watches(nodes, small_model, monkeypatch):
 
         monkeypatch.setattr(owner, method, counting)
 
-    def note(glimpse, _):
-        kept.append(weakref.ref(glimpse))
+    def note(sample, _):
+        kept.append(weakref.ref(sample))
         return 1
 
     def all_are_let_go():
@@ -62,8 +62,8 @@ def test_it_costs_nothing_while_nobody_watches(nodes, small_model, monkeypatch):
 
     small = PICTURE.resize((16, 16))
     monkeypatch.setattr(watch, "LINGER_S", 1.0)
-    count(Glimpse, "keep", "pictures", note)
-    count(Member, "measure_memory", "calls to nodes", lambda member: member.address in nodes)
+    count(MonitorSample, "keep", "pictures", note)
+    count(NodeConnection, "measure_memory", "calls to nodes", lambda node: node.address in nodes)
     count(Job, "collect", "sketches", lambda _, out: sum(len(h.sketches) for h in out.head.hops))
     with layerline.connect(three_roles(small_model, nodes)) as cluster, monitoring(cluster) as page:
         eventually(lambda: costs["calls to nodes"] >= len(nodes))  # Each is asked at its start.
@@ -73,7 +73,7 @@ def test_it_costs_nothing_while_nobody_watches(nodes, small_model, monkeypatch):
 
         page.state_when(lambda state: len(run_frames()) == 3 and state["latest"])
 
-        eventually(lambda: cluster._pipeline.onlooker is None)
+        eventually(lambda: cluster._pipeline.frame_hook is None)
         eventually(all_are_let_go)
         costs.clear()
         assert not run_frames()

@@ -17,7 +17,7 @@ from layerline.initializer.nodes.advice import explain, explain_links
 from layerline.initializer.nodes.probe import Answer
 from layerline.initializer.nodes.status import Checkup
 from layerline.initializer.nodes.topology import Link, links, possible_flow
-from layerline.node.measure import MOST_AT_ONCE
+from layerline.node.measure import MAX_AT_ONCE
 from layerline.proto import wire_pb2 as wire
 from layerline.proto.channels import SERVICE, Stub
 from layerline.proto.faults import Fault, LinkError
@@ -100,17 +100,17 @@ def test_reach_takes_only_addresses_and_only_so_many_at_once(nodes):
                 reach(wire.Target(address=text))
             assert refused.value.code() is grpc.StatusCode.INVALID_ARGUMENT
         assert reach(wire.Target(address=free_addresses(1)[0])).fault == "NOT_LISTENING"
-        with ThreadPoolExecutor(MOST_AT_ONCE + 1) as pool:
-            with socket.create_server(("127.0.0.1", 0), backlog=2 * MOST_AT_ONCE) as mute:
+        with ThreadPoolExecutor(MAX_AT_ONCE + 1) as pool:
+            with socket.create_server(("127.0.0.1", 0), backlog=2 * MAX_AT_ONCE) as mute:
                 target = wire.Target(address=f"127.0.0.1:{mute.getsockname()[1]}")
-                calls = [pool.submit(reach, target) for _ in range(MOST_AT_ONCE + 1)]
+                calls = [pool.submit(reach, target) for _ in range(MAX_AT_ONCE + 1)]
                 first = next(as_completed(calls))
             assert first.exception().code() is grpc.StatusCode.RESOURCE_EXHAUSTED
             assert all(call.result().fault for call in calls if call is not first)
         assert reach(wire.Target(address=nodes[1])).instance
 
 
-def shelf(**vitals):
+def slices(**vitals):
     config = config_of(
         {"block234": {"until": "x", "nodes": SHELF[:20]}, "fc1": {"nodes": SHELF[20:]}}
     )
@@ -120,7 +120,7 @@ def shelf(**vitals):
 
 
 def test_thirty_nodes_fit_eighty_columns():
-    lines = node_table(shelf(celsius=71.4), 80).splitlines()
+    lines = node_table(slices(celsius=71.4), 80).splitlines()
     assert len(lines) == 31
     assert max(map(len, lines)) <= 80
     assert lines[0].split() == [
@@ -144,14 +144,14 @@ def test_thirty_nodes_fit_eighty_columns():
     ],
 )
 def test_a_slowed_board_gets_the_remedy_for_its_cause(vitals, state, remedy):
-    checkup = shelf(**vitals)
+    checkup = slices(**vitals)
     [paragraph] = checkup.faults()
     assert remedy in paragraph
     assert state in node_table(checkup, 80)
 
 
 def test_a_host_that_is_cut_off_takes_one_line():
-    first, *others = shelf().config.addresses
+    first, *others = slices().config.addresses
     [paragraph] = explain_links({Link(first, other): Fault.UNREACHABLE for other in others})
     assert paragraph.count("From ") == 1
 
@@ -209,7 +209,7 @@ def test_the_links_of_thirty_nodes_are_tried_a_few_at_a_time(monkeypatch):
         return wire.Reached(round_trip_ms=1)
 
     monkeypatch.setattr(probe, "calling", lambda *_: nullcontext(SimpleNamespace(reach=reach)))
-    checkup = shelf()
+    checkup = slices()
     needed = links(checkup.config, possible_flow(checkup.config))
     outcomes = asyncio.run(probe.probe_links(needed, checkup.answers, None))
     assert list(outcomes.values()) == [1] * 200

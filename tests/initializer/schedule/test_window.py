@@ -35,20 +35,20 @@ def simulate(stages, window=None, batch=1, is_live=False, every=0):
             router.node_up(address)
     free, flying, now, ends, latencies = {}, [], 0.0, [], []
 
-    def places():
+    def capacity():
         return (window or pacer.window) if is_live else 2 * (window or pacer.most) + 4
 
     def is_held_up(frame):
         oldest = min(other for _, other, *_ in flying)
         is_late = flying[0][0] <= frame * every
-        return is_late or len(flying) >= (window or pacer.window) or frame - oldest >= places()
+        return is_late or len(flying) >= (window or pacer.window) or frame - oldest >= capacity()
 
     for frame in range(3000):
         while flying and is_held_up(frame):
             now, _, sent, hops = heapq.heappop(flying)
             router.give_back([hop.address for hop in hops])
             if pacer.record(hops, sent, now - sent, len(flying) + 1):
-                router.limits = pacer.speeds.limits(placement, places())
+                router.limits = pacer.speeds.limits(placement, capacity())
                 router.times = pacer.speeds.unequal(placement)
             ends.append(now)
             latencies.append(now - sent)
@@ -111,7 +111,7 @@ def test_the_jitter_of_quick_replicas_sets_no_limit():
     for _ in range(3):
         speeds.record((0, "a"), 0.2)
         speeds.record((0, "b"), 4)
-    assert speeds.limits([["a", "b"]], places=4) == {}
+    assert speeds.limits([["a", "b"]], capacity=4) == {}
 
 
 @pytest.mark.parametrize(("is_live", "share"), [(False, 0.95), (True, 0.85)])

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 from layerline.cluster.load import load_config
 from layerline.initializer import blocking
-from layerline.launchers.running import open_steward
+from layerline.launchers.running import open_cluster
 from layerline.sources.items import as_frame
 from support.graphs import Whole, assert_equal_outputs, distinct_input
 
@@ -23,7 +23,7 @@ def test_frames_in_flight_survive_moves_to_new_and_to_reused_addresses(nodes, sm
     a, b, c, d, _ = nodes
     whole = Whole(small_model)
     with ExitStack() as resources:
-        pipeline = open_steward(resources, config([a], [b]), start_nodes=False).pipeline
+        pipeline = open_cluster(resources, config([a], [b]), start_nodes=False).pipeline
         # A restarted node may get the port that it, or another, had before.
         for step, (front, back) in enumerate([(a, c), (d, c), (b, d), (d, b), (b, b), (a, c)]):
             earlier = [submit(100 * step + number) for number in range(20)]

@@ -11,8 +11,8 @@ def key(frame, attempt=0, pipeline="p", part=0):
     return JoinKey(pipeline, "deployment", part, Attempt(frame, attempt))
 
 
-def buffer(most_frames=100, most_bytes=100):
-    joins = JoinBuffer(most_frames, most_bytes)
+def buffer(max_frames=100, max_bytes=100):
+    joins = JoinBuffer(max_frames, max_bytes)
     joins.open("p")
     joins.open("q")
     return joins
@@ -55,7 +55,7 @@ def test_frames_before_the_oldest_and_those_of_a_closed_pipeline_are_freed():
 
 
 def test_a_full_node_refuses_a_frame_and_all_that_is_left_of_it():
-    joins = buffer(most_frames=1)
+    joins = buffer(max_frames=1)
     joins.add(key(0), "a", None, 1, PAIR)
     assert joins.add(key(1), "a", None, 1, PAIR) is Outcome.REFUSED
     assert joins.add(key(0), "b", None, 1, PAIR) == {"a": None, "b": None}
@@ -91,6 +91,6 @@ def test_outputs_take_the_room_of_their_inputs_and_a_refusal_frees_it():
 
 
 def test_an_attempt_is_never_refused_for_room_that_it_holds_itself():
-    joins = buffer(most_frames=1)
+    joins = buffer(max_frames=1)
     joins.add(key(0, part=0), "a", None, 80, ["a"])
     assert joins.add(key(0, part=1), "a", "next", 80, ["a"]) == {"a": "next"}

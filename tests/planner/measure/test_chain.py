@@ -15,7 +15,7 @@ from layerline.planner.costs.facts import Chain, Fleet, Layer, Machine, Stage
 from layerline.planner.costs.parts import Costs
 from layerline.planner.plan import Planning
 from layerline.planner.roles import roles_of
-from layerline.planner.search.search import Wishes
+from layerline.planner.search.search import SearchOptions
 from layerline.planner.search.splits import sharded, tiled
 from layerline.sources.items import as_frame
 from support import OUTSIDE_DATA, needs_outside_data
@@ -81,7 +81,7 @@ def test_a_plan_is_forecast_the_same_when_it_is_checked(tmp_path):
     graph = RandomConvs(Random(3))
     planning, _, fleet = planning_for(save(graph.model, tmp_path / "m.onnx"), graph.feed(batch=1))
     for goal in ("throughput", "latency"):
-        planned = planning.best(fleet, Wishes(goal))
+        planned = planning.best(fleet, SearchOptions(goal))
         assert planning.check(planned.config, fleet).plan == planned.plan
 
 
@@ -103,4 +103,4 @@ def test_other_peoples_models_are_planned_when_no_node_holds_them(name, goal):
     machine = usual_machine(chain, 2000)
     machine = replace(machine, memory=machine.own_memory + tensors + chain.weights_before[-1] // 2)
     fleet = Fleet({f"127.0.0.1:{port}": machine for port in range(1, 7)}, Machine(1000))
-    assert planning.best(fleet, Wishes(goal, lossy=True)).plan.forecast.fits
+    assert planning.best(fleet, SearchOptions(goal, lossy=True)).plan.forecast.fits

@@ -12,7 +12,7 @@ from layerline.planner.costs.facts import BATCH, Chain, Fleet, Layer, Machine, S
 from layerline.planner.costs.forecast import forecast
 from layerline.planner.costs.parts import Costs
 from layerline.planner.search.latency import quickest
-from layerline.planner.search.search import Wishes, best_single_node, missing_memory, search
+from layerline.planner.search.search import SearchOptions, best_single_node, missing_memory, search
 from layerline.planner.search.splits import sharded, tiled
 from layerline.planner.search.throughput import pipeline
 from support.fleets import MB, random_chain, random_fleet
@@ -81,8 +81,8 @@ def test_the_lowest_latency_equals_brute_force(seed, monkeypatch):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_large_plan_covers_the_model_fits_and_loses_nothing_unless_asked(seed, goal):
     random = Random(seed)
-    chain = random_chain(random, 40, most_weights=25 * MB)
-    plan = search(chain, random_fleet(random, chain, 10), Wishes(goal))
+    chain = random_chain(random, 40, max_weights=25 * MB)
+    plan = search(chain, random_fleet(random, chain, 10), SearchOptions(goal))
     ends = [cut for stage in plan.layout for cut in (stage.start, stage.stop)]
     assert (ends[0], ends[-1], ends[1:-1:2]) == (0, 40, ends[2::2])
     assert set(ends) <= set(chain.cuts)
@@ -98,15 +98,15 @@ def test_the_search_for_many_nodes_comes_near_the_exact_one(monkeypatch):
             yield forecast(costs, pipeline(costs, CODECS, (1,))).fps
 
     exact = list(rates())
-    monkeypatch.setattr("layerline.planner.search.throughput._MOST_MOVES", 0)
+    monkeypatch.setattr("layerline.planner.search.throughput._MAX_MOVES", 0)
     assert list(rates()) == pytest.approx(exact, rel=0.05)
 
 
 def test_allowing_batches_never_makes_a_plan_slower():
     for random in map(Random, range(30)):
-        chain = random_chain(random, 10, most_weights=30 * MB)
+        chain = random_chain(random, 10, max_weights=30 * MB)
         fleet = random_fleet(random, chain, 4)
-        allowed, barred = (search(chain, fleet, Wishes(batches=b)) for b in (True, False))
+        allowed, barred = (search(chain, fleet, SearchOptions(batches=b)) for b in (True, False))
         assert allowed.forecast.fps >= 0.97 * barred.forecast.fps
 
 
@@ -143,7 +143,7 @@ def test_a_forecast_worked_by_hand():
 def test_a_model_that_fits_every_node_is_not_cut():
     chain = plain_chain([MB] * 6)
     fleet = fleet_of(chain, *[(ms, 100 * MB, 100) for ms in (10, 20, 20, 40)])
-    plan = search(chain, fleet, Wishes())
+    plan = search(chain, fleet, SearchOptions())
     assert [stage.parts for stage in plan.layout] == [(("n0", "n1", "n2", "n3"),)]
     assert plan.forecast.fps / best_single_node(
         chain, fleet, "throughput"
@@ -155,13 +155,13 @@ def test_a_model_that_fits_every_node_is_not_cut():
 def test_a_node_that_would_hold_up_the_rest_is_left_out(goal, straggler):
     chain = plain_chain([MB] * 3, rows=56, reach=0.01)
     fleet = fleet_of(chain, straggler, *[(10, 100 * MB, 100)] * 3)
-    assert sorted(nodes_of(search(chain, fleet, Wishes(goal)).layout)) == ["n1", "n2", "n3"]
+    assert sorted(nodes_of(search(chain, fleet, SearchOptions(goal)).layout)) == ["n1", "n2", "n3"]
 
 
 def test_nodes_that_hold_shards_compute_too():
     chain = plain_chain([MB, 200 * MB], units=64)
     machine = Machine(100, (1000, 10), (1000, 10), 80 * MB)
-    plan = search(chain, Fleet(dict.fromkeys("abcd", machine), Machine(1e6)), Wishes())
+    plan = search(chain, Fleet(dict.fromkeys("abcd", machine), Machine(1e6)), SearchOptions())
     assert [(stage.split, len(stage.nodes)) for stage in plan.layout] == [
         ("nodes", 4),
         ("shards", 4),
@@ -170,23 +170,23 @@ def test_nodes_that_hold_shards_compute_too():
 
 def test_tiles_run_a_picture_that_no_node_has_room_for():
     chain = plain_chain([MB], held=100 * MB, rows=64)
-    plan = search(chain, fleet_of(chain, *[(10, 80 * MB, 100)] * 4), Wishes())
+    plan = search(chain, fleet_of(chain, *[(10, 80 * MB, 100)] * 4), SearchOptions())
     assert [stage.split for stage in plan.layout] == ["tiles"]
 
 
 def test_the_missing_memory_is_just_enough():
     chain = plain_chain([50 * MB] * 4)
-    assert search(chain, fleet_of(chain, *[(10, 60 * MB, 100)] * 2), Wishes()) is None
+    assert search(chain, fleet_of(chain, *[(10, 60 * MB, 100)] * 2), SearchOptions()) is None
     more = missing_memory(chain, fleet_of(chain, *[(10, 60 * MB, 100)] * 2))
     assert 40 * MB < more < 42 * MB
-    assert search(chain, fleet_of(chain, *[(10, 60 * MB + more, 100)] * 2), Wishes())
+    assert search(chain, fleet_of(chain, *[(10, 60 * MB + more, 100)] * 2), SearchOptions())
 
 
 def test_no_cut_is_made_that_the_initializer_could_not_keep_busy():
     chain = plain_chain([10 * MB] * 3)
     fleet = fleet_of(chain, (10, 21 * MB, 100), *[(10, 11 * MB, 100)] * 2)
-    assert len(search(chain, fleet, Wishes()).layout) == 3
-    plan = search(chain, replace(fleet, decode_ms=50), Wishes())
+    assert len(search(chain, fleet, SearchOptions()).layout) == 3
+    plan = search(chain, replace(fleet, decode_ms=50), SearchOptions())
     assert (len(plan.layout), plan.forecast.fps) == (2, pytest.approx(20))
 
 
@@ -195,8 +195,11 @@ def test_nothing_is_lost_where_another_cut_does_as_well():
     chain = Chain((big, *plain_chain([MB, 10 * MB]).layers), 1000)
     machine = Machine(100, (10, 2, 9), (10, 2, 9), 15 * MB)
     fleet = Fleet(dict.fromkeys("ab", machine), Machine(1e6))
-    assert [s.codec for s in search(chain, fleet, Wishes(lossy=True)).layout] == ["q8", "none"]
-    plan = search(chain, replace(fleet, decode_ms=20), Wishes(lossy=True))
+    assert [s.codec for s in search(chain, fleet, SearchOptions(lossy=True)).layout] == [
+        "q8",
+        "none",
+    ]
+    plan = search(chain, replace(fleet, decode_ms=20), SearchOptions(lossy=True))
     assert [stage.codec for stage in plan.layout] == ["none", "none"]
 
 

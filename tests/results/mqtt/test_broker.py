@@ -103,7 +103,7 @@ def test_a_chosen_class_is_not_seen_while_another_is_the_top_label(tmp_path):
 
 
 def test_the_latest_events_wait_for_a_broker_that_is_down(tmp_path, logged, monkeypatch, caplog):
-    monkeypatch.setattr(connection, "MOST_EVENTS", 4)
+    monkeypatch.setattr(connection, "MAX_EVENTS", 4)
     broker = Mosquitto(tmp_path, persistent=True)
     with ExitStack() as stack:
         with broker:

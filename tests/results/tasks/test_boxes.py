@@ -13,7 +13,7 @@ from layerline.results.record import as_json, as_text
 from layerline.results.result import Result
 from layerline.results.sinks.open import open_sinks
 from layerline.results.tasks.choose import checked_score, chosen_classes
-from layerline.results.tasks.detect import MOST_BOXES, AnchorColumns, ObjectRows
+from layerline.results.tasks.detect import MAX_BOXES, AnchorColumns, ObjectRows
 from layerline.results.tasks.scoring import Scoring
 from layerline.sources.picture.fit import spans
 
@@ -62,9 +62,9 @@ def test_a_score_at_the_threshold_is_kept_and_zeros_never_are():
 
 
 def test_unwanted_classes_take_none_of_the_places():
-    crowd = [(n * 10, 0, n * 10 + 9, 9, 0.9, 0) for n in range(MOST_BOXES + 5)]
+    crowd = [(n * 10, 0, n * 10 + 9, 9, 0.9, 0) for n in range(MAX_BOXES + 5)]
     boxes = (*crowd, (0, 0, 9, 9, 0.3, 1))
-    assert summary(anchors(*boxes)) == [(0, 0.9)] * MOST_BOXES
+    assert summary(anchors(*boxes)) == [(0, 0.9)] * MAX_BOXES
     assert summary(anchors(*boxes, classes=frozenset({1}))) == [(1, 0.3)]
 
 

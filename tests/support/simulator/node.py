@@ -19,7 +19,7 @@ class Node(Process):
     def __init__(self, address, world):
         super().__init__(address, world)
         self.machine = world.scenario.machines[address]
-        self.joins = JoinBuffer(self.machine.most_frames, self.machine.most_bytes)
+        self.joins = JoinBuffer(self.machine.max_frames, self.machine.max_bytes)
         self.sessions = {}
         self.back_at = math.inf
         self.steps = deque()

@@ -90,7 +90,7 @@ class Referee:
         joined = [tensor for _, _, inputs in node.steps for tensor in inputs]
         if sum([tensor.size for tensor in waiting + joined]) > joins.bytes:
             raise Violation(f"{node.name} holds more than it has reserved")
-        if len(joins) > machine.most_frames or joins.bytes > machine.most_bytes:
+        if len(joins) > machine.max_frames or joins.bytes > machine.max_bytes:
             attempts = {(key.pipeline, key.attempt) for key in joins._held}
             if len(attempts) > 1 or len(joins) == 1:
                 raise Violation(f"{node.name} holds {len(joins)} frames and {joins.bytes} bytes")
@@ -154,7 +154,7 @@ class Referee:
     def _overfills(self, address, layout, job):
         parts = [part for part, holder in enumerate(job.route) if holder == address]
         needed = sum(layout.room_needed(part, job.frame) for part in parts)
-        return needed > self._world.scenario.machines[address].most_bytes
+        return needed > self._world.scenario.machines[address].max_bytes
 
     def _lacks_a_part(self, layout):
         return not layout.spares and (self._world.lost_for_good,) in layout.placement

@@ -10,7 +10,7 @@ from .node import Node
 from .referee import Referee, Violation
 from .scenario import draw_scenario
 
-MOST_EVENTS = 30_000
+MAX_EVENTS = 30_000
 
 
 class World:
@@ -34,7 +34,7 @@ class World:
         return seconds * (1 + self.scenario.jitter * (2 * self.chance.random() - 1))
 
     def run(self):
-        for event in range(MOST_EVENTS):
+        for event in range(MAX_EVENTS):
             if not self.clock.step():
                 return self.referee.check_at_rest()
             mishap = self._mishaps.get(event)

@@ -51,8 +51,8 @@ class Layout:
 
 
 class Machine(NamedTuple):
-    most_frames: int
-    most_bytes: int
+    max_frames: int
+    max_bytes: int
     step_s: float
 
 
@@ -157,8 +157,8 @@ def _draw_machine(address, layouts, step_s, is_tight, chance):
         for part, replicas in enumerate(layout.placement)
         if address in replicas or address in layout.spares
     )
-    most_frames = chance.choice((1, 2, AMPLE_FRAMES, AMPLE_FRAMES))
-    return Machine(most_frames, int(one_frame * chance.uniform(1, 3)), step_s)
+    max_frames = chance.choice((1, 2, AMPLE_FRAMES, AMPLE_FRAMES))
+    return Machine(max_frames, int(one_frame * chance.uniform(1, 3)), step_s)
 
 
 def _draw_frames(parts, count, chance):
