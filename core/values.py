@@ -171,23 +171,6 @@ class Slice:
 
 
 @dataclass(frozen=True)
-class Need:
-    """A slice's peak memory, in either way of loading it. The factors are measured ones."""
-
-    weights: int
-    working: int
-
-    @property
-    def lean(self) -> int:
-        return self.weights + 2 * self.working
-
-    @property
-    def fast(self) -> int:
-        """The runtime makes a copy of the weights in an order that suits the processor."""
-        return 21 * self.weights // 10 + 4 * self.working
-
-
-@dataclass(frozen=True)
 class Part:
     """What one node computes for a role: all of it, one shard, or one tile."""
 

@@ -1,7 +1,9 @@
-"""ONNX Runtime, as the rest of Layerline uses it: named arrays in, named arrays out."""
+"""ONNX Runtime as an Engine. It also serves the compiler, as the reference for any graph."""
 
 import ctypes
+import json
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -11,29 +13,15 @@ from ..core import dtypes
 from ..core.values import Array, Tensors
 from ..errors import LayerlineError
 from . import devices
+from .base import CancelToken, EngineError
 
 _FATAL_ONLY = 4
+_KERNEL = "_kernel_time"
 _WEIGHT_COPIERS = ["NchwcTransformer", "ConvAddFusion", "ConvBNFusion", "ConvMulFusion"]
 _NARROW_TYPE = re.compile(r"tensor\((bfloat16|float[468].*|u?int[24])\)")
 
 
-class EngineError(LayerlineError):
-    """ONNX Runtime refused a graph or its inputs."""
-
-
-class CancelToken:
-    """Lets another thread end a run, at the next operator."""
-
-    def __init__(self) -> None:
-        self.options = ort.RunOptions()
-
-    def cancel(self) -> None:
-        self.options.terminate = True
-
-
-class Engine:
-    """One loaded graph."""
-
+class OrtEngine:
     def __init__(
         self,
         graph: Path | bytes,
@@ -45,12 +33,7 @@ class Engine:
         device: str = "cpu",
         profile: Path | None = None,
     ) -> None:
-        """`threads=0` takes every core. Spinning is faster only on cores that nobody shares.
-
-        A `lean` engine computes straight from the weight files, which is slower but needs no
-        second copy of them. `device` is `cpu` or `gpu:N`. With `profile`, the start of a file's
-        path, operators are timed until `end_profile`.
-        """
+        """See `open_engine`. A graph that runs only once is faster without `optimise`."""
         self._turn = devices.turn(device)
         options = ort.SessionOptions()
         options.log_severity_level = _FATAL_ONLY  # Errors come as exceptions too.
@@ -58,7 +41,7 @@ class Engine:
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
         if profile:
-            options.enable_profiling, options.profile_file_prefix = True, str(profile)
+            options.enable_profiling, options.profile_file_prefix = True, str(profile / "profile")
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if lean or not optimise:
@@ -80,18 +63,26 @@ class Engine:
         self.output_types: dict[str, str] = {value.name: value.type for value in outputs}
         self._beyond_numpy = any(_NARROW_TYPE.fullmatch(v.type) for v in (*inputs, *outputs))
 
-    def __del__(self) -> None:
+    def close(self) -> None:
         with self._turn:  # Freeing a GPU's buffers must wait its turn too.
             self.__dict__.pop("_session", None)
 
-    def end_profile(self) -> Path:
-        """A JSON file of trace events."""
-        return Path(self._session.end_profiling())
+    __del__ = close
+
+    def end_profile(self, skipped_runs: int) -> dict[str, float]:
+        events = json.loads(Path(self._session.end_profiling()).read_bytes())
+        runs = [event for event in events if event["name"] == "model_run"][skipped_runs:]
+        microseconds: Counter[str] = Counter()
+        for event in events:
+            if event["name"].endswith(_KERNEL) and event["ts"] >= runs[0]["ts"]:
+                microseconds[event["name"].removesuffix(_KERNEL)] += event["dur"]
+        return {name: total / 1000 / len(runs) for name, total in microseconds.items()}
 
     def run(self, tensors: Tensors, cancel: CancelToken | None = None) -> dict[str, Array]:
-        """Tensors that the graph does not read are ignored."""
         feed = {name: tensors[name] for name in self.inputs if name in tensors}
-        options = cancel.options if cancel else None
+        options = ort.RunOptions()
+        if cancel:
+            cancel.on_cancel(lambda: setattr(options, "terminate", True))
         try:
             with self._turn:
                 if self._beyond_numpy:

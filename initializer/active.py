@@ -7,7 +7,8 @@ from typing import Protocol
 
 from ..cluster.config import Config
 from ..core.values import Address
-from ..engine.ort import Engine
+from ..engine.base import EngineSpec
+from ..engine.choose import open_engine
 from ..models.compile.compiler import Compiled
 from ..proto import wire_pb2 as wire
 from ..proto.faults import Fault
@@ -109,7 +110,9 @@ class ActiveDeployment:
         self.fault_log = FaultLog()
         self.timeline = Timeline(deployment, lambda at: self.group.nodes[at].clock_ahead_s)
         self.scoring = scoring
-        self.assembler = Engine(store.path(assembler.graph), threads=1) if assembler else None
+        self.assembler = (
+            open_engine(store.path(assembler.graph), EngineSpec(1)) if assembler else None
+        )
         self.is_serving = False
         """Whether it is past its start, and not yet relieved."""
         self._traffic = traffic

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 import numpy as np
 
 from ..core.values import INITIALIZER, Address, Array, Deployment, Hop, Route
-from ..engine.ort import Engine, EngineError
+from ..engine.base import Engine, EngineError
 from ..errors import FrameError
 from ..models.compile.compiler import Compiled
 from ..proto import wire_pb2 as wire

@@ -8,7 +8,10 @@ import numpy as np
 
 from ..core.store import Store
 from ..core.values import INITIALIZER, Array, Deployment, PictureInput, Slice, Tensors, TensorType
-from ..engine.ort import Engine, EngineError
+from ..engine.base import Engine, EngineError, EngineSpec
+from ..engine.choose import open_engine
+from ..engine.ort import OrtEngine
+from ..engine.part import PartRunner
 from .model import Model
 from .weights import save_slice
 
@@ -25,13 +28,21 @@ class Slices:
     def __init__(self, deployment: Deployment, store: Store, shared: Engines | None = None) -> None:
         """Deployments that share their engines load the slices that they have in common once."""
         self._deployment = deployment
-        self._engines = {} if shared is None else shared
-        large = {part.slice for part in deployment.parts}
-        slices = [piece for part in deployment.parts for piece in part.slices]
-        for piece in (*slices, deployment.assembler):
-            if piece and piece not in self._engines:
-                threads = 0 if piece in large else 1
-                self._engines[piece] = Engine(store.path(piece.graph), threads=threads)
+        engines = {} if shared is None else shared
+
+        def load(piece: Slice, threads: int = 1) -> Engine:
+            if piece not in engines:
+                engines[piece] = open_engine(store.path(piece.graph), EngineSpec(threads))
+            return engines[piece]
+
+        def small(*pieces: Slice | None) -> list[Engine | None]:
+            return [load(piece) if piece else None for piece in pieces]
+
+        [self._assembler] = small(deployment.assembler)
+        self._runners = [
+            PartRunner(load(p.slice, threads=0), *small(p.normaliser, p.restorer, p.quantiser))
+            for p in deployment.parts
+        ]
 
     def run(self, tensors: Tensors, is_picture: bool = False) -> Tensors:
         return self.outputs(self.run_parts(tensors, is_picture, {}))
@@ -40,31 +51,25 @@ class Slices:
         """`exact` keeps what is computed before any loss, for this frame with other codecs."""
         made: Made = {INITIALIZER: tensors}
         after_loss: set[int] = set()
-        for index, part in enumerate(self._deployment.parts):
+        for index, runner in enumerate(self._runners):
             edges = self._deployment.edges_into(index)
             if any(edge.stands_for or edge.source in after_loss for edge in edges):
                 after_loss.add(index)
                 outputs = self._run_part(index, made, is_picture)
             else:
                 outputs = exact[index] = exact.get(index) or self._run_part(index, made, is_picture)
-            coded = self._engines[part.quantiser].run(outputs) if part.quantiser else {}
-            made[index] = {**outputs, **coded}
+            made[index] = runner.quantise(outputs)
         return made
 
     def outputs(self, made: Made) -> Tensors:
-        deployment, outputs = self._deployment, self._arriving(INITIALIZER, made)
-        if deployment.assembler:
-            outputs = self._engines[deployment.assembler].run(outputs)
-        return {name: outputs[tensor] for name, tensor in deployment.outputs.items()}
+        outputs = self._arriving(INITIALIZER, made)
+        if self._assembler:
+            outputs = self._assembler.run(outputs)
+        return {name: outputs[tensor] for name, tensor in self._deployment.outputs.items()}
 
     def _run_part(self, index: int, made: Made, is_picture: bool) -> Tensors:
-        part, inputs = self._deployment.parts[index], self._arriving(index, made)
-        if is_picture and part.normaliser:
-            [(name, pixels)] = made[INITIALIZER].items()
-            inputs[name] = self._engines[part.normaliser].run({"pixels": pixels})["input"]
-        if part.restorer:
-            inputs |= self._engines[part.restorer].run(inputs)
-        return self._engines[part.slice].run(inputs)
+        runner, pixels = self._runners[index], made[INITIALIZER] if is_picture else ()
+        return runner.compute([runner.prepare(self._arriving(index, made), pixels)])[0]
 
     def _arriving(self, part: int, made: Made) -> dict[str, Array]:
         return {e.tensor: made[e.source][e.tensor] for e in self._deployment.edges_into(part)}
@@ -79,11 +84,11 @@ class Uncut:
         # The user's own file where it will do, so that importing is checked too.
         if model.original and tensors == graph.outputs:
             with suppress(EngineError):
-                self._engine = Engine(model.original)
+                self._engine = OrtEngine(model.original)
                 return
         inputs = [kind.name for kind in deployment.inputs]
         whole = save_slice(graph.extract(range(len(graph.nodes)), inputs, tensors), model.store)
-        self._engine = Engine(model.store.path(whole.graph))
+        self._engine = OrtEngine(model.store.path(whole.graph))
 
     def run(self, tensors: Tensors) -> Tensors:
         outputs = self._engine.run(tensors)

@@ -15,7 +15,7 @@ from onnx import GraphProto, ModelProto, TensorProto, TypeProto, helper
 
 from ..core.store import Store
 from ..core.values import Slice
-from ..engine.ort import Engine
+from ..engine.ort import OrtEngine
 from ..errors import ModelError
 from .graph import Graph, int_attribute, reads_of, shape_of
 from .weights import move_to_store, save_slice
@@ -138,7 +138,7 @@ def _add_runtime_types(model: ModelProto, store: Store) -> None:
     asked = list(dict.fromkeys([*outputs, *untyped]))
     probe = graph.extract(range(len(graph.nodes)), graph.inputs, asked)
     path = store.path(save_slice(probe, store).graph)
-    found = Engine(path, threads=1, optimise=False).output_types
+    found = OrtEngine(path, threads=1, optimise=False).output_types
     for name in untyped:
         if match := re.fullmatch(r"tensor\((\w+)\)", found[name]):
             value = outputs[name] if name in outputs else model.graph.value_info.add(name=name)

@@ -11,7 +11,8 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 from ..core import dtypes
 from ..core.store import Store
 from ..core.values import Array
-from ..engine.ort import Engine, EngineError
+from ..engine.base import EngineError
+from ..engine.ort import OrtEngine
 from ..errors import ModelError
 from .graph import Graph
 from .model import Model
@@ -64,7 +65,7 @@ def _with_shape_arithmetic_done(graph: Graph) -> ModelProto | None:
     )
     with suppress(EngineError):
         arithmetic = graph.extract(graph.ancestors(wanted), [], wanted).SerializeToString()
-        values = Engine(arithmetic, threads=1, optimise=False).run({})
+        values = OrtEngine(arithmetic, threads=1, optimise=False).run({})
         graph = _given(graph, {n: numpy_helper.from_array(v, n) for n, v in values.items()})
     return graph.extract(range(len(graph.nodes)), graph.inputs, graph.outputs)
 
@@ -163,7 +164,7 @@ def _shapes_in_a_run(
     for shape, name in asked.items():
         probe.graph.node.append(helper.make_node("Shape", [name], [shape]))
         probe.graph.output.append(helper.make_tensor_value_info(shape, TensorProto.INT64, None))
-    found = Engine(store.path(save_slice(probe, store).graph), optimise=False).run(frame)
+    found = OrtEngine(store.path(save_slice(probe, store).graph), optimise=False).run(frame)
     return {
         **{name: tuple(weight.dims) for name, weight in graph.weights.items()},
         **{name: array.shape for name, array in frame.items()},

@@ -13,7 +13,7 @@ from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
 from ..core import dtypes
 from ..core.store import Store
 from ..core.values import Array, Slice
-from ..engine.ort import Engine
+from ..engine.ort import OrtEngine
 from ..errors import ModelError
 from .graph import Graph, subgraphs
 
@@ -61,7 +61,7 @@ def constant_value(graph: Graph, name: str, store: Store) -> Array:
     tensor = graph.weights.get(name)
     if tensor is None:
         computation = save_slice(graph.extract(graph.ancestors([name]), [], [name]), store)
-        return Engine(store.path(computation.graph), optimise=False).run({})[name]
+        return OrtEngine(store.path(computation.graph), optimise=False).run({})[name]
     if file := location(tensor):
         return dtypes.from_raw(
             tensor.data_type, tensor.dims, np.memmap(store.path(file), mode="r").data

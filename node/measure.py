@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import grpc
 
 from ..core.values import Address
+from ..engine.base import CancelToken
 from ..engine.devices import require
-from ..engine.ort import CancelToken
 from ..errors import ClusterError, LayerlineError
 from ..proto import bandwidth
 from ..proto import wire_pb2 as wire
@@ -76,16 +76,16 @@ class Measured:
 
     def _run(self, trial: wire.Trial, cancel: CancelToken) -> wire.Timings:
         resources, settings = self._resources, trial.settings
-        runner = resources.runner_for(settings)
+        spec = resources.spec_for(settings)
         try:
-            require(runner.device)
+            require(spec.device)
         except LayerlineError as error:
             return wire.Timings(error=str(error), is_unusable=True)
         try:
             with resources.slices.room(resources.memory_for(settings)) as room:
                 if need_of(trial) > room:
                     raise ClusterError("it has no room for it.")
-                return run_trial(trial, runner, resources.cache.store.folder, cancel)
+                return run_trial(trial, spec, resources.cache.store.folder, cancel)
         except (
             Exception
         ) as error:  # Whatever a graph does with made-up values, the node must go on.

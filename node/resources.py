@@ -2,13 +2,14 @@
 
 from ..cluster.config import HostSettings
 from ..core.values import MAX_FRAME_BYTES, MAX_FRAMES
+from ..engine.base import EngineSpec
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Tensor
 from ..proto.keys import Key
 from . import host
 from .cache import SliceCache
 from .schedule.join import JoinBuffer
-from .slices import LoadedSlices, Runner, Tenants
+from .slices import LoadedSlices, Tenants
 from .worker import Worker
 
 
@@ -25,10 +26,10 @@ class Resources:
         self.frames = 0
         self._rooms: dict[object, int] = {}
 
-    def runner_for(self, assignment: wire.Assignment) -> Runner:
+    def spec_for(self, assignment: wire.Assignment) -> EngineSpec:
         share = max(host.cores() // max(assignment.nodes_on_host, 1), 1)
         threads = self.flags.threads or assignment.threads or share
-        return Runner(threads, self.flags.device or assignment.device or "cpu")
+        return EngineSpec(threads, self.flags.device or assignment.device or "cpu")
 
     def memory_for(self, assignment: wire.Assignment) -> int | None:
         return self.flags.memory or assignment.memory or None

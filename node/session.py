@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from ..core.values import INITIALIZER, Attempt, Digest
+from ..engine.base import EngineSpec
 from ..engine.devices import require
 from ..errors import ClusterError, LayerlineError
 from ..proto import wire_pb2 as wire
@@ -16,7 +17,7 @@ from . import host
 from .next_hops import NextHops
 from .resources import Resources
 from .schedule.join import JoinKey, Outcome
-from .slices import LoadedPart, Runner
+from .slices import LoadedPart
 from .step import Step
 
 log = logging.getLogger(__name__)
@@ -83,7 +84,8 @@ class Session:
         resources = self._resources
         slices, sizes = resources.slices, dict(assignment.file_sizes)
         memory = resources.memory_for(assignment)
-        threads, device = runner = resources.runner_for(assignment)
+        runner = resources.spec_for(assignment)
+        threads, device = runner.threads, runner.device
         # Refuse before any file travels.
         await asyncio.to_thread(require, device)
         if self._is_changing:
@@ -105,7 +107,7 @@ class Session:
         log.info("Ready to run %s (%s)", ", ".join(self.part_names) or "as a spare", where)
         return wire.Prepared(threads=threads)
 
-    async def _wait_for_room(self, assignment: wire.Assignment, runner: Runner) -> list[Digest]:
+    async def _wait_for_room(self, assignment: wire.Assignment, runner: EngineSpec) -> list[Digest]:
         """Beside the deployment that this one replaces, or else after it. Files come first."""
         resources, sizes = self._resources, dict(assignment.file_sizes)
         resources.cache.hold(self, sizes)
@@ -139,7 +141,7 @@ class Session:
         attempt = Attempt(head.attempt.frame, head.attempt.number)
         key = JoinKey(self, head.deployment, head.target, attempt)
         self._joins.abandon(self, head.oldest)
-        outcome = self._joins.add(key, head.name, tensor, tensor.size, part.inputs)
+        outcome = self._joins.add(key, head.name, tensor, tensor.size, part.runner.inputs)
         if isinstance(outcome, dict):
             step = Step(key, part, outcome, self._send_on)
             self._steps.add(step)

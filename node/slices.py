@@ -8,14 +8,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
-from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from google.protobuf.message import DecodeError, Message
 
 from ..core.store import Store
-from ..core.values import Digest, Need
-from ..engine.ort import Engine
+from ..core.values import Digest
+from ..engine.base import Engine, EngineSpec
+from ..engine.choose import open_engine
+from ..engine.memory import Need
+from ..engine.part import PartRunner
 from ..errors import ClusterError
 from ..proto import wire_pb2 as wire
 from . import host
@@ -48,29 +50,12 @@ def check_file_names(graph: bytes, weights: Collection[str]) -> None:
 @dataclass(frozen=True)
 class LoadedPart:
     spec: wire.Part
-    engine: Engine
-    normaliser: Engine | None
-    restorer: Engine | None
-    quantiser: Engine | None
-
-    @cached_property
-    def inputs(self) -> frozenset[str]:
-        """The tensors that it waits for."""
-        inputs = frozenset(self.engine.inputs)
-        restorer = self.restorer
-        return inputs.difference(restorer.outputs).union(restorer.inputs) if restorer else inputs
+    runner: PartRunner
 
     @cached_property
     def last_target(self) -> int:
         """The last part that a route must name."""
         return max(self.spec.index, *(send.target for send in self.spec.sends), 0)
-
-
-class Runner(NamedTuple):
-    """What an engine computes on."""
-
-    threads: int = 1
-    device: str = "cpu"
 
 
 class LoadedSlices:
@@ -79,7 +64,7 @@ class LoadedSlices:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._base = host.rss() + _RUNNING_BYTES
-        self._engines: WeakValueDictionary[tuple[Digest, int, Runner], Engine] = (
+        self._engines: WeakValueDictionary[tuple[Digest, int, EngineSpec], Engine] = (
             WeakValueDictionary()
         )
         self._costs: WeakKeyDictionary[Engine, int] = WeakKeyDictionary()
@@ -100,7 +85,9 @@ class LoadedSlices:
             free = host.available_memory()
             yield free if limit is None else min(free, limit - self._base - self.loaded_bytes)
 
-    def must_be_lean(self, assignment: wire.Assignment, runner: Runner, limit: int | None) -> bool:
+    def must_be_lean(
+        self, assignment: wire.Assignment, runner: EngineSpec, limit: int | None
+    ) -> bool:
         """Raises ClusterError if the assignment cannot fit at all. Blocks during a load."""
         with self._lock:
             new = [
@@ -129,7 +116,7 @@ class LoadedSlices:
         return sum(need.fast for need in needs) > room
 
     def load(
-        self, assignment: wire.Assignment, runner: Runner, limit: int | None
+        self, assignment: wire.Assignment, runner: EngineSpec, limit: int | None
     ) -> list[LoadedPart]:
         """Blocks."""
         with self._lock:
@@ -140,10 +127,10 @@ class LoadedSlices:
                 need = _need(spec, assignment)
                 self._costs.setdefault(engine, need.lean if lean else need.fast)
                 small = [
-                    self._engine(piece, Runner()) if piece.graph else None
+                    self._engine(piece, EngineSpec(1)) if piece.graph else None
                     for piece in (spec.normaliser, spec.restorer, spec.quantiser)
                 ]
-                parts.append(LoadedPart(spec, engine, *small))
+                parts.append(LoadedPart(spec, PartRunner(engine, *small)))
             host.return_free_memory()
             return parts
 
@@ -159,7 +146,7 @@ class LoadedSlices:
     def _engine(
         self,
         piece: wire.Slice,
-        runner: Runner,
+        runner: EngineSpec,
         batch: int = 1,
         spin: bool = False,
         lean: bool = False,
@@ -170,9 +157,7 @@ class LoadedSlices:
             path = self._store.path(piece.graph)
             check_file_names(path.read_bytes(), set(piece.weights))
             with host.loading_weights():
-                engine = Engine(
-                    path, threads=runner.threads, device=runner.device, spin=spin, lean=lean
-                )
+                engine = open_engine(path, runner, spin=spin, lean=lean)
             self._engines[piece.graph, batch, runner] = engine
         return engine
 

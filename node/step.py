@@ -5,10 +5,8 @@ import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
 
-import numpy as np
-
 from ..core.values import INITIALIZER, Array, Tensors
-from ..engine.ort import CancelToken
+from ..engine.base import CancelToken
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Encoded, Tensor, encode, packed
 from ..proto.sketches import sketches
@@ -42,7 +40,7 @@ class Step:
     def kind(self) -> Hashable:
         """Steps of one kind can share a batch."""
         forms = ((head.name, head.pixels, *head.shape) for head in self._heads)
-        return self.part.engine, frozenset(forms)
+        return id(self.part.runner.engine), frozenset(forms)
 
     @property
     def output_bytes(self) -> int:
@@ -97,12 +95,8 @@ class Step:
         started, part = time.perf_counter(), self.part
         try:
             arrays = {name: tensor.unpacked() for name, tensor in inputs.items()}
-            for name, tensor in inputs.items():
-                if tensor.head.pixels and part.normaliser:
-                    arrays[name] = part.normaliser.run({"pixels": arrays[name]})["input"]
-            if part.restorer:
-                arrays |= part.restorer.run(arrays)
-            self._arrays = {name: arrays[name] for name in part.engine.inputs}
+            pixels = [name for name, tensor in inputs.items() if tensor.head.pixels]
+            self._arrays = part.runner.prepare(arrays, pixels)
         except Exception as error:
             self._fail(error)
         self.hop.codec_ms = _ms_since(started)
@@ -110,16 +104,15 @@ class Step:
 
     def _run_alone(self) -> dict[str, Array]:
         started = time.perf_counter()
-        outputs = self.part.engine.run(self._arrays, self._cancel)
+        [outputs] = self.part.runner.compute([self._arrays], self._cancel)
         self.hop.batch, self.hop.compute_ms = 1, _ms_since(started)
         return outputs
 
-    def _give_outputs(self, arrays: dict[str, Array]) -> None:
+    def _give_outputs(self, arrays: Tensors) -> None:
         started, hop = time.perf_counter(), self.hop
         if taps := self._heads[0].taps:
             hop.sketches.extend(sketches(arrays, taps))
-        if self.part.quantiser:
-            arrays |= self.part.quantiser.run(arrays)
+        arrays = self.part.runner.quantise(arrays)
         forms: dict[tuple[str, int], Encoded] = {}
         for send in self.part.spec.sends:
             stays = self.stays_here(send)
@@ -139,11 +132,7 @@ class Step:
 def _as_one_batch(part: LoadedPart, frames: list[Tensors]) -> list[dict[str, Array]] | None:
     """None if it fails. Running the frames one by one then finds the one at fault."""
     try:
-        batch = {name: np.concatenate([frame[name] for frame in frames]) for name in frames[0]}
-        shares = {n: np.split(array, len(frames)) for n, array in part.engine.run(batch).items()}
-        return [
-            dict(zip(shares, arrays, strict=True)) for arrays in zip(*shares.values(), strict=True)
-        ]
+        return part.runner.compute(frames)
     except Exception as error:
         _warn_once(f"A batch of {part.spec.name} failed, so its frames run apart: {error}")
         return None

@@ -1,11 +1,10 @@
 """Timing a graph for the planner, with made-up weights."""
 
-import json
 import math
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +12,16 @@ import numpy as np
 
 from ..core import dtypes
 from ..core.store import Store
-from ..core.values import MAX_FRAME_BYTES, Array, Need, Tensors
-from ..engine.ort import CancelToken, Engine
+from ..core.values import MAX_FRAME_BYTES, Array, Tensors
+from ..engine.base import CancelToken, EngineSpec
+from ..engine.choose import open_engine
+from ..engine.memory import Need
+from ..engine.part import PartRunner
 from ..errors import ClusterError
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Decoder, Tensor, encode, packed, tensor_messages
 from . import host
-from .slices import Runner, check_file_names
+from .slices import check_file_names
 
 _LONGEST_S = 30.0
 _ENOUGH_RUNS = 200
@@ -32,7 +34,22 @@ _WARM_UPS = 2
 _PROFILED_RUNS = 8
 _VALUES_AT_ONCE = 65_536
 _WEIGHT_SPREAD = 0.03
-_KERNEL = "_kernel_time"
+
+
+class _NoLayers:
+    """The Engine of a part whose codec alone is timed."""
+
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+
+    def run(self, tensors: Tensors, cancel: CancelToken | None = None) -> dict[str, Array]:
+        return {}
+
+    def end_profile(self, skipped_runs: int) -> dict[str, float]:
+        return {}
+
+    def close(self) -> None:
+        pass
 
 
 def need_of(trial: wire.Trial) -> int:
@@ -44,12 +61,14 @@ def need_of(trial: wire.Trial) -> int:
     return need.lean if trial.lean else need.fast
 
 
-def run_trial(trial: wire.Trial, runner: Runner, cache: Path, cancel: CancelToken) -> wire.Timings:
+def run_trial(
+    trial: wire.Trial, spec: EngineSpec, cache: Path, cancel: CancelToken
+) -> wire.Timings:
     """Blocks."""
     inputs = {each.name: _values(each) for each in trial.inputs}
     seconds = min(trial.seconds, _LONGEST_S)
     if trial.sends:
-        return _time_codec(trial, inputs, seconds, cancel)
+        return _time_codec(trial, inputs, seconds)
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(".trial", dir=cache, ignore_cleanup_errors=True) as name:
         store = Store(Path(name))
@@ -57,47 +76,49 @@ def run_trial(trial: wire.Trial, runner: Runner, cache: Path, cancel: CancelToke
         for file, size in trial.settings.file_sizes.items():
             _make_up_weights(store.path(file), size, is_float=file in trial.float_files)
         with host.loading_weights():
-            engine = Engine(
+            engine = open_engine(
                 store.path(store.add(trial.graph)),
-                threads=runner.threads,
-                device=runner.device,
+                spec,
                 spin=trial.settings.nodes_on_host <= 1,
                 lean=trial.lean,
-                profile=store.folder / "profile" if trial.by_operator else None,
+                profile=store.folder if trial.by_operator else None,
             )
-        return _time_graph(engine, lambda: engine.run(inputs, cancel), seconds, trial.by_operator)
+        with closing(engine):
+            return _time_graph(PartRunner(engine), inputs, seconds, trial.by_operator, cancel)
 
 
 def _time_graph(
-    engine: Engine, run: Callable[[], object], seconds: float, by_operator: bool
+    runner: PartRunner, inputs: Tensors, seconds: float, by_operator: bool, cancel: CancelToken
 ) -> wire.Timings:
+    def run() -> None:
+        runner.compute([inputs], cancel)
+
     for _ in range(_WARM_UPS):
         run()
-    operators = []
+    timings = wire.Timings()
     if by_operator:
         _mean_ms(run, seconds / 2, _PROFILED_RUNS)
-        operators = _operators(json.loads(engine.end_profile().read_bytes()))
-    ms, cpu_ms = _mean_ms(run, seconds)
-    return wire.Timings(ms=ms, cpu_ms=cpu_ms, operators=operators)
+        for name, ms in runner.engine.end_profile(_WARM_UPS).items():
+            timings.operators.add(name=name, ms=ms)
+    timings.ms, timings.cpu_ms = _mean_ms(run, seconds)
+    return timings
 
 
-def _time_codec(
-    trial: wire.Trial, inputs: Tensors, seconds: float, cancel: CancelToken
-) -> wire.Timings:
+def _time_codec(trial: wire.Trial, inputs: Tensors, seconds: float) -> wire.Timings:
     for graph in (trial.graph, trial.restorer):
         check_file_names(graph, ())
     quantiser, restorer = (
-        Engine(g, threads=1) if g else None for g in (trial.graph, trial.restorer)
+        open_engine(graph, EngineSpec(1)) if graph else None
+        for graph in (trial.graph, trial.restorer)
     )
+    runner = PartRunner(_NoLayers(), restorer=restorer, quantiser=quantiser)
 
     def encoding() -> list[tuple[str, Any]]:
-        made = quantiser.run(inputs, cancel) if quantiser else inputs
+        made = runner.quantise(inputs)
         return [(s.tensor, packed(encode(made[s.tensor]), s.packed_bits)) for s in trial.sends]
 
     def decoding() -> None:
-        arrays = {tensor.head.name: tensor.unpacked() for tensor in arrived}
-        if restorer:
-            restorer.run(arrays, cancel)
+        runner.prepare({tensor.head.name: tensor.unpacked() for tensor in arrived})
 
     decoder = Decoder()
     pieces = (
@@ -119,19 +140,6 @@ def _mean_ms(
         runs, taken = runs + 1, time.perf_counter() - started
         if taken >= seconds or runs >= most or (runs >= _ENOUGH_RUNS and taken >= _SHORTEST_S):
             return 1000 * taken / runs, 1000 * (time.process_time() - cpu_started) / runs
-
-
-def _operators(events: list[dict[str, Any]]) -> list[wire.Timings.Operator]:
-    runs = [event for event in events if event["name"] == "model_run"]
-    later = runs[_WARM_UPS:]
-    microseconds: Counter[str] = Counter()
-    for event in events:
-        if event["name"].endswith(_KERNEL) and event["ts"] >= later[0]["ts"]:
-            microseconds[event["name"].removesuffix(_KERNEL)] += event["dur"]
-    return [
-        wire.Timings.Operator(name=name, ms=total / 1000 / len(later))
-        for name, total in microseconds.items()
-    ]
 
 
 def _make_up_weights(path: Path, size: int, is_float: bool) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from weakref import WeakKeyDictionary
 
-from ..engine.ort import Engine
+from ..engine.base import Engine
 from .schedule.batches import Batches
 from .step import Step
 
@@ -42,7 +42,7 @@ class Worker:
 
     def submit(self, step: Step) -> None:
         """Its `finish` is called afterwards, on the event loop."""
-        time_ms = self._times_ms.get(step.part.engine, math.inf)
+        time_ms = self._times_ms.get(step.part.runner.engine, math.inf)
         longest_ms = max(self._times_ms.values(), default=0)
         is_short = longest_ms > max(_SHORTER_BY * time_ms, _WORTH_OVERTAKING_MS)
         (self._express if is_short else self._main).submit(step)
@@ -54,7 +54,7 @@ class Worker:
     def _finish(self, steps: list[Step]) -> None:
         for step in steps:
             if step.hop.compute_ms:
-                self._times_ms[step.part.engine] = step.hop.compute_ms
+                self._times_ms[step.part.runner.engine] = step.hop.compute_ms
             step.finish()
 
 

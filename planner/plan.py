@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from ..cluster.config import WHOLE, Config
-from ..core.values import Address, Batch, Need
+from ..core.values import Address, Batch
+from ..engine.memory import Need
 from ..errors import ClusterError, ModelError
 from ..models.compile.compiler import Compiled, compile_model
 from ..models.compile.roles import divide

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..core.values import Tensors
-from ..engine.ort import EngineError
+from ..engine.base import EngineError
 from ..errors import ConfigError, FrameError
 from ..initializer.inputs import Inputs, prepare
 from ..initializer.pipeline import Pipeline

@@ -9,7 +9,7 @@ import numpy as np
 
 from layerline.cluster.load import load_config
 from layerline.core.values import Array
-from layerline.engine.ort import Engine
+from layerline.engine.ort import OrtEngine
 from layerline.initializer.compile import compile_config
 from layerline.initializer.inputs import prepare
 from layerline.models.compile.compiler import Compiled
@@ -69,7 +69,7 @@ def sentences(model: Mapping[str, Any], tokens: int, folder: Path) -> Workload:
     ids = np.random.default_rng(0).integers(1000, 20_000, (_SENTENCES, 1, tokens))
     stacks = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
     np.savez(path, **stacks)
-    engine = Engine(graph)
+    engine = OrtEngine(graph)
     runs = (engine.run({name: s[n] for name, s in stacks.items()}) for n in range(_SENTENCES))
     return Workload(model, graph, (), path, np.stack([run[engine.outputs[0]] for run in runs]))
 
@@ -82,7 +82,7 @@ def with_outputs(
     folder: Path,
 ) -> Workload:
     graph = compiled.model.store.path(compiled.model.whole.graph)
-    engine, path = Engine(graph), folder / f"{graph.name}.npy"
+    engine, path = OrtEngine(graph), folder / f"{graph.name}.npy"
     np.save(path, inputs)
     outputs = [engine.run({engine.inputs[0]: each})[engine.outputs[0]] for each in inputs]
     if len({(each.argmax(), f"{each.max():.2g}") for each in outputs}) < min(len(outputs), 3):

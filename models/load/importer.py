@@ -10,7 +10,7 @@ from onnx import ModelProto
 from ...cluster.config import Config
 from ...core.store import Store, cache_folder, digest_of_file, digest_of_values
 from ...core.values import Digest, Slice
-from ...engine.ort import EngineError
+from ...engine.base import EngineError
 from ...errors import ModelError, did_you_mean
 from ..cache import cached
 from ..model import Model

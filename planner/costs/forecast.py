@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal, NamedTuple, TypeAlias
 
-from ...core.values import Address, Codec, Need
+from ...core.values import Address, Codec
+from ...engine.memory import Need
 from ...proto.heartbeat import BEAT_S
 from .facts import Layout, Stage
 from .parts import INITIALIZER_HOST, Costs, Traffic

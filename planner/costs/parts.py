@@ -10,7 +10,8 @@ from functools import cache
 from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
-from ...core.values import Address, Array, Codec, Need
+from ...core.values import Address, Array, Codec
+from ...engine.memory import Need
 from ...models.compile.tiles.windows import divide_rows
 from .facts import BATCH, Chain, Fleet, Machine, Stage
 

@@ -6,7 +6,7 @@ from onnx import ModelProto
 
 from ...cluster.config import Role
 from ...core.values import Codec, Edge, Tensors
-from ...engine.ort import Engine
+from ...engine.ort import OrtEngine
 from ...models.compile.codecs import apply_codecs
 from ...models.compile.cut import Cut
 from ...models.graph import Graph
@@ -38,7 +38,7 @@ class Coding:
 
     def sizes(self, values: Tensors) -> dict[str, int]:
         """The bytes that travel for each tensor."""
-        made = Engine(self.quantiser, threads=1).run(values) if self.quantiser else {}
+        made = OrtEngine(self.quantiser, threads=1).run(values) if self.quantiser else {}
         sizes = dict.fromkeys(values, 0)
         for edge in self.edges:
             array = made[edge.tensor] if edge.stands_for else values[edge.tensor]

@@ -15,7 +15,8 @@ from PIL import Image
 from ...core import dtypes
 from ...core.store import digest_of_values
 from ...core.values import Array, Codec, Tensors
-from ...engine.ort import Engine, EngineError
+from ...engine.base import EngineError
+from ...engine.ort import OrtEngine
 from ...errors import ConfigError, FrameError, ModelError
 from ...initializer.inputs import DECODERS, prepare
 from ...models.cache import cached
@@ -133,7 +134,7 @@ def values_of(model: Model, tensors: Tensors, names: Iterable[str]) -> dict[str,
     if not wanted:
         return dict(tensors)
     probe = save_slice(graph.extract(graph.ancestors(wanted), tensors, wanted), model.store)
-    return {**tensors, **Engine(model.store.path(probe.graph), optimise=False).run(tensors)}
+    return {**tensors, **OrtEngine(model.store.path(probe.graph), optimise=False).run(tensors)}
 
 
 def _trace(whole: Compiled, sample: Sample) -> Trace:
@@ -161,7 +162,7 @@ def _shapes(model: Model, tensors: Tensors) -> dict[str, tuple[int, ...]]:
             helper.make_tensor_value_info(f"{name}#shape", TensorProto.INT64, None)
         )
     path = model.store.path(save_slice(probe, model.store).graph)
-    found = Engine(path, optimise=False).run(tensors) if made else {}
+    found = OrtEngine(path, optimise=False).run(tensors) if made else {}
     return {name: array.shape for name, array in tensors.items()} | {
         name: tuple(found[f"{name}#shape"].tolist()) for name in made
     }

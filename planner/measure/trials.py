@@ -9,7 +9,8 @@ from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from ...core import dtypes
 from ...core.store import digest_of_values
-from ...core.values import Array, Codec, Need, Tensors
+from ...core.values import Array, Codec, Tensors
+from ...engine.memory import Need
 from ...models.graph import Graph
 from ...models.model import Model
 from ...models.weights import all_tensors, location

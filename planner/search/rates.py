@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.values import Array, Codec, Need
+from ...core.values import Array, Codec
+from ...engine.memory import Need
 from ..costs.facts import Group, Machine, Stage
 from ..costs.parts import INITIALIZER_HOST, QUEUED_FRAMES, Costs, handling_ms, link_ms
 from .splits import sharded

@@ -4,7 +4,8 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from ...core.values import LOSSY_CODECS, Address, Codec, Need
+from ...core.values import LOSSY_CODECS, Address, Codec
+from ...engine.memory import Need
 from ..costs.facts import BATCH, Chain, Fleet, Goal, Layout, Stage, nodes_of
 from ..costs.forecast import Forecast, forecast
 from ..costs.parts import QUEUED_FRAMES, Costs

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ...core.values import Address, Need
+from ...core.values import Address
+from ...engine.memory import Need
 from ..costs.facts import Group, Stage
 from ..costs.parts import QUEUED_FRAMES, Costs
 

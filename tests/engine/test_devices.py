@@ -13,7 +13,7 @@ import pytest
 
 from layerline.engine import devices
 from layerline.engine.devices import Adapter, DeviceError
-from layerline.engine.ort import Engine
+from layerline.engine.ort import OrtEngine
 from layerline.errors import MissingExtraError
 
 needs_plugin = pytest.mark.skipif(
@@ -50,7 +50,7 @@ def software_only():
 def test_the_cpu_loads_nothing_for_gpus(small_model):
     done = python(
         "import sys, psutil; from layerline.engine import devices, ort\n"
-        f"devices.require('cpu'); ort.Engine({str(small_model)!r})\n"
+        f"devices.require('cpu'); ort.OrtEngine({str(small_model)!r})\n"
         "print(*sys.modules, *(m.path for m in getattr(psutil.Process(), 'memory_maps', list)()))"
     )
     assert "layerline.engine.devices" in done.stdout
@@ -63,7 +63,7 @@ def test_without_the_extra_the_error_names_it(monkeypatch, vulkan, small_model):
     with pytest.raises(MissingExtraError, match="`device: gpu:0` needs the 'gpu' extra"):
         devices.require("gpu:0")
     with pytest.raises(MissingExtraError):
-        Engine(small_model, device="gpu:0")
+        OrtEngine(small_model, device="gpu:0")
 
 
 @needs_plugin
@@ -125,14 +125,14 @@ def test_a_provider_that_does_not_load_is_not_replaced_by_the_cpu(monkeypatch, s
     monkeypatch.setattr(devices, "_has_cuda", lambda: True)
     monkeypatch.setattr(devices, "_count_cuda_gpus", lambda: 1)
     with pytest.raises(DeviceError, match="could not load its CUDAExecutionProvider"):
-        Engine(small_model, device="gpu:0")
+        OrtEngine(small_model, device="gpu:0")
 
 
 ON_ANY_ADAPTER = """
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np, pytest
 from layerline import devices
-from layerline.engine import Engine
+from layerline.engine import OrtEngine
 from support.graphs import *
 
 devices._leave_only_gpus_to_vulkan = lambda device: None
@@ -140,7 +140,7 @@ devices.require("gpu:0")
 graph = classifier().SerializeToString()
 
 def check(number):
-    gpu, cpu = Engine(graph, device="gpu:0", lean=number % 2), Engine(graph)
+    gpu, cpu = OrtEngine(graph, device="gpu:0", lean=number % 2), OrtEngine(graph)
     for rows in (1, 5, 2) * 10:
         frame = {"input": Sketch(number).normal(rows, 3, 16, 16)}
         assert_equal_outputs(gpu.run(frame), cpu.run(frame))
@@ -151,7 +151,7 @@ with ThreadPoolExecutor(3) as threads:
 sketch = Sketch()
 graph = sketch.model(sketch.add("Det", sketch.input("x", [2, 2]))).SerializeToString()
 with pytest.raises(devices.DeviceError, match="none of these layers' operators"):
-    Engine(graph, device="gpu:0")
+    OrtEngine(graph, device="gpu:0")
 """
 
 

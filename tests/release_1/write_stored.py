@@ -50,7 +50,7 @@ def write_inputs(folder):
 
 
 def write_all(processes):
-    from layerline.gateway.inference import inference_pb2
+    from layerline.gateway import inference_pb2
 
     folder, run = processes.folder, processes.run
     write_inputs(folder)

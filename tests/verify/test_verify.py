@@ -10,7 +10,7 @@ from PIL import Image
 
 from layerline.cli import options
 from layerline.cli.commands.verify.command import verify
-from layerline.engine.ort import Engine
+from layerline.engine.ort import OrtEngine
 from layerline.errors import ConfigError
 from layerline.sources.picture.decode import StoredPicture
 from layerline.verify import trade_off
@@ -107,13 +107,13 @@ def test_truth_cuts_and_codecs_give_a_table_and_a_plot(run, val, tmp_path):
 
 
 def test_a_picture_is_decoded_once_and_a_front_runs_once(run, val, monkeypatch, no_matplotlib):
-    calls, engine_run, decode = Counter(), Engine.run, StoredPicture.decode
+    calls, engine_run, decode = Counter(), OrtEngine.run, StoredPicture.decode
 
     def counted_run(self, tensors):
         calls[self.inputs, self.outputs] += 1
         return engine_run(self, tensors)
 
-    monkeypatch.setattr(Engine, "run", counted_run)
+    monkeypatch.setattr(OrtEngine, "run", counted_run)
     monkeypatch.setattr(StoredPicture, "decode", lambda *a: calls.update(["decode"]) or decode(*a))
     run("val", "--cuts", "flatten,fc1", "--compress", "q8,none,q4")
     assert calls["decode"] == calls[("input",), ("flatten_out",)] == 10

@@ -14,7 +14,7 @@ import click
 from ....cluster.config import WHOLE, Config
 from ....cluster.paths import locate
 from ....core.values import Codec
-from ....engine.ort import EngineError
+from ....engine.base import EngineError
 from ....errors import ConfigError, FrameError, MissingExtraError, did_you_mean
 from ....initializer.compile import compile_config
 from ....initializer.nodes.group import DEFAULT_WAIT_S

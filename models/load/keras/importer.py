@@ -15,7 +15,8 @@ from onnx import TensorProto
 
 from ....core.store import Store, scratch_folder
 from ....core.values import Array, Slice
-from ....engine.ort import Engine, EngineError
+from ....engine.base import EngineError
+from ....engine.ort import OrtEngine
 from ....errors import MissingExtraError, ModelError
 from ...graph import is_random
 from ...model import Model
@@ -40,7 +41,7 @@ def check(model: Model, samples: list[Path]) -> None:
     graph = model.graph
     if any(map(is_random, graph.nodes)):
         return
-    engine = Engine(model.store.path(model.whole.graph))
+    engine = OrtEngine(model.store.path(model.whole.graph))
     is_half = TensorProto.FLOAT16 in map(graph.element_type, graph.producer)
     tolerance = _HALF_PRECISION_TOLERANCE if is_half else _TOLERANCE
     for sample in samples:
@@ -62,7 +63,7 @@ def check(model: Model, samples: list[Path]) -> None:
 
 
 def _fault(
-    engine: Engine, inputs: dict[str, Array], expected: dict[str, Array], tolerance: float
+    engine: OrtEngine, inputs: dict[str, Array], expected: dict[str, Array], tolerance: float
 ) -> str | None:
     outputs = engine.run(inputs)
     for name, theirs in expected.items():
@@ -96,7 +97,7 @@ def _has_nan_inside(model: Model, inputs: dict[str, Array]) -> bool:
     probe = path.with_name(f"{uuid4().hex}.probe")  # Its weights are found beside it.
     try:
         probe.write_bytes(proto.SerializeToString())
-        return any(np.isnan(value).any() for value in Engine(probe).run(inputs).values())
+        return any(np.isnan(value).any() for value in OrtEngine(probe).run(inputs).values())
     finally:
         probe.unlink(missing_ok=True)
 

@@ -37,8 +37,8 @@ PASSWORD = "s3cr3t {{ 6*7 }}%h$HOME"
 NODE, INITIALIZER = "layerline-node-12345.service", "layerline-initializer.service"
 
 SLOW_LOADING = (
-    "class Engine:\n",
-    """class Engine:
+    "class OrtEngine:\n",
+    """class OrtEngine:
     def __new__(cls, *_, **__):
         import os, time
         time.sleep(25 * os.path.exists("/etc/slow"))

@@ -9,7 +9,8 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from layerline.cluster.load import load_config
-from layerline.engine.ort import Engine, EngineError
+from layerline.engine.base import EngineError
+from layerline.engine.ort import OrtEngine
 from layerline.initializer.compile import compile_config
 from layerline.models.compile.batch.prove import CannotBatch, for_batches
 from layerline.models.compile.cut import cut
@@ -46,7 +47,7 @@ def check_parts(model, roles=WHOLE, frames=None, **settings):
     frames = [dict(frame) for frame in frames or made_up_inputs(compiled.deployment, 3)]
 
     def load(piece):
-        return Engine(store.path(save_slice(piece, store).graph), threads=1)
+        return OrtEngine(store.path(save_slice(piece, store).graph), threads=1)
 
     refusals = []
     for part in range(len(pieces.parts)):
@@ -65,7 +66,7 @@ def check_parts(model, roles=WHOLE, frames=None, **settings):
 
 
 def engine_of(model):
-    return Engine(model.SerializeToString(), threads=1, optimise=False)
+    return OrtEngine(model.SerializeToString(), threads=1, optimise=False)
 
 
 class Careless:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from layerline.core import dtypes
 from layerline.core.values import INITIALIZER
-from layerline.engine.ort import Engine
+from layerline.engine.ort import OrtEngine
 from layerline.models.compile.codec_graphs import BITS, Coded, quantiser, restorer
 from support.graphs import Sketch, Whole, compiled, roles_ending_at, run_slices, save
 
@@ -15,8 +15,10 @@ LOSSY = ["fp16", "q8", "q4", "q2"]
 
 def there_and_back(array, codec, axes=()):
     coded = [Coded("x", dtypes.onnx_type(array.dtype), codec, axes, array.ndim)]
-    sent = Engine(quantiser(coded).SerializeToString(), threads=1).run({"x": array})
-    return sent["x (codes)"], Engine(restorer(coded).SerializeToString(), threads=1).run(sent)["x"]
+    sent = OrtEngine(quantiser(coded).SerializeToString(), threads=1).run({"x": array})
+    return sent["x (codes)"], OrtEngine(restorer(coded).SerializeToString(), threads=1).run(sent)[
+        "x"
+    ]
 
 
 def cut_with(codec, sketch, tmp_path, end, *outputs, **settings):

@@ -11,7 +11,7 @@ import onnx
 import pytest
 
 from layerline.core.store import Store, scratch_folder
-from layerline.engine.ort import Engine
+from layerline.engine.ort import OrtEngine
 from layerline.errors import ModelError
 from support.graphs import classifier, distinct_input
 
@@ -20,7 +20,7 @@ from .helpers import assert_equal, cut_after, imported, run_cut
 
 def assert_is_the_classifier(model):
     inputs = distinct_input(0)
-    [expected] = Engine(classifier().SerializeToString()).run(inputs).values()
+    [expected] = OrtEngine(classifier().SerializeToString()).run(inputs).values()
     [output] = run_cut(model, cut_after("flatten"), inputs).values()
     assert_equal(output, expected)
 
