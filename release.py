@@ -1,3 +1,3 @@
 """This release of Layerline."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
