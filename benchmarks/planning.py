@@ -36,7 +36,7 @@ def growth(_: Setting) -> Outcome:
             if search(chain, fleet, options) is None:
                 sys.exit(f"No plan was found for {nodes} nodes.")
             seconds.append(time.perf_counter() - started)
-        what = f"Search, 500 layers, {nodes} unlike nodes: exact codecs, lossy, latency"
+        what = f"Search, 500 layers, {nodes} different nodes: exact codecs, lossy, latency"
         figure = ", ".join(f"{each:.1f}" for each in seconds) + " s"
         bar = ("under 10 s", max(seconds) < 10) if nodes == 32 else ()
         out.rows.append(Row(what, figure, *bar))
@@ -54,9 +54,7 @@ def heuristic(_: Setting) -> Outcome:
             rough = throughput.pipeline(costs, EXACT_CODECS, (1, BATCH))
         if exact:
             shares.append(forecast(costs, rough).fps / forecast(costs, exact).fps if rough else 0)
-    what = (
-        f"The search for many nodes against the exact one, on {len(shares)} cases of 8: mean, worst"
-    )
+    what = f"Heuristic search against exact search, on {len(shares)} cases of 8 nodes: mean, worst"
     out.rows.append(Row(what, f"{sum(shares) / len(shares):.0%}, {min(shares):.0%}"))
     return out
 

@@ -69,7 +69,7 @@ def codecs(setting: Setting) -> Outcome:
         for end in MIDDLE_CUTS:
             roles = {"front": {"until": end, "nodes": 1, "compress": codec}, "back": {"nodes": 1}}
             smaller, same = _compressed(work, roles)
-            out.at_least(f"`{codec}` after `{end}`: fewer bytes by", smaller, bar)
+            out.at_least(f"`{codec}` after `{end}`: compression ratio", smaller, bar)
             out.rows.append(_agreement("… the same top class", same, agreeing))
     _, same = _compressed(work, stages([1] * BOARDS, compress="q4"))
     out.rows.append(
@@ -110,7 +110,7 @@ def jpeg(setting: Setting) -> Outcome:
             started = time.process_time()
             fit_picture(as_frame(path).load_for(fit), picture)
             seconds[way] += time.process_time() - started
-    what = "Photos enlarged to 12 megapixels, decoded at reduced size: less CPU time by"
+    what = "Photos enlarged to 12 megapixels, decoded at reduced size: speed-up in CPU time"
     out.rows.append(Row(what, f"{seconds[0] / seconds[1]:.1f}×"))  # noqa: RUF001
     return out
 

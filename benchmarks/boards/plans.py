@@ -62,14 +62,16 @@ class Case:
             got = run.measure(limits, distinct)
         fps, listed = got["plan"].fps, ", ".join(f"{each:.3g}" for each in forecasts)
         out.rows.append(Row(f"{self.title}: {_shape(planned['roles'])}", f"{fps:.3g} frames/s"))
-        _near(out, f"… against the median forecast, of {listed}", fps / median(forecasts))
+        _near(out, f"… against the median of the forecasts {listed}", fps / median(forecasts))
         if rivals:
             best = max(rivals, key=lambda name: got.get(name, got["plan"]).fps)
-            same = ", which it is" * (best not in distinct)
+            same = " (the same layout)" * (best not in distinct)
             out.at_least(f"… against {best}{same}", fps / got.get(best, got["plan"]).fps, 0.9)
         if self.share_of_sum:
             out.at_least(
-                "… against all boards, each directly", fps / got["sum"].fps, self.share_of_sum
+                "… against the sum of the boards' direct rates",
+                fps / got["sum"].fps,
+                self.share_of_sum,
             )
         if self.memory:
             peak = max(node["peak_rss_mb"] for node in got["plan"].stats["nodes"])

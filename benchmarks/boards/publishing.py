@@ -28,11 +28,8 @@ def publish(suite: str, case: str, outcome: Outcome, method: str, order: Sequenc
 
 
 def _write_table(suite: str, rows: Sequence[Row], method: str) -> None:
-    lines = [method, "", "| Measure | Figure | Bar |", "| --- | --- | --- |"]
-    for row in rows:
-        lines.append(
-            f"| {row.what} | {row.figure} | {row.bar}{'' if row.holds else ': **missed**'} |"
-        )
+    lines = [method, "", "| Measure | Figure |", "| --- | --- |"]
+    lines += [f"| {row.what} | {row.figure} |" for row in rows]
     page = _DOCS / "performance.md"
     table = re.compile(f"(?<=<!-- {suite} -->\n).*?(?=<!-- end -->)", re.DOTALL)
     text, found = table.subn(lambda _: "\n".join(lines) + "\n", page.read_text())

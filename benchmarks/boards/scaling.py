@@ -105,9 +105,9 @@ def resnet(setting: Setting) -> Outcome:
     ray, ray_cores = on_ray(setting.folder, BOARDS, RESNET_CORES, work, layouts)
     one, replicas, staged = _one_board(got, BOARDS), got["replicas"].fps, got["q4"].fps
     out.rate("ResNet-50 on one board alone, ONNX Runtime directly", got["one"].fps)
-    out.rate("8 boards at once, each directly", got["many"].fps)
+    out.rate("8 boards at once, ONNX Runtime directly on each", got["many"].fps)
     out.rate("8 whole-model replicas", replicas)
-    out.at_least("… against the 8 direct boards", replicas / got["many"].fps, 0.92)
+    out.at_least("… against those 8 boards", replicas / got["many"].fps, 0.92)
     out.at_least(f"… against Ray, {ray['replicas']:.3g} frames/s", replicas / ray["replicas"], 1.3)
     out.rate("8 stages, raw floats", got["raw"].fps)
     out.rate("8 stages, `q4`", staged)
@@ -167,7 +167,7 @@ def tiles(setting: Setting) -> Outcome:
     out.rows.append(
         Row("On 4 boards, conv as tiles, dense layers as shards", f"{tiled_ms:,.0f} ms")
     )
-    out.at_least("… lower by", one_ms / tiled_ms, 2.5)
+    out.at_least("… speed-up against one board", one_ms / tiled_ms, 2.5)
     out.times("… against the board that ran alone", got["tiles"].fps / got["one"].fps)
     out.gains = {"VGG16, one frame, 4 boards as tiles: Layerline": one_ms / tiled_ms}
     return out
@@ -182,7 +182,7 @@ def batch(setting: Setting) -> Outcome:
         got = run.measure(CORES)
     out.rate("VGG16's `fc1` alone on one board", got["single"].fps)
     out.rate("With `batch: 16`", got["batched"].fps)
-    out.at_least("… against without", got["batched"].fps / got["single"].fps, 3)
+    out.at_least("… against no batching", got["batched"].fps / got["single"].fps, 3)
     return out
 
 
