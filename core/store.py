@@ -1,11 +1,10 @@
-"""A folder of files named by their content's hash."""
+"""The cache: folders of files named by their content's hash, and scratch space beside them."""
 
 import hashlib
 import json
 import os
 import re
 import shutil
-import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,6 +15,7 @@ from typing import IO
 from platformdirs import user_cache_path
 
 from ..errors import LayerlineError
+from .files import PARTIAL_SUFFIX, write_atomically
 from .values import Digest
 
 CACHE_VERSION = 1
@@ -24,8 +24,6 @@ CACHE_VERSION = 1
 _DIGEST = re.compile(r"[0-9a-f]{64}")
 _ABANDONED_AFTER_S = 3600
 """A half-written file that is this old belongs to a process that was killed."""
-
-
 _SCRATCH_ABANDONED_AFTER_S = 24 * 3600
 
 
@@ -100,7 +98,7 @@ class Store:
         total = sum(keep.values()) + sum(status.st_size for status in others.values())
         excess = max(total - limit, coming - free)
         for path, status in sorted(others.items(), key=lambda item: item[1].st_atime_ns):
-            is_partial = path.suffix == ".partial"
+            is_partial = path.suffix == PARTIAL_SUFFIX
             if now - status.st_mtime > _ABANDONED_AFTER_S if is_partial else excess > 0:
                 with suppress(OSError):
                     path.unlink()
@@ -142,19 +140,8 @@ class Store:
     @contextmanager
     def _replacing(self, path: Path) -> Iterator[IO[bytes]]:
         try:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            descriptor, partial = tempfile.mkstemp(".partial", dir=self.folder)
-            try:
-                with os.fdopen(descriptor, "wb") as file:
-                    yield file
-                try:
-                    Path(partial).replace(path)
-                except PermissionError:
-                    # On Windows, another process that got there first may have the file open.
-                    if digest_of_file(path) != digest_of_file(Path(partial)):
-                        raise
-            finally:
-                Path(partial).unlink(missing_ok=True)
+            with write_atomically(path, 0o600, shared=True) as file:
+                yield file
         except OSError as error:
             raise StoreError(
                 f"cannot write to the cache {self.folder}: {error.strerror}. "
@@ -183,7 +170,10 @@ def scratch_folder(store: Store) -> Iterator[Path]:
     """Inside the cache, since the system's temporary folder is often small, or held in memory."""
     try:
         store.folder.mkdir(parents=True, exist_ok=True)
-        _remove_abandoned(store.folder)
+        for left in store.folder.glob("*.scratch"):  # By a process that was killed.
+            with suppress(OSError):
+                if time.time() - left.stat().st_mtime > _SCRATCH_ABANDONED_AFTER_S:
+                    shutil.rmtree(left)
         folder = TemporaryDirectory(".scratch", dir=store.folder, ignore_cleanup_errors=True)
     except OSError as error:
         raise StoreError(
@@ -192,11 +182,3 @@ def scratch_folder(store: Store) -> Iterator[Path]:
         ) from None
     with folder as name:
         yield Path(name)
-
-
-def _remove_abandoned(parent: Path) -> None:
-    """What a process that was killed left behind."""
-    for folder in parent.glob("*.scratch"):
-        with suppress(OSError):
-            if time.time() - folder.stat().st_mtime > _SCRATCH_ABANDONED_AFTER_S:
-                shutil.rmtree(folder)

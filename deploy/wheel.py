@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from importlib.metadata import Distribution, PackageNotFoundError, distribution
 from pathlib import Path
 
+from ..core.files import write_atomically
 from ..errors import ConfigError, LayerlineError
 from ..release import VERSION
 
@@ -20,21 +21,16 @@ _WHEEL = "Wheel-Version: 1.0\nGenerator: layerline\nRoot-Is-Purelib: true\nTag: 
 
 def write_zip(path: Path, files: Mapping[str, bytes | Path]) -> None:
     """It appears whole or not at all. It is not compressed, as zlib's versions differ in that."""
-    partial = path.with_suffix(".partial")
-    try:
-        with zipfile.ZipFile(partial, "w") as archive:
-            for name, content in files.items():
-                entry = zipfile.ZipInfo(name)  # Dated 1980.
-                entry.create_system, entry.external_attr = 3, 0o100644 << 16
-                if isinstance(content, bytes):
-                    archive.writestr(entry, content)
-                    continue
-                entry.file_size = content.stat().st_size
-                with content.open("rb") as source, archive.open(entry, "w") as target:
-                    shutil.copyfileobj(source, target)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with write_atomically(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, content in files.items():
+            entry = zipfile.ZipInfo(name)  # Dated 1980.
+            entry.create_system, entry.external_attr = 3, 0o100644 << 16
+            if isinstance(content, bytes):
+                archive.writestr(entry, content)
+                continue
+            entry.file_size = content.stat().st_size
+            with content.open("rb") as source, archive.open(entry, "w") as target:
+                shutil.copyfileobj(source, target)
 
 
 def own_wheel(folder: Path) -> Path:
@@ -61,7 +57,6 @@ def own_wheel(folder: Path) -> Path:
     files[f"{info}/RECORD"] = _record(files) + f"{info}/RECORD,,\n".encode()
     path = folder / f"layerline-{version}-py3-none-any.whl"
     try:
-        folder.mkdir(parents=True, exist_ok=True)
         write_zip(path, files)
     except OSError as error:
         raise ConfigError(f"cannot write {path}: {error.strerror}.") from None

@@ -5,23 +5,21 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from tempfile import TemporaryDirectory, mkstemp
-from typing import TYPE_CHECKING
+from tempfile import TemporaryDirectory
 
 from ...cluster.config import Config
+from ...core.files import write_atomically
 from ...core.store import digest_of_file
 from ...errors import ConfigError
 from ..wheel import own_files, own_wheel, write_zip
+from .initializer import Initializer
 from .inventory import inventory
-
-if TYPE_CHECKING:
-    from .initializer import Initializer
 
 _SHIPPED = "deploy/ansible/playbook/"
 _MANIFEST = ".layerline.json"
 
 
-def write_folder(folder: Path, config: Config, initializer: "Initializer | None") -> None:
+def write_folder(folder: Path, config: Config, initializer: Initializer | None) -> None:
     """It replaces only files that it wrote earlier and that nobody has changed since."""
     package = Path(__file__).resolve().parents[2]
     files = {
@@ -97,18 +95,11 @@ def _earlier_files(folder: Path, origin: str) -> dict[str, list[str]]:
 
 
 def _write(path: Path, content: bytes) -> None:
-    """Whole or not at all, and for the user's eyes only."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    descriptor, partial = mkstemp(".partial", ".", path.parent)
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(content)
-        Path(partial).replace(path)
-    finally:
-        Path(partial).unlink(missing_ok=True)
+    with write_atomically(path, 0o600, shared=True) as file:  # It may hold a camera's password.
+        file.write(content)
 
 
-def _keep_model(folder: Path, initializer: "Initializer | None") -> None:
+def _keep_model(folder: Path, initializer: Initializer | None) -> None:
     wanted = initializer and folder / f"{initializer.model_folder.name}.zip"
     for packed in folder.glob(f"model-{'[0-9a-f]' * 16}.zip"):
         if packed != wanted:

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 
@@ -13,9 +13,7 @@ from ...core.values import Address
 from ...errors import ConfigError
 from ...initializer.nodes.assignments import require_addresses
 from ..confinement import require_cpu
-
-if TYPE_CHECKING:
-    from .initializer import Initializer
+from .initializer import Initializer
 
 _FIRST_FREE_PORT = 1024
 _HEADER = "# Written from the config by `layerline deploy ansible`. Add your own in host_vars/.\n"
@@ -71,7 +69,7 @@ def require_host(address: Address) -> None:
 
 
 def inventory(
-    config: Config, wheel: str, initializer: "Initializer | None", installed: Iterable[str]
+    config: Config, wheel: str, initializer: Initializer | None, installed: Iterable[str]
 ) -> str:
     """`installed` are the hosts of earlier rollouts. Those that the config lacks are retired."""
     nodes: dict[str, list[dict[str, Any]]] = {}
@@ -118,7 +116,7 @@ def _node(address: Address) -> dict[str, Any]:
     }
 
 
-def _initializer(initializer: "Initializer") -> dict[str, Any]:
+def _initializer(initializer: Initializer) -> dict[str, Any]:
     size = sum(file.stat().st_size for file in initializer.model_files.values())
     return {
         "host": initializer.host,

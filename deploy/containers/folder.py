@@ -4,17 +4,17 @@ import hashlib
 import json
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from ...cluster.config import Config
+from ...core.files import write_atomically
 from ...core.store import digest_of_file
 from ...core.values import Digest
 from ...errors import ConfigError
-from ...proto.keygen import write_new_key
+from ...proto.keygen import new_key
 from ...proto.keys import read_key
 from .image import BuildFolder, Files
 from .layout import KEY_COPY, Layout, inner_config
@@ -49,9 +49,8 @@ def _key(given: Path | None, earlier: Path) -> bytes:
     if path := given or (earlier if earlier.exists() else None):
         read_key(path)
         return path.read_bytes()
-    with tempfile.TemporaryDirectory() as scratch:
-        write_new_key(fresh := Path(scratch, "key"))
-        return fresh.read_bytes()
+    key = new_key()
+    return key.certificate + key.private
 
 
 def digests(files: Files) -> dict[str, Digest]:
@@ -102,14 +101,10 @@ def _read_record(folder: Path) -> dict[str, Digest]:
 
 
 def _write(path: Path, content: bytes | Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
+    with write_atomically(path) as file:
+        Path(file.name).chmod(0o644)  # Whatever the umask is.
         if isinstance(content, Path):
-            shutil.copyfile(content, partial)
+            with content.open("rb") as source:
+                shutil.copyfileobj(source, file)
         else:
-            partial.write_bytes(content)
-        partial.chmod(0o644)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+            file.write(content)

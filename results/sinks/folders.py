@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from os.path import realpath
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
+from ...core.files import write_atomically
 from ...core.values import Array, Tensors
 from ...errors import ConfigError
 from ..drawing import annotated
@@ -18,10 +20,8 @@ from .checks import Existing, already_used, explaining_failure, require_writable
 
 # Exactly the names that we write, since --overwrite deletes them.
 _FRAME_NUMBER = re.compile(r"[0-9]{6}|[1-9][0-9]{6,}")
-
 _MARK = b"Annotated by Layerline"
 _MAX_SIDE = 65500  # Of a JPEG.
-
 _DEFINED_OUTSIDE_NUMPY = 2
 
 
@@ -56,10 +56,9 @@ class FrameFolder(ABC):
     @abstractmethod
     def write(self, result: Result) -> None: ...
 
-    def put(self, frame: int, save: Callable[[Path], None] | None) -> None:
+    def put(self, frame: int, save: Callable[[BinaryIO], None] | None) -> None:
         """The file appears whole or not at all. Without `save`, the frame has none."""
         path = self.folder / f"{frame:06d}{self.suffix}"
-        partial = path.with_name(f".{path.name}.partial")
         with explaining_failure(path):
             self.folder.mkdir(parents=True, exist_ok=True)
             while self._stale:
@@ -67,11 +66,8 @@ class FrameFolder(ABC):
             if save is None:
                 path.unlink(missing_ok=True)  # A resumed run may have saved it before.
                 return
-            try:
-                save(partial)
-                partial.replace(path)
-            finally:
-                partial.unlink(missing_ok=True)
+            with write_atomically(path) as file:
+                save(file)
 
     def close(self) -> None:  # noqa: B027
         """Nothing stays open between frames."""
@@ -90,7 +86,7 @@ class PictureFolder(FrameFolder):
     def write(self, result: Result) -> None:
         is_huge = result.picture is not None and max(result.picture.size) > _MAX_SIDE
         picture = annotated(result, within=(_MAX_SIDE, _MAX_SIDE) if is_huge else None)
-        self.put(result.frame, lambda path: picture.save(path, "JPEG", quality=90, comment=_MARK))
+        self.put(result.frame, lambda file: picture.save(file, "JPEG", quality=90, comment=_MARK))
 
 
 def _is_ours(path: Path) -> bool:
@@ -108,9 +104,9 @@ class TensorFolder(FrameFolder):
         self.put(result.frame, partial(_save, result.outputs) if result.error is None else None)
 
 
-def _save(outputs: Tensors, path: Path) -> None:
+def _save(outputs: Tensors, file: BinaryIO) -> None:
     # np.savez takes names as keywords, and so cannot save an output named `file`.
-    with zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         for name, output in outputs.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, _portable(output), allow_pickle=False)

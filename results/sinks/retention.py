@@ -5,6 +5,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from ...core.files import PARTIAL_SUFFIX
 from ..result import Result
 from .checks import explaining_failure
 from .folders import FrameFolder, frame_files
@@ -73,8 +74,8 @@ class FolderCap:
 
     def _count(self, newest: int) -> int:
         """Looks at what is really there, and returns the oldest frame."""
-        for torn in self._folder.glob(f".[0-9]*{self._suffix}.partial"):  # From a power cut.
-            torn.unlink(missing_ok=True)
+        for torn in self._folder.glob(f".[0-9]*{self._suffix}{PARTIAL_SUFFIX}"):
+            torn.unlink(missing_ok=True)  # From a power cut.
         files = frame_files(self._folder, self._suffix)
         self._used = sum(map(_space, files))
         return min((int(file.stem) for file in files), default=newest)
