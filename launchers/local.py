@@ -4,7 +4,6 @@ import json
 import logging
 import socket
 import subprocess
-import sys
 import threading
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -14,6 +13,7 @@ from ..cluster.config import Config, Replicas
 from ..core.values import Address
 from ..errors import ClusterError
 from ..node.ports import is_on_this_host
+from .base import Launcher, start_module
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ _RESTART_AFTER_S = 1.0
 _STOP_TIMEOUT_S = 5.0
 
 
-class LocalNodes:
+class LocalNodes(Launcher):
     """The nodes of one config, and during a change those of the next one too."""
 
     def __init__(self, starts: Callable[[Address], bool] = is_on_this_host) -> None:
@@ -32,7 +32,6 @@ class LocalNodes:
         self._lock = threading.Lock()
 
     def provide(self, config: Config) -> Config:
-        """Starts those that do not run yet. Gives the config with addresses in place of counts."""
         with self._lock:
             if self._is_closed:
                 raise ClusterError("the cluster is closed.")
@@ -118,16 +117,8 @@ class _LocalNode:
                     self._process = self._start()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        # -P keeps the working folder, and whatever its files are called, off the import path.
-        command = [sys.executable, "-P", "-m", "layerline", "node", "--attached"]
-        # In a group of its own, a node is spared the Ctrl-C that asks for frames to be finished.
-        return subprocess.Popen(
-            [*command, "--listen", self.address, *self._options],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-        )
+        options = ["--attached", "--listen", self.address, *self._options]
+        return start_module("layerline", "node", *options)
 
 
 def _ending(status: int) -> str:

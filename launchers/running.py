@@ -4,21 +4,20 @@ import asyncio
 import os
 import threading
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ..cluster.config import Config
 from ..core.values import Address
 from ..errors import ClusterError, ConfigError
 from ..initializer import blocking
 from ..initializer.compile import check_files, compile_config, compile_for
-from ..initializer.nodes.assignments import require_addresses
-from ..initializer.nodes.group import DEFAULT_WAIT_S
 from ..initializer.pipeline import Pipeline
 from ..models.compile.compiler import Compiled
 from ..planner.first_plan import Planner, first_plan
 from ..planner.replan import Replanner
+from .base import ExternalNodes, Launcher
 from .local import LocalNodes
-from .ray.nodes import RAY_WAIT_S, RayNodes
+from .ray.nodes import RayNodes
 
 
 @dataclass(frozen=True)
@@ -38,37 +37,32 @@ class _Setup:
 
 
 class RunningCluster:
-    """It ends with `resources`. `open_steward` makes one."""
+    """It ends with `resources`. `open_cluster` makes one."""
 
     def __init__(
         self,
         resources: ExitStack,
         config: Config,
         compiled: Compiled | None,
-        nodes: LocalNodes | RayNodes | None,
+        launcher: Launcher,
         *,
-        window: int | None,
-        wait: float,
-        first_frame: int,
+        window: int | None = None,
+        wait: float | None = None,
+        first_frame: int = 0,
     ) -> None:
-        self._nodes = nodes
+        self._launcher = launcher
         self._applying = threading.Lock()
         self._changing = asyncio.Lock()
         self._is_closed = False
-        if isinstance(nodes, RayNodes):
-            compiled = compiled or compile_config(config)
-            setup = _Setup(resources.enter_context(nodes), compiled, config)
-        else:
-            if nodes:
-                resources.callback(nodes.close)
-            setup = self._set_up(config, compiled, wait)
+        resources.callback(launcher.close)
+        wait = launcher.default_wait_s if wait is None else wait
+        setup = self._set_up(config, compiled, wait)
 
         async def create() -> Pipeline:
             pipeline = Pipeline(
                 setup.compiled, setup.placed, window=window, wait=wait, first_frame=first_frame
             )
-            if isinstance(nodes, RayNodes):
-                nodes.serve(pipeline)
+            launcher.attach(pipeline)
             return pipeline
 
         self.pipeline = blocking.run(create())
@@ -92,21 +86,17 @@ class RunningCluster:
                     )
                 blocking.run(self._change(setup))
             finally:
-                if isinstance(self._nodes, LocalNodes):
-                    self._nodes.keep_only(blocking.run(self._needed_nodes()))
+                self._launcher.keep_only(blocking.run(self._needed_nodes()))
 
     def _set_up(self, config: Config, compiled: Compiled | None, wait: float) -> _Setup:
         """Nodes start last, as most mistakes show before."""
-        nodes = self._nodes if isinstance(self._nodes, LocalNodes) else None
+        config = self._launcher.accept(config)
         if config.roles:
-            if not nodes:
-                require_addresses(config)
             compiled = compiled or compile_config(config)
-            return _Setup(nodes.provide(config) if nodes else config, compiled, config)
+            return _Setup(self._launcher.provide(config), compiled, config)
         check_files(config)
         planner = _planner_for(config)
-        if nodes:
-            nodes.provide(config)
+        self._launcher.provide(config)
         planned, present = first_plan(config, planner, wait)
         return _Setup(planned, compile_for(planner.model, planned), config, planner, present)
 
@@ -114,8 +104,7 @@ class RunningCluster:
         """Raises if `apply` could never take this config."""
         if self._is_closed:
             raise ClusterError("the cluster is closed.")
-        if isinstance(self._nodes, RayNodes):
-            raise ConfigError("a cluster on Ray cannot be changed while it runs. Launch a new one.")
+        self._launcher.accept(config)
         now = self._setup.given
         for key in ("model", "weights"):
             if _identity(getattr(config, key)) != _identity(getattr(now, key)):
@@ -179,12 +168,8 @@ def open_cluster(
     first_frame: int = 0,
 ) -> RunningCluster:
     """A running pipeline, which ends with `resources`. With `ray`, its nodes start there."""
-    if wait is None:
-        wait = DEFAULT_WAIT_S if ray is None else RAY_WAIT_S
-    nodes: LocalNodes | RayNodes | None = LocalNodes() if start_nodes else None
-    if ray is not None:
-        config = replace(config, key=None)
-        nodes = RayNodes(config, ray, wait)
+    launcher: Launcher = LocalNodes() if start_nodes else ExternalNodes()
+    launcher = launcher if ray is None else RayNodes(ray, wait)
     return RunningCluster(
-        resources, config, compiled, nodes, window=window, wait=wait, first_frame=first_frame
+        resources, config, compiled, launcher, window=window, wait=wait, first_frame=first_frame
     )

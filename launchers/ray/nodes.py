@@ -7,13 +7,13 @@ import os
 import queue
 import socket
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from importlib.util import find_spec
-from typing import Any
+from typing import IO, Any
 
 from ...cluster.config import COUNTED_NODE, Config
 from ...core.values import Address
@@ -21,12 +21,10 @@ from ...errors import ClusterError, ConfigError, MissingExtraError
 from ...initializer.pipeline import Pipeline
 from ...proto.channels import CONNECT_TIMEOUT_S
 from ...proto.keygen import new_key
+from ..base import Launcher, start_module
 from ..local import with_addresses
 
 log = logging.getLogger(__name__)
-
-RAY_WAIT_S = 180.0
-"""Ray may take over a minute to give up on a host that has lost its power."""
 
 _RAY_PORT = 6379
 _JOIN_TIMEOUT_S = 45.0
@@ -39,52 +37,54 @@ _REMEDY = (
 )
 
 
-class RayNodes:
-    """Making one checks what it quickly can. Entering it gives the config with addresses."""
+class RayNodes(Launcher):
+    """It runs one config, under a key of its own."""
 
-    def __init__(self, config: Config, head: str, wait: float) -> None:
+    default_wait_s = 180.0  # Ray may take over a minute to give up on a host that lost its power.
+
+    def __init__(self, head: str, wait: float | None) -> None:
         self._head = _parse(head)
-        _require_counts(config)
-        if find_spec("ray") is None:
-            raise MissingExtraError("--ray", "ray")
-        _require_listener(self._head)
-        self._config = config
-        self._wait = wait
-        self._counts = [part.count for role in config.roles for part in role.parts]
+        self._wait = self.default_wait_s if wait is None else wait
+        self._process: subprocess.Popen[bytes] | None = None
         self._key = new_key()
         self._addresses: dict[int, Address] = {}
         self._answers: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
         self._stopping = threading.Event()
 
-    def __enter__(self) -> Config:
-        # In a group of its own, it is spared the Ctrl-C that asks for frames to be finished.
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", f"{__package__}.driver"],
+    def accept(self, config: Config) -> Config:
+        if self._process:
+            raise ConfigError("a cluster on Ray cannot be changed while it runs. Launch a new one.")
+        _require_counts(config)
+        if find_spec("ray") is None:
+            raise MissingExtraError("--ray", "ray")
+        _require_listener(self._head)
+        return replace(config, key=None)
+
+    def provide(self, config: Config) -> Config:
+        self._config = config
+        self._process = process = start_module(
+            f"{__package__}.driver",
             env=_FEW_TRIES | dict(os.environ),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
             stderr=None if log.isEnabledFor(logging.DEBUG) else subprocess.DEVNULL,
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
-        threading.Thread(target=self._read_answers, daemon=True).start()
-        try:
-            self._send_request()
-            return self._wait_for_nodes()
-        except BaseException:
-            self.__exit__()
-            raise
+        assert process.stdin and process.stdout
+        threading.Thread(target=self._read_answers, args=[process.stdout], daemon=True).start()
+        with suppress(OSError):  # Its answers tell that it has ended.
+            process.stdin.write(json.dumps(self._request()).encode() + b"\n")
+            process.stdin.flush()
+        return self._wait_for_nodes()
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._stopping.set()
-        self._process.kill()  # Ray ends the actors of a driver that has gone.
-        self._process.wait()
-        if self._process.stdin:
-            with suppress(OSError):
-                self._process.stdin.close()
+        if self._process:
+            self._process.kill()  # Ray ends the actors of a driver that has gone.
+            self._process.wait()
+            if self._process.stdin:
+                with suppress(OSError):
+                    self._process.stdin.close()
 
-    def serve(self, pipeline: Pipeline) -> None:
-        """Gives the pipeline the key, and from now on each new address. Call it on its loop."""
+    def attach(self, pipeline: Pipeline) -> None:
+        """Gives the pipeline the key, and from now on each new address."""
         pipeline.group.key, pipeline.group.remedy = self._key, _REMEDY
         loop = asyncio.get_running_loop()
 
@@ -104,28 +104,23 @@ class RayNodes:
 
         threading.Thread(target=follow, daemon=True).start()
 
-    def _send_request(self) -> None:
+    def _request(self) -> dict[str, Any]:
         settings = self._config.settings_for(COUNTED_NODE)
-        request = {
+        return {
             "address": self._head,
-            "counts": self._counts,
+            "counts": [part.count for role in self._config.roles for part in role.parts],
             "threads": settings.threads or 1,
             "memory": settings.memory,
             "wait": self._wait,
             "certificate": self._key.certificate.decode(),
             "private": self._key.private.decode(),
         }
-        if pipe := self._process.stdin:
-            with suppress(OSError):  # Its answers tell that it has ended.
-                pipe.write(json.dumps(request).encode() + b"\n")
-                pipe.flush()
 
-    def _read_answers(self) -> None:
-        if pipe := self._process.stdout:
-            with pipe:
-                for line in pipe:
-                    with suppress(ValueError):  # A library may print, too.
-                        self._answers.put(json.loads(line))
+    def _read_answers(self, pipe: IO[bytes]) -> None:
+        with pipe:
+            for line in pipe:
+                with suppress(ValueError):  # A library may print, too.
+                    self._answers.put(json.loads(line))
         self._answers.put({"ended": True})
 
     def _wait_for_nodes(self) -> Config:
@@ -137,7 +132,7 @@ class RayNodes:
         )
         self._take_answers(lambda answer: "placed" in answer)
         self._take_answers(
-            lambda _: len(self._addresses) == sum(self._counts),
+            lambda _: len(self._addresses) == self._config.counted,
             _START_TIMEOUT_S,
             f"Ray did not start every node within {_START_TIMEOUT_S:g} s. See `ray status`.",
         )
