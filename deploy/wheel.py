@@ -1,7 +1,6 @@
-"""A wheel of the Layerline that is running, for hosts that must run the very same code."""
+"""Reproducible zip files, and a wheel of the running Layerline for hosts to install."""
 
 import hashlib
-import re
 import shutil
 import tomllib
 import zipfile
@@ -15,6 +14,8 @@ from ..errors import ConfigError, LayerlineError
 from ..release import VERSION
 
 _PACKAGE = Path(__file__).resolve().parent.parent
+_ROOT_MODULES = ("__init__", "__main__", "api", "errors", "release")
+"""People also keep scripts of their own in a checkout's top folder."""
 _FIELDS = ("Summary", "License-Expression", "Requires-Python", "Provides-Extra", "Requires-Dist")
 _WHEEL = "Wheel-Version: 1.0\nGenerator: layerline\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
@@ -81,22 +82,12 @@ def _files_of_checkout() -> list[str]:
     found: set[Path] = set()
     for package in settings["packages"]:
         folder = _PACKAGE.joinpath(*package.split(".")[1:])
-        found.update(file for file in folder.glob("*.py") if file.stem.isidentifier())
+        stems = _ROOT_MODULES if folder == _PACKAGE else [f.stem for f in folder.glob("*.py")]
+        found.update(folder / f"{stem}.py" for stem in stems if stem.isidentifier())
         for pattern in settings["package-data"].get(package, ()):
             found.update(folder.glob(pattern))
     found = {file for file in found if file.is_file() and not file.name.startswith(".")}
-    # The top folder is also where people work. A script of theirs is one that we do not import.
-    strays = {file for file in found if file.parent == _PACKAGE and file.suffix == ".py"}
-    strays -= {_PACKAGE / "__init__.py", _PACKAGE / "__main__.py"}
-    unread = [file for file in found - strays if file.suffix == ".py"]
-    while unread:
-        file = unread.pop()
-        dots = len(file.relative_to(_PACKAGE).parts)
-        names = re.findall(rf"from \.{{{dots}}}(?: import )?(\w+)", file.read_text("utf-8"))
-        imported = strays.intersection(_PACKAGE / f"{name}.py" for name in names)
-        strays -= imported
-        unread += imported
-    return sorted(file.relative_to(_PACKAGE).as_posix() for file in found - strays)
+    return sorted(file.relative_to(_PACKAGE).as_posix() for file in found)
 
 
 def _about(installed: Distribution) -> dict[str, bytes]:
