@@ -24,7 +24,7 @@ BASE_IMAGE = "docker.io/library/debian:trixie-slim"
 
 # A node reads no pictures and no model formats, which is where most of an install's size goes.
 _NODE_NEEDS = {
-    *("click", "grpcio", "grpcio-health-checking", "ml-dtypes", "numpy"),
+    *("charset-normalizer", "click", "grpcio", "grpcio-health-checking", "ml-dtypes", "numpy"),
     *("onnxruntime", "platformdirs", "protobuf", "psutil", "pyyaml", "zstandard"),
 }
 _OWN_FILES = "/opt/files"

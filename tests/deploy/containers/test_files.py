@@ -5,11 +5,15 @@ import os
 import shutil
 import stat
 import subprocess
+import sys
 from dataclasses import fields, replace
+from importlib.metadata import packages_distributions, requires
 
 import onnx
 import pytest
 import yaml
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from layerline.cluster.config import Config, HostSettings, InputSettings, Role
 from layerline.cluster.load import load_config
@@ -105,6 +109,20 @@ def test_the_initializers_image_can_publish_events(tmp_path):
     write_compose(load_config(EXAMPLE), tmp_path)
     assert "paho-mqtt" in (tmp_path / "image/initializer.txt").read_text()
     assert "paho-mqtt" not in (tmp_path / "image/node.txt").read_text()
+
+
+def test_the_nodes_image_has_every_requirement_that_its_commands_import(tmp_path):
+    def names(lines):
+        return {canonicalize_name(Requirement(line).name) for line in lines}
+
+    write_compose(load_config(EXAMPLE), tmp_path)
+    ours = ("cli.main", "cli.commands.node", "cli.commands.health", "engine.ort")
+    code = f"import sys, {', '.join(f'layerline.{name}' for name in ours)}; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-Pc", code], text=True).split()
+    owners = packages_distributions()
+    imported = names(owner for module in modules for owner in owners.get(module, ()))
+    needed = imported & names(line for line in requires("layerline") if "extra" not in line)
+    assert {"numpy"} < needed <= names((tmp_path / "image/node.txt").read_text().splitlines())
 
 
 def test_a_models_data_files_go_with_it_and_no_other_file_does(tmp_path, small_model):
