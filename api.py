@@ -1,4 +1,4 @@
-"""`launch` and `connect`: the blocking face of a Pipeline."""
+"""`launch` and `connect`: the Python API, a blocking wrapper around a Pipeline."""
 
 import os
 import threading
@@ -123,7 +123,7 @@ def launch(
     `keras.Model` or an `onnx.ModelProto`. With `ray`, the nodes start on that Ray cluster.
     """
     load = _loader(model, weights, key, insecure, trust_model_code, min_score, classes)
-    return _open(config, load, window, wait, start_nodes=True, ray=ray)
+    return _open(config, load, window, wait=wait, start_nodes=True, ray=ray)
 
 
 def connect(
@@ -141,7 +141,7 @@ def connect(
 ) -> Cluster:
     """Like `launch`, for nodes that are started some other way."""
     load = _loader(model, weights, key, insecure, trust_model_code, min_score, classes)
-    return _open(config, load, window, wait, start_nodes=False)
+    return _open(config, load, window, wait=wait, start_nodes=False)
 
 
 def _loader(
@@ -175,19 +175,11 @@ def _loader(
 
 
 def _open(
-    source: Source,
-    load: Callable[[Source], Config],
-    window: int | None,
-    wait: float | None,
-    *,
-    start_nodes: bool,
-    ray: str | None = None,
+    source: Source, load: Callable[[Source], Config], window: int | None, **options: Any
 ) -> Cluster:
     config = load(source)
     if window is not None and window < 1:
         raise ConfigError(f"window must be 1 or more, but it is {window}.")
     with ExitStack() as resources:
-        running = open_cluster(
-            resources, config, start_nodes=start_nodes, ray=ray, window=window, wait=wait
-        )
+        running = open_cluster(resources, config, window=window, **options)
         return Cluster(running, load, resources.pop_all())

@@ -1,4 +1,4 @@
-"""A running pipeline with all that serves it, for callers that block: its nodes and its plans."""
+"""A pipeline together with its launcher and its replanner, for callers that block."""
 
 import asyncio
 import os

@@ -103,6 +103,7 @@ def node(
         flags = HostSettings(threads, memory, device)
         server = serving(addresses, cache, flags, read_key(key_file), insecure=insecure)
         keep_heap_small()
+        # asyncio's own loop: uvloop was measured, and made no hop faster.
         asyncio.run(_serve(server, attached))
     except LayerlineError as error:
         if not attached:

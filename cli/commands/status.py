@@ -24,8 +24,8 @@ _HEADINGS = (
     *("Node", "Role", "State", "Version"),
     *(">Ping", ">Memory", ">Free", ">Temp", ">Cores", ">Frames"),
 )
-_FIRST_TO_GO = (">Cores", ">Frames", "Version", ">Ping", ">Memory")
-"""On a narrow terminal. A version that is not ours is named below the table in any case."""
+_OPTIONAL_COLUMNS = (">Cores", ">Frames", "Version", ">Ping", ">Memory")
+"""A narrow terminal drops them in this order. A differing version is named below the table."""
 
 
 @click.command()
@@ -54,7 +54,7 @@ def status(config: Config) -> int:
 def node_table(checkup: Checkup, width: float) -> str:
     rows = [_row(address, answer, checkup.config) for address, answer in checkup.nodes.items()]
     headings = [name for name in _HEADINGS if any(row.get(name) for row in rows)]
-    spare = [name for name in _FIRST_TO_GO if name in headings]
+    spare = [name for name in _OPTIONAL_COLUMNS if name in headings]
     while True:
         text = table(headings, ([row.get(name, "") for name in headings] for row in rows))
         if not spare or max(map(cell_len, text.splitlines())) <= width:

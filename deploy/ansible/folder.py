@@ -63,9 +63,8 @@ def _replace_files(folder: Path, origin: str, files: Mapping[str, bytes]) -> Non
             )
 
     def note(known: Mapping[str, list[str]]) -> None:
-        _write(
-            folder / _MANIFEST, json.dumps({"config": origin, "files": known}, indent=1).encode()
-        )
+        manifest = json.dumps({"config": origin, "files": known}, indent=1)
+        _write(folder / _MANIFEST, manifest.encode())
 
     # Both the old and the new count as ours meanwhile, in case this is interrupted.
     note({n: [d[n] for d in (found, digests) if n in d] for n in {*found, *digests}})

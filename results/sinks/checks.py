@@ -1,4 +1,4 @@
-"""What all sinks share: the choices for earlier results, and the words for a write that fails."""
+"""What all sinks share: the choices for earlier results, checks of paths, and write errors."""
 
 import errno
 import os
@@ -27,6 +27,14 @@ def require_writable(path: Path) -> None:
         )
 
 
+def require_parent(option: str, path: Path) -> None:
+    if not path.parent.is_dir():
+        raise ConfigError(
+            f"{option} '{path}' is in the folder '{path.parent}', which does not exist. "
+            "Create it first."
+        )
+
+
 @contextmanager
 def explaining_failure(target: Path | str) -> Iterator[None]:
     try:
@@ -46,11 +54,7 @@ def check_new_file(option: str, path: Path, suffix: str, *, overwrite: bool) -> 
     """For a file that is written afresh, and never continued."""
     if path.suffix.lower() != suffix or (path.exists() and not path.is_file()):
         raise ConfigError(f"{option} needs a file whose name ends in {suffix}, not '{path}'.")
-    if not path.parent.is_dir():
-        raise ConfigError(
-            f"{option} '{path}' is in the folder '{path.parent}', which does not exist. "
-            "Create it first."
-        )
+    require_parent(option, path)
     if os.path.lexists(path) and not overwrite:
         raise ConfigError(
             f"'{path}' exists. Name another file with {option}, or pass --overwrite to replace it."

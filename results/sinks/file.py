@@ -8,11 +8,13 @@ from typing import Protocol
 
 from ...errors import ConfigError
 from ..result import Result
-from .checks import Existing, already_used, explaining_failure, require_writable
+from .checks import Existing, already_used, explaining_failure, require_parent, require_writable
 from .csv import CsvFormat
 from .jsonl import JsonlFormat
 from .resume import Earlier, ForeignLineError, Line, lines_of, scan_end
 from .retention import Allowance
+
+_FORMATS = (".jsonl", ".csv")
 
 
 class Format(Protocol):
@@ -22,9 +24,6 @@ class Format(Protocol):
     def encode(self, result: Result) -> str: ...
 
     def scan(self, lines: Iterable[Line], *, resuming: bool) -> Earlier: ...
-
-
-_FORMATS = (".jsonl", ".csv")
 
 
 class ResultFile:
@@ -44,7 +43,7 @@ class ResultFile:
         self.earlier = self._read_earlier(path, self._format, existing)
         self._size = self.earlier.size
         if keep:
-            _check_turnable(path)
+            _check_rotatable(path)
             format = _format_of(path, top_k, timings)
             before = self._read_earlier(self._older, format, existing, is_whole=True)
             # The last run may have ended just as it had moved the file.
@@ -131,7 +130,7 @@ def _format_of(path: Path, top_k: int, timings: bool) -> Format:
     return CsvFormat(top_k)
 
 
-def _check_turnable(path: Path) -> None:
+def _check_rotatable(path: Path) -> None:
     if path.is_symlink() or (path.exists() and not path.is_file()):
         raise ConfigError(
             f"--keep renames '{path}' when it is full, which does not suit a link or a pipe. "
@@ -148,8 +147,4 @@ def _check_name(path: Path) -> None:
             f"--output '{path}' must end in {' or '.join(_FORMATS)}, which chooses the format. "
             "`--output -` writes JSON lines to standard output."
         )
-    if not path.parent.is_dir():
-        raise ConfigError(
-            f"--output '{path}' is in the folder '{path.parent}', which does not exist. "
-            "Create it first."
-        )
+    require_parent("--output", path)

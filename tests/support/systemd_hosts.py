@@ -136,7 +136,7 @@ class Board:
         ]
 
 
-class LoadedSlices:
+class Rack:
     """Boards named pi1, pi2 and so on, and a laptop that can log in to them."""
 
     def __init__(self, folder, suites):

@@ -33,12 +33,11 @@ from ...terminal import say
 from ..run.command import initializer as command
 
 _DEFAULT_KEEP = "1GB"
-_OF_THE_ROLLOUT = ("config", "model", "weights", "trust_model_code", "key", "insecure")
-
+_ROLLOUT_OPTIONS = ("config", "model", "weights", "trust_model_code", "key", "insecure")
 _ANSIBLE_INTERRUPTED = (99, -signal.SIGINT)
 
 
-def read_initializer(config: Config, host: str, line: str) -> Initializer:
+def _read_initializer(config: Config, host: str, line: str) -> Initializer:
     """The line is read by the initializer's own command, so that its mistakes show here."""
     try:
         address = Address.parse(host)
@@ -78,7 +77,7 @@ def read_initializer(config: Config, host: str, line: str) -> Initializer:
 
 
 def _require_fit_for_service(name: str, flag: str, value: Any) -> None:
-    if name in _OF_THE_ROLLOUT:
+    if name in _ROLLOUT_OPTIONS:
         raise ConfigError(f"--initializer: give {flag} to `layerline deploy ansible` itself.")
     if name in ("resume", "overwrite"):
         raise ConfigError(
@@ -147,7 +146,7 @@ def ansible(
     user: str | None,
     private_key: str | None,
     ask_become_pass: bool,
-) -> int:
+) -> None:
     """Install or upgrade the config's nodes over SSH, as systemd services.
 
     Without --apply, it writes the inventory and the playbooks, and touches no host.
@@ -166,7 +165,7 @@ def ansible(
     if not remove:
         read_key(config.key)
         if initializer:
-            service = read_initializer(config, *initializer)
+            service = _read_initializer(config, *initializer)
     if has_initializer(output) and not (service or remove or no_initializer):
         raise ConfigError(
             f"the rollout in {output} has an initializer's service. Give --initializer again to "
@@ -182,14 +181,13 @@ def ansible(
         *(["--ask-become-pass"] if ask_become_pass else []),
         *extra,
     ]
-    if not apply:
+    if apply:
+        _run_playbook(arguments)
+    else:
         say(
             f"Wrote {output}. No host was touched: add --apply, or run\n"
             f"  {shlex.join(['ansible-playbook', *arguments])}"
         )
-        return 0
-    _run_playbook(arguments)
-    return 0
 
 
 def _require_ansible() -> None:

@@ -24,7 +24,7 @@ from layerline.proto.keygen import write_new_key
 from layerline.sources.files import sample_files
 from support.broker import Mosquitto
 from support.processes import Processes
-from support.systemd_hosts import LOGIN, LoadedSlices, needs_systemd_hosts, wait_until
+from support.systemd_hosts import LOGIN, Rack, needs_systemd_hosts, wait_until
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800), *needs_systemd_hosts]
 
@@ -78,9 +78,9 @@ show(sys.stdout.buffer)
 class Rollout:
     """A user's folder, and an install of Layerline whose code a test may change."""
 
-    def __init__(self, slices, processes):
-        self.slices, self.processes, self.folder = slices, processes, processes.folder
-        self.boards = slices.boards
+    def __init__(self, rack, processes):
+        self.rack, self.processes, self.folder = rack, processes, processes.folder
+        self.boards = rack.boards
         self._state = None
         wheel = own_wheel(self.folder / "fetched")
         zipfile.ZipFile(wheel).extractall(self.folder / "site")
@@ -100,7 +100,7 @@ class Rollout:
         return self.processes.start(
             "layerline",
             *arguments,
-            prefix=self.slices.laptop,
+            prefix=self.rack.laptop,
             PYTHONPATH=str(self.folder / "site"),
             PIP_NO_INDEX="1",
             PIP_FIND_LINKS=str(self.folder / "index"),
@@ -113,8 +113,8 @@ class Rollout:
         self._state = None
         command = self.start(
             *("deploy", "ansible", "--output", OUTPUT, "--apply", *options),
-            *("--user", LOGIN, "--private-key", self.slices.private_key),
-            *("--", f"--ssh-common-args={self.slices.ssh_options}", *extra),
+            *("--user", LOGIN, "--private-key", self.rack.private_key),
+            *("--", f"--ssh-common-args={self.rack.ssh_options}", *extra),
         )
         command.process.wait(900)
         printed = command.out.whole() + command.log.whole()
@@ -165,12 +165,10 @@ def changes_in(printed):
 def rollout(tmp_path_factory):
     folder = tmp_path_factory.mktemp("user")
     with (
-        LoadedSlices(
-            tmp_path_factory.mktemp("shelf"), ["bookworm", "trixie", "bookworm"]
-        ) as slices,
+        Rack(tmp_path_factory.mktemp("rack"), ["bookworm", "trixie", "bookworm"]) as rack,
         Processes(folder) as processes,
     ):
-        yield Rollout(slices, processes)
+        yield Rollout(rack, processes)
     shutil.rmtree(folder)
 
 
@@ -286,7 +284,7 @@ def test_a_host_that_fails_is_switched_back_and_stops_the_rollout(rollout):
 @pytest.fixture
 def broker(rollout, tmp_path, monkeypatch):
     monkeypatch.setenv("LAYERLINE_MQTT_PASSWORD", PASSWORD)
-    with Mosquitto(tmp_path, login=("pi", PASSWORD), host=rollout.slices.laptop_link) as broker:
+    with Mosquitto(tmp_path, login=("pi", PASSWORD), host=rollout.rack.laptop_link) as broker:
         yield broker
 
 
