@@ -34,7 +34,7 @@ def classify_route(registry: Registry) -> Route:
                 source, picture = await _picture_in(request, body)
                 frame = sent_picture(source, picture)
                 result = await served.infer(frame, picture, request.receive)
-            if result.has_detections:  # Working out boxes takes milliseconds.
+            if result.findings.is_slow:
                 line = await asyncio.to_thread(as_json, result, top_k)
             else:
                 line = as_json(result, top_k)

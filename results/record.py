@@ -1,7 +1,6 @@
 """A result as one line, for a program or for a person."""
 
 import json
-import math
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from ..core.text import printable
 from ..core.values import Hop
 from .result import Result
-from .tasks.scoring import Detection, is_numeric
+from .tasks.base import is_numeric
 
 
 def as_record(result: Result, top_k: int) -> dict[str, Any]:
@@ -20,24 +19,10 @@ def as_record(result: Result, top_k: int) -> dict[str, Any]:
     record["latency_ms"] = round(result.latency_ms, 1)
     if result.error is not None:
         record["error"] = result.error
-    elif result.has_classes:
-        record["top"] = [
-            {"class": class_id, "label": label, "score": _json_number(score)}
-            for class_id, label, score in result.top(top_k)
-        ]
-    elif result.has_detections:
-        record["detections"] = [
-            {
-                "class": class_id,
-                "label": label,
-                "score": _json_number(score),
-                "box": [round(side, 1) for side in box],
-            }
-            for class_id, label, score, box in result.detections
-        ]
-    is_read = result.has_classes or result.has_detections
-    if result.error is None and (result.scoring.inner or not is_read):
-        record["outputs"] = result.shapes
+    else:
+        record |= result.findings.record(top_k)
+        if result.scoring.inner:
+            record["outputs"] = result.shapes
     if names := _not_finite(result):
         record["not_finite"] = names
     return record
@@ -59,13 +44,13 @@ def hop_record(hop: Hop) -> dict[str, Any]:
     return {
         "role": hop.role,
         "node": hop.address,
-        **{f"{step}_ms": round(ms, 2) for step, ms in steps(hop).items()},
+        **{f"{step}_ms": round(ms, 2) for step, ms in _steps(hop).items()},
         "batch": hop.batch,
         "bytes_out": hop.bytes_out,
     }
 
 
-def steps(hop: Hop) -> dict[str, float]:
+def _steps(hop: Hop) -> dict[str, float]:
     return {
         "transfer": hop.transfer_ms,
         "queue": hop.queue_ms,
@@ -77,28 +62,14 @@ def steps(hop: Hop) -> dict[str, float]:
 def as_text(result: Result, top_k: int, *, timings: bool = False) -> str:
     if result.error is not None:
         outcome = f"error: {' '.join(result.error.split())}"
-    elif result.has_classes:
-        outcome = ", ".join(f"{label} {score:.3f}" for _, label, score in result.top(top_k))
-        outcome = outcome or "nothing"
-    elif result.has_detections:
-        outcome = _boxes_as_text(result.detections, top_k)
     else:
-        outcome = ", ".join(f"{name} {shape}" for name, shape in result.shapes.items())
+        outcome = result.findings.text(top_k)
     if names := _not_finite(result):
         outcome += f"  (NaN or infinity in {', '.join(names)})"
     lines = [f"{result.frame:>4}  {result.source}  {outcome}"]
     if timings and _is_timed(result):
         lines += [f"      {line}" for line in _timing_lines(result)]
     return "\n".join(map(printable, lines))
-
-
-def _boxes_as_text(detections: list[Detection], most: int) -> str:
-    shown = [
-        f"{label} {score:.2f} [{' '.join(f'{side:.0f}' for side in box)}]"
-        for _, label, score, box in detections[:most]
-    ]
-    more = [f"and {len(detections) - most} more"] if len(detections) > most else []
-    return ", ".join(shown + more) or "nothing"
 
 
 def _is_timed(result: Result) -> bool:
@@ -109,7 +80,7 @@ def _timing_lines(result: Result) -> list[str]:
     rows = [
         (
             f"{hop.role} at {hop.address}",
-            "  ".join(f"{step} {ms:6.1f}" for step, ms in steps(hop).items())
+            "  ".join(f"{step} {ms:6.1f}" for step, ms in _steps(hop).items())
             + (f" ms, in a batch of {hop.batch}" if hop.batch > 1 else " ms"),
         )
         for hop in result.hops
@@ -119,11 +90,6 @@ def _timing_lines(result: Result) -> list[str]:
     )
     width = max(len(place) for place, _ in rows)
     return [f"{place:<{width}}  {times}" for place, times in rows]
-
-
-def _json_number(value: float) -> float | str:
-    """Rounded to what float32 holds. JSON has no NaN or infinity, so those become text."""
-    return float(f"{value:.7g}") if math.isfinite(value) else json.dumps(value)
 
 
 def _not_finite(result: Result) -> list[str]:

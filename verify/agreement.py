@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..core.values import Array, Tensors
-from ..results.tasks.scoring import Scoring, is_numeric
+from ..results.tasks.base import is_numeric
+from ..results.tasks.classify import Ranking
+from ..results.tasks.scoring import Scoring
 
 
 @dataclass
@@ -45,7 +47,7 @@ class Agreement:
             self.largest_error = max(self.largest_error, error)
             self._errors += error
             self._measured += 1
-        if has_classes(self.scoring, expected):
+        if class_count(self.scoring, expected):
             ours, theirs = _best(self.scoring, outputs, 1), _best(self.scoring, expected, 1)
             self.classified += 1
             self.same_class += bool(ours) and ours == theirs
@@ -83,14 +85,15 @@ class Accuracy:
         self.top_5 += true_class in best
 
 
-def has_classes(scoring: Scoring, outputs: Tensors) -> bool:
-    """A lone number would be its own top class, whatever its value."""
-    return scoring.applies_to(outputs) and scoring.count(outputs) > 1
+def class_count(scoring: Scoring, outputs: Tensors) -> int:
+    """0 unless they rank classes. A lone number would be its own top class, whatever its value."""
+    found = scoring.read(outputs)
+    return found.output.size if isinstance(found, Ranking) and found.output.size > 1 else 0
 
 
 def _best(scoring: Scoring, outputs: Tensors, k: int) -> list[int]:
     """None at all where NaN decided the order."""
-    top = scoring.top(outputs, k) if scoring.applies_to(outputs) else []
+    top = found.top(k) if isinstance(found := scoring.read(outputs), Ranking) else []
     return [] if any(np.isnan(best.score) for best in top) else [best.class_id for best in top]
 
 

@@ -12,7 +12,7 @@ from ..models.compile.compiler import Compiled
 from ..models.local_run import Engines, Made, Slices, Uncut, normalise
 from ..results.tasks.scoring import Scoring
 from ..sources.frame import Frame
-from .agreement import Accuracy, Agreement, has_classes
+from .agreement import Accuracy, Agreement, class_count
 from .trials import Traffic, Trial
 from .truth import Truth
 
@@ -81,12 +81,12 @@ class Comparison:
     def _true_class(self, frame: Frame, expected: Tensors) -> int | None:
         if self._truth is None:
             return None
-        if not has_classes(self._scoring, expected):
+        if not (count := class_count(self._scoring, expected)):
             raise ConfigError(
                 "--truth is for a model whose only output is a score for each class. "
                 "Without it, `verify` reports the error against the uncut model."
             )
-        true_class, count = self._truth.classes.get(frame.source), self._scoring.count(expected)
+        true_class = self._truth.classes.get(frame.source)
         if true_class is not None and true_class >= count:
             reason = f"Pictures whose class is past the model's classes, 0 to {count - 1}"
             self._truth.leave_out(reason, str(true_class))

@@ -2,7 +2,7 @@
 
 import json
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from io import BytesIO
 from threading import Lock
@@ -11,7 +11,7 @@ from typing import Any
 from ...errors import ConfigError
 from ...sources.feed import Feed
 from ..drawing import annotated
-from ..record import as_record, time_text
+from ..record import time_text
 from ..result import Result
 from .broker import Broker
 from .connection import Connection, PendingMessages
@@ -38,7 +38,7 @@ class _Source:
 
 
 class Events:
-    """A sink. Writing only fills a mailbag, so no state of the broker can hold up a frame."""
+    """A sink. Writing only queues messages, so no state of the broker can hold up a frame."""
 
     def __init__(self, broker: Broker, feed: Feed) -> None:
         self._prefix = broker.prefix
@@ -59,7 +59,7 @@ class Events:
     def write(self, result: Result) -> None:
         if result.error is not None:
             return
-        findings = _findings(result)
+        labels = _labels_in(result)
         name = result.source if self._feed.live else result.source.rpartition("#")[0]
         with self._lock:
             source = self._source(name)
@@ -68,13 +68,13 @@ class Events:
             source.clock += max(0, reading - source.reading)
             source.reading, source.frame = reading, result.frame
             source.last_result = time.monotonic()
-            changes = source.presence.see(findings.keys(), source.clock)
+            changes = source.presence.see(labels.keys(), source.clock)
             if changes.appeared and (snapshot := _snapshot(result)):
                 self._pending.set(source.topics.snapshot, snapshot)
             for label in changes.left:
                 self._tell(source, label, None, result.time)
             for label in changes.appeared:
-                source.labels[label] = findings[label]
+                source.labels[label] = labels[label]
                 self._tell(source, label, result, result.time)
 
     def close(self) -> None:
@@ -102,7 +102,7 @@ class Events:
                 source.labels[label] = next((t for t in known.values() if level(t) == label), label)
                 source.presence.assume(label)
                 self._set_state(source, label, ON)
-        for text in (known.get(index) or str(index) for index in result.scoring.classes or ()):
+        for text in map(result.scoring.label, result.scoring.classes or ()):
             if level(text) not in source.labels:
                 source.labels[level(text)] = text
                 self._set_state(source, level(text), OFF)
@@ -122,8 +122,7 @@ class Events:
             "time": time_text(at or datetime.now(UTC)),
         }
         if seen_in:
-            record = as_record(seen_in, 1)
-            found = record.get("detections") or record["top"]
+            found = seen_in.findings.entries(1)
             best = next(item for item in found if level(item["label"]) == label)
             event |= {key: best[key] for key in ("score", "box") if key in best}
         self._set_state(source, label, ON if seen_in else OFF)
@@ -144,21 +143,14 @@ class Events:
                 self._pending.set(source.topics.status, ONLINE if is_fresh else OFFLINE)
 
 
-def _findings(result: Result) -> dict[str, str]:
-    """The labels in a result, by their names in topics."""
-    if result.has_detections:
-        return {level(found.label): found.label for found in result.detections}
-    if result.has_classes:
-        best, scoring = result.top(1), result.scoring
-        # Some class of --classes is always the best of them, however low it scores.
-        if scoring.min_score is None and scoring.classes:
-            [overall] = replace(scoring, classes=None).top(result.outputs, 1)
-            best = best if overall.class_id in scoring.classes else []
-        return {level(found.label): found.label for found in best}
-    raise ConfigError(
-        "--mqtt tells of labels, but this model's outputs are neither boxes nor one row of "
-        "scores. Use a detector or a classifier, or leave out --mqtt."
-    )
+def _labels_in(result: Result) -> dict[str, str]:
+    """By their names in topics."""
+    if (labels := result.findings.labels()) is None:
+        raise ConfigError(
+            "--mqtt tells of labels, but this model's outputs are neither boxes nor one row of "
+            "scores. Use a detector or a classifier, or leave out --mqtt."
+        )
+    return {level(label): label for label in labels}
 
 
 def _snapshot(result: Result) -> bytes | None:

@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...core.text import from_printable, printable
-from ..record import as_record
 from ..result import Result
 from .resume import Earlier, ForeignLineError, Line, could_start_with
 
@@ -43,18 +42,18 @@ class CsvFormat:
         return ",".join(self._columns or _COLUMNS) + "\n"
 
     def encode(self, result: Result) -> str:
-        columns = self._columns or (_BOX_COLUMNS if result.scoring.decoder else _COLUMNS)
+        has_boxes = result.scoring.task.has_boxes
+        columns = self._columns or (_BOX_COLUMNS if has_boxes else _COLUMNS)
         self._columns = columns
-        if result.scoring.decoder and columns == _COLUMNS and not self._has_warned:
+        if has_boxes and columns == _COLUMNS and not self._has_warned:
             self._has_warned = True
             log.warning(
                 "The CSV file was begun without columns for boxes, so its rows hold only classes "
                 "and scores. Name a new file to get the boxes."
             )
-        record = as_record(result, self._top_k)
         ranks: list[tuple[object, ...]] = [
             (rank, found["class"], found["label"], found["score"], "", *found.get("box", ()))
-            for rank, found in enumerate(record.get("top") or record.get("detections", ()), 1)
+            for rank, found in enumerate(result.findings.entries(self._top_k), 1)
         ]
         error = "" if result.error is None else " ".join(result.error.split()) or "failed"
         blanks = ("",) * len(columns)

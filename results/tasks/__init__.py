@@ -1,1 +1,1 @@
-"""What a model's outputs mean: classes or boxes."""
+"""What a model's outputs mean. A new task is a file here, and a line in `choose.TASKS`."""

@@ -1,60 +1,82 @@
-"""How a pipeline's results are to be read."""
+"""Choosing a model's task, and applying --min-score and --classes to it."""
 
 import logging
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
-from typing import NamedTuple
 
 from ...cluster.config import Config
 from ...core.values import shape_text
 from ...errors import ConfigError, did_you_mean
 from ...models.compile.compiler import Compiled
-from ...models.model import Model
 from ..labels import ClassNames, UnknownClassError
-from .detect import AnchorColumns, Decoder, ObjectRows
+from .base import Task
+from .classify import Classify
+from .decoders import decoder_for
+from .detect import Detect
 from .scoring import Scoring
-
-_BESIDE_BOXES = {"detect": "", "segment": "masks", "pose": "key points"}
-_RAW = "--save-tensors saves the model's outputs as they are."
 
 log = logging.getLogger(__name__)
 
 _DETECTORS_MIN_SCORE = 0.25
 
 
-class Task(NamedTuple):
-    decoder: Decoder | None = None
-    caveat: str = ""
-    """What a user might expect of this model, and will not get."""
+def _classifier(compiled: Compiled) -> Task:
+    return Classify(compiled.scores)
 
 
-def task_of(model: Model) -> Task:
-    export, graph = model.export, model.graph
-    if export is None or export.task == "classify":
-        return Task()
-    if export.task not in _BESIDE_BOXES:
-        return Task(
-            caveat=f"{model.name} is of the kind '{export.task}', which is not read. {_RAW}"
-        )
-    more = _BESIDE_BOXES[export.task]
+def _detector(compiled: Compiled, unread: str = "") -> Task:
+    """`unread` is what the model gives beside its boxes."""
+    name, export, graph = compiled.model.name, compiled.model.export, compiled.model.graph
+    assert export, "only an export says that it is a detector"
     shape = graph.shape(graph.outputs[0]) or (None, None, None)
-    decoder: Decoder
-    # Older exports do not say that they suppress, but no picture has as few as six anchors.
-    if export.is_suppressed or shape[2:] == (6,):
-        decoder, size = ObjectRows(bool(more)), shape[2:3]
-    else:
-        decoder, size = AnchorColumns(len(export.names), bool(more)), shape[1:2]
-    is_open = len(shape) == 3 and size == (None,)  # Then each frame's output tells.
-    if not export.names or not (is_open or decoder.fits((1, *(n or 1 for n in shape[1:])))):
-        shown = shape_text(shape)
-        return Task(
-            caveat=f"{model.name} gives {shown}, which is no known layout of boxes for the "
-            f"{len(export.names)} classes that it names. {_RAW}"
+    if not (decoder := decoder_for(export, shape, has_more=bool(unread))):
+        _warn(
+            f"{name} gives {shape_text(shape)}, which is no known layout of boxes for the "
+            f"{len(export.names)} classes that it names."
         )
-    caveat = f"Of {model.name}, the boxes are read and the {more} are not. {_RAW}" if more else ""
-    return Task(decoder, caveat)
+        return _classifier(compiled)
+    if unread:
+        _warn(f"Of {name}, the boxes are read and the {unread} are not.")
+    return Detect(decoder)
+
+
+TASKS: dict[str, Callable[[Compiled], Task]] = {
+    "classify": _classifier,
+    "detect": _detector,
+    "segment": partial(_detector, unread="masks"),
+    "pose": partial(_detector, unread="key points"),
+}
+"""By the kind that a model's metadata names. Without one, it is tried as a classifier."""
+
+
+def scoring_for(compiled: Compiled, config: Config) -> Scoring:
+    model = compiled.model
+    kind = model.export.task if model.export else "classify"
+    if kind not in TASKS:
+        _warn(f"{model.name} is of the kind '{kind}', which is not read.")
+    task = TASKS.get(kind, _classifier)(compiled)
+    inner = compiled.deployment.outputs.keys() - model.graph.outputs
+    least = _DETECTORS_MIN_SCORE if task.has_boxes else None
+    scoring = Scoring(compiled.labels, least, task=task, inner=inner)
+    count = len(model.export.names) if task.has_boxes and model.export else None
+    if count and config.labels and (named := max(compiled.labels) + 1) != count:
+        log.warning(
+            "%s names %d classes, but the model has %d. Is it the right file?",
+            *(config.labels, named, count),
+        )
+    if config.min_score is None and config.classes is None:
+        return scoring
+    count = count or _classifiers_count(compiled)
+    if config.min_score is not None:
+        ends_with = {config.scores, model.last_operator}
+        is_share = bool(task.has_boxes or ends_with & {"softmax", "sigmoid"})
+        scoring = replace(scoring, min_score=checked_score(config.min_score, is_share=is_share))
+    if config.classes is not None:
+        scoring = replace(scoring, classes=chosen_classes(config.classes, compiled.labels, count))
+    return scoring
 
 
 def checked_score(score: object, *, is_share: bool) -> float:
@@ -98,31 +120,6 @@ def _classes_named(name: str, names: ClassNames, labels: Mapping[int, str]) -> s
         raise ConfigError(f"--classes: '{name}' {why}.{hint}") from None
 
 
-def scoring_for(compiled: Compiled, config: Config) -> Scoring:
-    model = compiled.model
-    inner = compiled.deployment.outputs.keys() - model.graph.outputs
-    decoder, caveat = task_of(model)
-    if caveat:
-        log.warning("%s", caveat)
-    least = _DETECTORS_MIN_SCORE if decoder else None
-    scoring = Scoring(compiled.scores, compiled.labels, inner, decoder, least)
-    count = len(model.export.names) if decoder and model.export else None
-    if count and config.labels and (named := max(compiled.labels) + 1) != count:
-        log.warning(
-            "%s names %d classes, but the model has %d. Is it the right file?",
-            *(config.labels, named, count),
-        )
-    if config.min_score is None and config.classes is None:
-        return scoring
-    count = count or _classifiers_count(compiled)
-    if config.min_score is not None:
-        is_share = bool(decoder or {config.scores, model.last_operator} & {"softmax", "sigmoid"})
-        scoring = replace(scoring, min_score=checked_score(config.min_score, is_share=is_share))
-    if config.classes is not None:
-        scoring = replace(scoring, classes=chosen_classes(config.classes, compiled.labels, count))
-    return scoring
-
-
 def _classifiers_count(compiled: Compiled) -> int | None:
     """None if the graph leaves it open."""
     graph = compiled.model.graph
@@ -133,3 +130,7 @@ def _classifiers_count(compiled: Compiled) -> int | None:
             "is neither a classifier nor a detector whose boxes can be read. Leave them out."
         )
     return sizes[0] if sizes else None
+
+
+def _warn(caveat: str) -> None:
+    log.warning("%s --save-tensors saves the model's outputs as they are.", caveat)

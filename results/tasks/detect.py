@@ -1,80 +1,106 @@
-"""A detector's output read as boxes in the model's own pixels: one decoder for each layout."""
+"""A detector's output, read as boxes in the source's pixels."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...core.values import Array
+from ...core.values import Array, Tensors
+from ...sources.picture.fit import Span
+from ..pen import Pen
+from .base import Findings, Selection, Spans, Task, entry, is_numeric
+from .decoders import Boxes, Decoder
 
 MAX_OVERLAP = 0.7
 """Of two boxes of one class that overlap more, by intersection over union, the weaker goes."""
 MAX_BOXES = 300
 
 
-class Boxes(NamedTuple):
-    corners: Array
-    """A row of left, top, right and bottom for each."""
-    scores: Array
-    classes: Array
-
-    def pick(self, which: Array) -> "Boxes":
-        return Boxes(self.corners[which], self.scores[which], self.classes[which])
-
-
-class Decoder(Protocol):
-    """To read another family of detectors, write one of these and choose it in `choose.py`."""
-
-    @property
-    def overlaps(self) -> bool:
-        """Whether it gives several boxes for one object."""
-
-    def fits(self, shape: tuple[int, ...]) -> bool: ...
-
-    def decode(self, output: Array) -> Boxes: ...
+class Detection(NamedTuple):
+    class_id: int
+    label: str
+    score: float
+    box: tuple[float, float, float, float]
+    """Left, top, right and bottom, in the upright source's pixels."""
 
 
 @dataclass(frozen=True)
-class AnchorColumns:
-    """(1, 4 + classes, anchors): centre, size, and a score for each class."""
+class Detect(Task):
+    decoder: Decoder
+    has_boxes = True
 
-    classes: int
-    has_more: bool = False
-    """Whether a mask's weights or key points follow the scores."""
-    overlaps = True
-
-    def fits(self, shape: tuple[int, ...]) -> bool:
-        return _fits(shape, axis=1, size=4 + self.classes, has_more=self.has_more)
-
-    def decode(self, output: Array) -> Boxes:
-        rows = output[0, : 4 + self.classes].astype(np.float32, copy=False)
-        centres, halves, scores = rows[:2].T, rows[2:4].T / 2, rows[4:]
-        corners = np.hstack([centres - halves, centres + halves])
-        return Boxes(corners, scores.max(axis=0), scores.argmax(axis=0))
+    def read(self, outputs: Tensors, selection: Selection, spans: Spans) -> "Objects | None":
+        output = next(iter(outputs.values()), None)
+        if output is None or not (is_numeric(output) and self.decoder.fits(output.shape)):
+            return None
+        return Objects(output, self.decoder, selection, spans)
 
 
-@dataclass(frozen=True)
-class ObjectRows:
-    """(1, objects, 6): corners, score and class. The graph has done the suppression."""
+@dataclass
+class Objects(Findings):
+    output: Array
+    decoder: Decoder
+    selection: Selection
+    spans: Spans
+    is_slow = True
 
-    has_more: bool = False
-    overlaps = False
+    @cached_property
+    def detections(self) -> list[Detection]:
+        """Best first. Without the `spans` of a picture, they stay in the model's pixels."""
+        with np.errstate(all="ignore"):
+            boxes = self.decoder.decode(self.output)
+        # A graph that suppresses fills its spare rows with zeros.
+        is_real = (boxes.scores > 0) & np.isfinite(boxes.scores) & np.isfinite(boxes.corners).all(1)
+        boxes = boxes.pick(is_real & self.selection.is_wanted(boxes.classes, boxes.scores))
+        boxes = boxes.pick(np.argsort(-boxes.scores, kind="stable"))
+        boxes = _suppress(boxes) if self.decoder.overlaps else boxes
+        found = []
+        for corners, score, class_id in zip(*(column.tolist() for column in boxes), strict=True):
+            left, top, right, bottom = _in_source(corners, self.spans) if self.spans else corners
+            if left < right and top < bottom:  # Or it lies wholly in the letterbox's bars.
+                box = (left, top, right, bottom)
+                found.append(Detection(class_id, self.selection.label(class_id), score, box))
+        return found
 
-    def fits(self, shape: tuple[int, ...]) -> bool:
-        return _fits(shape, axis=2, size=6, has_more=self.has_more)
+    def record(self, top_k: int) -> dict[str, Any]:
+        return {"detections": self.entries(top_k)}
 
-    def decode(self, output: Array) -> Boxes:
-        rows = output[0, :, :6].astype(np.float32, copy=False)
-        return Boxes(rows[:, :4], rows[:, 4], np.rint(rows[:, 5]).astype(np.intp))
+    def text(self, top_k: int) -> str:
+        shown = [
+            f"{label} {score:.2f} [{' '.join(f'{side:.0f}' for side in box)}]"
+            for _, label, score, box in self.detections[:top_k]
+        ]
+        more = len(self.detections) - top_k
+        return ", ".join(shown + [f"and {more} more"] * (more > 0)) or "nothing"
+
+    def draw(self, pen: Pen) -> None:
+        for found in reversed(self.detections):
+            pen.box(found.box, found.class_id)
+        for found in self.detections:
+            pen.tag(f"{found.label} {found.score:.2f}", found.box, found.class_id)
+
+    def entries(self, top_k: int) -> list[dict[str, Any]]:
+        return [
+            entry(class_id, label, score) | {"box": [round(side, 1) for side in box]}
+            for class_id, label, score, box in self.detections
+        ]
+
+    def labels(self) -> list[str]:
+        return [found.label for found in self.detections]
+
+    def __repr__(self) -> str:
+        return f"detections={self.labels()}"
 
 
-def _fits(shape: tuple[int, ...], *, axis: int, size: int, has_more: bool) -> bool:
-    if len(shape) != 3 or shape[0] != 1:
-        return False
-    return shape[axis] > size if has_more else shape[axis] == size
+def _in_source(corners: list[float], spans: tuple[Span, Span]) -> list[float]:
+    return [
+        min(max(0.0, span.to_source(position)), float(span.source))
+        for position, span in zip(corners, spans * 2, strict=True)
+    ]
 
 
-def suppress(boxes: Boxes) -> Boxes:
+def _suppress(boxes: Boxes) -> Boxes:
     """Non-maximum suppression, within each class, of boxes that come best first."""
     starts, ends = np.hsplit(boxes.corners.astype(np.float64), 2)
     areas = (ends - starts).prod(axis=1)

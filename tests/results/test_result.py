@@ -6,13 +6,15 @@ import pytest
 
 from layerline.errors import LayerlineError
 from layerline.results.result import Prediction, Result
+from layerline.results.tasks.classify import Classify
 from layerline.results.tasks.scoring import Scoring
 
 pytestmark = pytest.mark.filterwarnings("error")
 
 
 def result_of(row, scores="raw"):
-    return Result(0, "x", {"out": np.asarray(row)}, 1.0, scoring=Scoring(scores, {1: "dog"}))
+    scoring = Scoring({1: "dog"}, task=Classify(scores))
+    return Result(0, "x", {"out": np.asarray(row)}, 1.0, scoring=scoring)
 
 
 @pytest.mark.parametrize("shape", [(3,), (1, 3), (1, 3, 1, 1), (1, 1, 1, 3)])

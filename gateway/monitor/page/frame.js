@@ -7,15 +7,19 @@ const MOST_LISTED = 6;
 /** The golden angle keeps near classes far apart. */
 const colourOf = (found) => `hsl(${(108 + found.class * 222.5) % 360} 85% 68%)`;
 const scoreOf = ({ score }) => (typeof score === "number" ? score.toFixed(2) : score);
+/** The labelled findings, under whichever key the model's task records them. */
+const entriesOf = (result) =>
+  Object.values(result).find((list) => Array.isArray(list) && list.every((one) => one.label));
 
 export function showFrame(seen, placeholder, isOwn) {
   const result = seen?.result ?? {};
+  const boxed = (entriesOf(result) ?? []).filter((one) => one.box);
   byId("photo").hidden = !seen?.picture;
   say(byId("no-picture"), seen ? !seen.picture && "No picture" : placeholder);
   if (seen?.picture) {
     byId("picture").src = seen.picture;
     byId("photo").style.setProperty("--ratio", seen.size[0] / seen.size[1]);
-    byId("boxes").replaceChildren(...(result.detections ?? []).map((one) => box(one, seen.size)));
+    byId("boxes").replaceChildren(...boxed.map((one) => box(one, seen.size)));
   }
   byId("reading").hidden = !seen;
   say(byId("source"), result.source);
@@ -39,7 +43,7 @@ function box(found, [width, height]) {
 }
 
 function rows(result) {
-  const found = result.top ?? result.detections;
+  const found = entriesOf(result);
   if (!found) {
     return Object.entries(result.outputs ?? {}).map(([name, shape]) => row(name, shape.join("×")));
   }

@@ -193,7 +193,7 @@ def test_a_watching_service_gets_its_options_its_detector_and_the_brokers_passwo
     assert "s3cr3t" not in capsys.readouterr().err
     zipfile.ZipFile(*Path("roll/files").glob("model-*.zip")).extractall("model")
     there = load_config("roll/files/cluster.yaml", model="model/patches.onnx", key="cluster.key")
-    assert scoring_for(compile_config(there), there).decoder
+    assert scoring_for(compile_config(there), there).task.decoder
 
 
 def test_a_config_without_roles_stays_so_for_the_service(write, processes, small_model):

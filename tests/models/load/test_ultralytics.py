@@ -8,7 +8,9 @@ from layerline.cluster.load import load_config
 from layerline.errors import ConfigError
 from layerline.initializer.compile import compile_config
 from layerline.results.tasks.choose import scoring_for
-from layerline.results.tasks.detect import AnchorColumns, ObjectRows
+from layerline.results.tasks.classify import Classify
+from layerline.results.tasks.decoders import AnchorColumns, ObjectRows
+from layerline.results.tasks.detect import Detect
 from support.detectors import NAMES, detector, with_metadata
 from support.graphs import classifier, save
 
@@ -49,7 +51,9 @@ def test_a_detector_needs_no_settings_even_if_its_size_is_open(read, caplog):
 def test_each_kind_gives_right_boxes_or_says_that_it_gives_none(
     read, caplog, layout, settings, decoder, caveat
 ):
-    assert read(detector(layout, **settings))[1].decoder == decoder
+    assert read(detector(layout, **settings))[1].task == (
+        Detect(decoder) if decoder else Classify()
+    )
     assert caveat in caplog.text
     assert ("WARNING" in caplog.text) == bool(caveat)
 
@@ -57,7 +61,7 @@ def test_each_kind_gives_right_boxes_or_says_that_it_gives_none(
 def test_a_classifier_is_cropped_and_named(read):
     picture, scoring = read(with_metadata(classifier(), (16, 16), task="classify"))
     assert (picture.fit, picture.crop, picture.scale) == ("crop", 1, 1 / 255)
-    assert (scoring.labels, scoring.decoder, scoring.min_score) == (NAMES, None, None)
+    assert (scoring.labels, type(scoring.task), scoring.min_score) == (NAMES, Classify, None)
 
 
 def test_labels_replace_the_names_and_a_wrong_count_is_noticed(read, tmp_path, caplog):

@@ -13,7 +13,8 @@ from layerline.errors import ConfigError
 from layerline.results.drawing import annotated
 from layerline.results.result import Result
 from layerline.results.sinks.open import open_sinks
-from layerline.results.tasks.detect import ObjectRows
+from layerline.results.tasks.decoders import ObjectRows
+from layerline.results.tasks.detect import Detect
 from layerline.results.tasks.scoring import Scoring
 from support.media import corner_colours, quadrants
 
@@ -28,7 +29,7 @@ def _in_own_folder(tmp_path, monkeypatch):
 def shot(size=(320, 240), boxes=(), colour=0, source="clip.mp4#0", label="cat", **fields):
     output = np.float32([[[*box, 0.9, 0] for box in boxes] + [[0] * 6]])
     picture = colour if isinstance(colour, Image.Image) else Image.new("RGB", size, colour)
-    scoring = Scoring(labels={0: label}, decoder=ObjectRows())
+    scoring = Scoring(labels={0: label}, task=Detect(ObjectRows()))
     return Result(0, source, {"out": output}, 1.0, scoring=scoring, load=lambda: picture, **fields)
 
 

@@ -14,7 +14,8 @@ from layerline.errors import ConfigError
 from layerline.results.sinks import resume, retention
 from layerline.results.sinks.jsonl import JsonlFormat
 from layerline.results.sinks.open import open_sinks
-from layerline.results.tasks.detect import ObjectRows
+from layerline.results.tasks.decoders import ObjectRows
+from layerline.results.tasks.detect import Detect
 from layerline.results.tasks.scoring import Scoring
 
 both_formats = pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
@@ -66,7 +67,7 @@ def test_the_newest_results_are_kept_without_a_gap_across_restarts(run, name):
 @pytest.mark.parametrize("has_one_more", [False, True])
 def test_resuming_neither_repeats_nor_forgets_what_is_in_the_older_part(make_result, has_one_more):
     box = {"boxes": np.float32([[[0, 0, 9, 9, 0.5, 0]]])}
-    found = partial(make_result, outputs=box, scoring=Scoring(decoder=ObjectRows()))
+    found = partial(make_result, outputs=box, scoring=Scoring(task=Detect(ObjectRows())))
     with open_sinks("out.csv", None, top_k=2, keep=2000) as sinks:
         sinks.write(make_result(0, error="broken", scoring=found().scoring))
         last = 0

@@ -13,7 +13,8 @@ from layerline.results.record import as_json, as_text
 from layerline.results.result import Result
 from layerline.results.sinks.open import open_sinks
 from layerline.results.tasks.choose import checked_score, chosen_classes
-from layerline.results.tasks.detect import MAX_BOXES, AnchorColumns, ObjectRows
+from layerline.results.tasks.decoders import AnchorColumns, ObjectRows
+from layerline.results.tasks.detect import MAX_BOXES, Detect
 from layerline.results.tasks.scoring import Scoring
 from layerline.sources.picture.fit import spans
 
@@ -26,14 +27,16 @@ def anchors(*boxes, fitted=None, **scoring):
     for column, (left, top, right, bottom, score, class_id) in enumerate(boxes):
         output[0, :4, column] = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
         output[0, 4 + class_id, column] = score
-    scoring = Scoring(labels=LABELS, decoder=AnchorColumns(3), **{"min_score": 0.25, **scoring})
+    scoring = Scoring(
+        labels=LABELS, task=Detect(AnchorColumns(3)), **{"min_score": 0.25, **scoring}
+    )
     return Result(0, "a.jpg", {"output0": output}, 1.0, scoring=scoring, spans=fitted)
 
 
 def rows(frame, count, **fields):
     output = np.float32([[[n, 2, n + 10.25, 20, 0.5, 1] for n in range(count)] + [[0] * 6]])
     outputs = {} if fields else {"output0": output}
-    scoring = Scoring(labels=LABELS, decoder=ObjectRows())
+    scoring = Scoring(labels=LABELS, task=Detect(ObjectRows()))
     return Result(frame, f"{frame}.jpg", outputs, 1.0, scoring=scoring, **fields)
 
 

@@ -1,0 +1,84 @@
+"""A detector's output read as boxes in the model's own pixels: one decoder for each layout."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ...core.values import Array
+from ...models.ultralytics import Export
+
+
+class Boxes(NamedTuple):
+    corners: Array
+    """A row of left, top, right and bottom for each."""
+    scores: Array
+    classes: Array
+
+    def pick(self, which: Array) -> "Boxes":
+        return Boxes(self.corners[which], self.scores[which], self.classes[which])
+
+
+class Decoder(Protocol):
+    """To read another family of detectors, write one of these and name it in `decoder_for`."""
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether it gives several boxes for one object."""
+
+    def fits(self, shape: tuple[int, ...]) -> bool: ...
+
+    def decode(self, output: Array) -> Boxes: ...
+
+
+@dataclass(frozen=True)
+class AnchorColumns:
+    """(1, 4 + classes, anchors): centre, size, and a score for each class."""
+
+    classes: int
+    has_more: bool = False
+    """Whether a mask's weights or key points follow the scores."""
+    overlaps = True
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return _fits(shape, axis=1, size=4 + self.classes, has_more=self.has_more)
+
+    def decode(self, output: Array) -> Boxes:
+        rows = output[0, : 4 + self.classes].astype(np.float32, copy=False)
+        centres, halves, scores = rows[:2].T, rows[2:4].T / 2, rows[4:]
+        corners = np.hstack([centres - halves, centres + halves])
+        return Boxes(corners, scores.max(axis=0), scores.argmax(axis=0))
+
+
+@dataclass(frozen=True)
+class ObjectRows:
+    """(1, objects, 6): corners, score and class. The graph has done the suppression."""
+
+    has_more: bool = False
+    overlaps = False
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return _fits(shape, axis=2, size=6, has_more=self.has_more)
+
+    def decode(self, output: Array) -> Boxes:
+        rows = output[0, :, :6].astype(np.float32, copy=False)
+        return Boxes(rows[:, :4], rows[:, 4], np.rint(rows[:, 5]).astype(np.intp))
+
+
+def _fits(shape: tuple[int, ...], *, axis: int, size: int, has_more: bool) -> bool:
+    if len(shape) != 3 or shape[0] != 1:
+        return False
+    return shape[axis] > size if has_more else shape[axis] == size
+
+
+def decoder_for(export: Export, shape: tuple[int | None, ...], has_more: bool) -> Decoder | None:
+    """None if the model's first output, of this shape, is in no known layout."""
+    decoder: Decoder
+    # Older exports do not say that they suppress, but no picture has as few as six anchors.
+    if export.is_suppressed or shape[2:] == (6,):
+        decoder, size = ObjectRows(has_more), shape[2:3]
+    else:
+        decoder, size = AnchorColumns(len(export.names), has_more), shape[1:2]
+    is_open = len(shape) == 3 and size == (None,)  # Then each frame's output tells.
+    fits = is_open or decoder.fits((1, *(n or 1 for n in shape[1:])))
+    return decoder if export.names and fits else None
