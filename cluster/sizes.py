@@ -2,7 +2,7 @@
 
 import re
 
-_SIZE = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,6})?) ?([kmgt])(i?)b?", re.IGNORECASE | re.ASCII)
+_SIZE = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)\s?(?a:([kmgt])(i?)b?)", re.IGNORECASE)
 
 SIZE_WANTED = "a size with its unit, such as 350MB, 1.5GB or 512MiB"
 

@@ -1,8 +1,10 @@
 """YAML text or a Python mapping as one tree of entries, with aliases and merges written out."""
 
+import logging
 import numbers
 import os
 import re
+from array import array
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,19 +15,31 @@ from ..errors import ConfigError
 from .entry import Entry, Place
 from .limits import MAX_TEXT, Budget
 
-NULL_TAG = "tag:yaml.org,2002:null"
+log = logging.getLogger(__name__)
+
+_STANDARD_TAGS = "tag:yaml.org,2002:"
+_NULL_TAG = f"{_STANDARD_TAGS}null"
+_MERGE_TAG = f"{_STANDARD_TAGS}merge"
 
 # What comes along with text that is copied from a web page or a chat.
-_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
+_INVISIBLE = "\u200b\u2060\ufeff"
 _ODD_SPACE = re.compile("[\t\xa0\u2000-\u200a\u202f\u205f\u3000]")
 _TAB_INDENT = re.compile(r" *\t\s*[^\s#]")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e\xab")
+_BULLETS = ("\u2013 ", "\u2014 ", "\u2022 ")
+
+# What writers of YAML and JSON put in a name. `\xce` is not one, but starts `\xception.onnx`.
+_WRITERS_ESCAPE = re.compile(r'\\([\\"/uU]|x[A-F]{2}|x[A-Fa-f]\d|\n *\\?)')
+_WINDOWS_PATH = re.compile(r'"([A-Za-z]:|\.\.?)\\[^\\/]')
+_SINGLE_QUOTES = "Put a path with backslashes in single quotes."
 
 _REMEDY_BY_LINE = {
     r"""(?<!["'])\[[0-9a-fA-F]*:[0-9a-fA-F]*:[\w:.%]*\]|[\[,] *::""": (
         'Put an IPv6 address in quotes: "[::1]:7101".'
     ),
     "[\u2018\u2019\u201c\u201d\u201e]": 'Replace the curly quotes with straight ones: ".',
-    r'"[^"]*\\': "Put a path with backslashes in single quotes.",
+    r'"[^"]*\\': _SINGLE_QUOTES,
     r"^ *[A-Za-z_]\w*:[^\s\d]": "Put a space after the colon.",
     r"^ *\w+ *=": "Write `key: value`, with a colon.",
     r"^ *```": "Remove the lines of backticks around the text.",
@@ -44,33 +58,29 @@ _USUAL_REMEDY = (
     "keys of one level start in the same column."
 )
 
-_STANDARD_TAGS = "tag:yaml.org,2002:"
-_MERGE_TAG = "tag:yaml.org,2002:merge"
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_CURLY_QUOTES = tuple("\u2018\u2019\u201c\u201d\u201e\xab")
-_BULLETS = ("\u2013 ", "\u2014 ", "\u2022 ")
 
-
-def compose(text: str, file: str) -> yaml.Node | None:
-    """The file's one document, or None if it has only comments."""
-    text = _INVISIBLE.sub("", text)
-    for number, line in enumerate(text.split("\n"), 1):
-        if _TAB_INDENT.match(line):
-            raise Place(file, number).error("this line is indented with a tab. Use spaces.")
-    documents = _documents(_ODD_SPACE.sub(" ", text), file)
+def tree_from_yaml(text: str, file: str) -> Entry:
+    top = Place(file, 1)
+    documents = _documents(text, file)
     if len(documents) > 1:
-        raise Place(file, documents[1].start_mark.line + 1).error(
+        raise _at(documents[1], top).error(
             "a second YAML document starts here. Remove the `---` above it."
         )
-    return documents[0] if documents else None
+    return _from_node(documents[0], top, Budget(), 0) if documents else Entry(None, top)
 
 
-class _BoundedLoader(yaml.SafeLoader):
+def tree_from_python(mapping: Mapping[str, object]) -> Entry:
+    return _from_object(mapping, Place("config"), Budget(), 0)
+
+
+class _Loader(yaml.SafeLoader):
+    """Bounds the size. Outside quotes, it drops invisible characters and makes spaces plain."""
+
     def __init__(self, text: str, file: str) -> None:
-        super().__init__(text)
-        self._file = file
-        self._budget = Budget()
-        self._depth = 0
+        self._written, self._file = text, file
+        self._visible = array("L", (n for n, char in enumerate(text) if char not in _INVISIBLE))
+        self._budget, self._depth = Budget(), 0
+        super().__init__(_ODD_SPACE.sub(" ", _visible(text)))
 
     @property
     def place(self) -> Place:
@@ -83,22 +93,48 @@ class _BoundedLoader(yaml.SafeLoader):
         self._depth -= 1
         return node
 
+    def scan_flow_scalar(self, style: str) -> Any:
+        place, start = self.place, self._visible[self.index]
+        token = super().scan_flow_scalar(style)
+        written = self._written[start : self._visible[self.index - 1] + 1]
+        if style == '"':
+            _check_escapes(written, place)
+        token.value = yaml.safe_load(written).strip(_INVISIBLE)
+        return token
+
+
+def _visible(text: str) -> str:
+    return re.sub(f"[{_INVISIBLE}]", "", text)
+
+
+def _check_escapes(quoted: str, place: Place) -> None:
+    """In double quotes YAML reads `\\L` or `\\t` as one character, which spoils Windows paths."""
+    escapes = set(re.findall(r"\\.", _WRITERS_ESCAPE.sub("", quoted)))
+    if _WINDOWS_PATH.match(quoted) or escapes - {r"\_"}:
+        raise place.error(f"in double quotes, a backslash starts an escape. {_SINGLE_QUOTES}")
+    if escapes:  # Release 1's `init` and `plan` wrote this one.
+        log.warning("%s", place.error(rf"`\_` is read as a non-breaking space. {_SINGLE_QUOTES}"))
+
 
 def _documents(text: str, file: str) -> list[yaml.Node]:
-    if stray := yaml.reader.Reader.NON_PRINTABLE.search(text):
-        raise Place(file, text.count("\n", 0, stray.start()) + 1).error(
-            f"this line holds the unprintable character U+{ord(stray[0]):04X}. Remove it."
-        )
-    loader = _BoundedLoader(text, file)
+    lines = _visible(text).split("\n")
+    for number, line in enumerate(lines, 1):
+        if _TAB_INDENT.match(line):
+            raise Place(file, number).error("this line is indented with a tab. Use spaces.")
+        if stray := yaml.reader.Reader.NON_PRINTABLE.search(line):
+            raise Place(file, number).error(
+                f"this line holds the unprintable character U+{ord(stray[0]):04X}. Remove it."
+            )
+    loader = _Loader(text, file)
     nodes = []
     try:
         while loader.check_node():
             nodes.append(loader.get_node())
     except yaml.MarkedYAMLError as error:
-        raise _explain(error, text.split("\n"), file) from None
+        raise _explain(error, [_ODD_SPACE.sub(" ", line) for line in lines], file) from None
     except (ValueError, OverflowError):  # PyYAML lets these out for an escape such as "\UFFFFFFFF".
         raise loader.place.error("this is not valid YAML: a number is out of range.") from None
-    return [node for node in nodes if node is not None and node.tag != NULL_TAG]
+    return [node for node in nodes if node is not None and node.tag != _NULL_TAG]
 
 
 def _explain(error: yaml.MarkedYAMLError, lines: list[str], file: str) -> ConfigError:
@@ -120,16 +156,6 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str], file: str) -> Config
     return Place(file, index + 1).error(f"this is not valid YAML ({error.problem}).\n{remedy}")
 
 
-def tree_from_yaml(text: str, file: str) -> Entry:
-    top = Place(file, 1)
-    node = compose(text, file)
-    return Entry(None, top) if node is None else _from_node(node, top, Budget(), 0)
-
-
-def tree_from_python(mapping: Mapping[str, object]) -> Entry:
-    return _from_object(mapping, Place("config"), Budget(), 0)
-
-
 def _from_node(node: yaml.Node, place: Place, budget: Budget, depth: int) -> Entry:
     budget.spend(place, depth)
     if not node.tag.startswith(_STANDARD_TAGS):
@@ -139,7 +165,7 @@ def _from_node(node: yaml.Node, place: Place, budget: Budget, depth: int) -> Ent
     if isinstance(node, yaml.SequenceNode):
         items = [_from_node(item, _at(item, place), budget, depth + 1) for item in node.value]
         return Entry(items, place)
-    return Entry(None if node.tag == NULL_TAG else _scalar(node, place), place)
+    return Entry(None if node.tag == _NULL_TAG else _scalar(node, place), place)
 
 
 def _merged_mapping(node: yaml.Node, place: Place, budget: Budget, depth: int) -> dict[str, Entry]:
