@@ -16,6 +16,7 @@ from ...cluster.config import InputSettings
 from ...core.store import Store
 from ...core.values import Array
 from ...errors import DownloadError, ModelError
+from ..cache import NotCachedError
 from ..model import Traits
 from . import hub
 from .download import download
@@ -44,7 +45,7 @@ _RESNET_INPUT = InputSettings(
 )
 
 
-def imagenet_weights(name: str) -> Path:
+def imagenet_weights(name: str, cached_only: bool = False) -> Path:
     if name == "alexnet":
         raise ModelError(
             "no trained weights are published for alexnet. Pass --weights random to try it "
@@ -52,13 +53,15 @@ def imagenet_weights(name: str) -> Path:
         )
     remedy = "name a copy with `weights:`. To try the cluster without it, pass --weights random"
     if name == "vgg16":
-        return download(_VGG16_URL, _VGG16_MD5, remedy)
-    return hub.download(f"timm/{name}.a1_in1k", "model.safetensors", remedy)
+        return download(_VGG16_URL, _VGG16_MD5, remedy, cached_only)
+    return hub.download(f"timm/{name}.a1_in1k", "model.safetensors", remedy, cached_only)
 
 
-def imagenet_labels() -> tuple[str, ...]:
+def imagenet_labels(cached_only: bool) -> tuple[str, ...]:
     try:
-        path = hub.download("microsoft/resnet-50", "config.json", "name a file with `labels:`")
+        path = hub.download("microsoft/resnet-50", "config.json", "set `labels:`", cached_only)
+    except NotCachedError:
+        return ()
     except (DownloadError, ModelError):
         log.warning("Cannot download the ImageNet class names. `labels:` can name a file of them.")
         return ()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from ...core.store import Store, cache_folder, scratch_folder
 from ...errors import DownloadError
+from ..cache import NotCachedError
 
 log = logging.getLogger(__name__)
 
@@ -16,11 +17,13 @@ _PIECE_BYTES = 1024 * 1024
 _PIECES_PER_REPORT = 100
 
 
-def download(url: str, md5: str, remedy: str) -> Path:
+def download(url: str, md5: str, remedy: str, cached_only: bool) -> Path:
     """MD5 is the checksum that Keras publishes. It finds damage; HTTPS vouches for the source."""
     path = cache_folder("downloads") / url.rpartition("/")[2]
     if path.is_file():
         return path
+    if cached_only:
+        raise NotCachedError
     log.info("Downloading %s", url)
     with scratch_folder(Store(path.parent)) as scratch:
         try:

@@ -6,6 +6,7 @@ import re
 from pathlib import Path, PurePosixPath
 
 from ...errors import DownloadError, ModelError
+from ..cache import NotCachedError
 
 log = logging.getLogger(__name__)
 
@@ -13,23 +14,25 @@ _NAME = re.compile(r"hf:([^/]+/[^/]+)/(.*[^/])")
 _MODEL_REMEDY = "fetch it elsewhere and name the copy with `model:`"
 
 
-def download_model(name: str) -> Path:
+def download_model(name: str, cached_only: bool) -> Path:
     """The file of an `hf:ORG/REPO/FILE` name."""
     repository, file = _split(name)
-    return download(repository, str(file), _MODEL_REMEDY)
+    return download(repository, str(file), _MODEL_REMEDY, cached_only)
 
 
-def download_beside(name: str, model: Path, files: list[str]) -> None:
+def download_beside(name: str, model: Path, files: list[str], cached_only: bool) -> None:
     """Put a model's data files beside `model`, from the same commit as it."""
     repository, file = _split(name)
     commit = model.parents[len(file.parts) - 1].name  # The cache has a folder for each.
     for other in files:
         relative = PurePosixPath(other.replace("\\", "/"))
         if _stays_inside(relative):  # The rest are refused where the weights are read.
-            download(repository, str(file.parent / relative), _MODEL_REMEDY, commit)
+            download(repository, str(file.parent / relative), _MODEL_REMEDY, cached_only, commit)
 
 
-def download(repository: str, file: str, remedy: str, revision: str | None = None) -> Path:
+def download(
+    repository: str, file: str, remedy: str, cached_only: bool, revision: str | None = None
+) -> Path:
     """A file that was fetched once is used from then on, with no need of a network."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")  # It would log each of its retries.
@@ -41,11 +44,15 @@ def download(repository: str, file: str, remedy: str, revision: str | None = Non
         known = huggingface_hub.try_to_load_from_cache(repository, file, revision=revision)
         if isinstance(known, str):
             return Path(known)
+        if cached_only:
+            raise NotCachedError
         log.info("Downloading %s from Hugging Face", name)
         # The download itself would try for half a minute before it said that there is no network.
         url = huggingface_hub.hf_hub_url(repository, file, revision=revision)
         huggingface_hub.get_hf_file_metadata(url)
         return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
+    except NotCachedError:
+        raise
     except (
         errors.RepositoryNotFoundError,
         errors.RemoteEntryNotFoundError,

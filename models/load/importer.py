@@ -12,7 +12,7 @@ from ...core.store import Store, cache_folder, digest_of_file, digest_of_values
 from ...core.values import Digest, Slice
 from ...engine.base import EngineError
 from ...errors import ModelError, did_you_mean
-from ..cache import cached
+from ..cache import CachedOnlyStore, NotCachedError, cached, code_digest
 from ..model import Model
 from ..normal_form import tidy
 from ..weights import data_file
@@ -24,11 +24,15 @@ from .keras.vetting import vet
 
 log = logging.getLogger(__name__)
 
+_CODE = code_digest("models/load")
 
-def import_model(config: Config, store: Store | None = None) -> Model:
+
+def import_model(config: Config, *, cached_only: bool = False) -> Model:
+    """With `cached_only`, a download, an import or a later compilation raises NotCachedError."""
     name, origin = config.model, config.origin
+    store = (CachedOnlyStore if cached_only else Store)(cache_folder("models"))
     try:
-        return _import(config, store or Store(cache_folder("models")))
+        return _import(config, store, cached_only)
     except ModelError as error:
         raise ModelError(f"{origin.at('model')}{error}") from None
     except EngineError as error:
@@ -37,18 +41,20 @@ def import_model(config: Config, store: Store | None = None) -> Model:
         raise ModelError(f"cannot read {error.filename or name}: {error.strerror}.") from None
 
 
-def _import(config: Config, store: Store) -> Model:
+def _import(config: Config, store: Store, cached_only: bool) -> Model:
     name = config.model
     if name in builtin.NAMES or name.startswith("keras:"):
-        return _import_classifier(name, config.weights or "imagenet", store)
+        return _import_classifier(name, config.weights or "imagenet", store, cached_only)
     if config.weights is not None:
         raise ModelError(f"{name} holds its own weights. Remove `weights`.")
     if config.model_object is not None:
+        if cached_only:
+            raise NotCachedError
         return Model(name, _import_object(name, config.model_object, store), store)
-    path = hub.download_model(name) if name.startswith("hf:") else _model_file(name)
+    path = hub.download_model(name, cached_only) if name.startswith("hf:") else _model_file(name)
     kind, trusted = format_of(path), config.trust_model_code
     if kind is Format.ONNX:
-        return _import_onnx(name, path, store)
+        return _import_onnx(name, path, store, cached_only)
     job: Job = vet(path, trusted) if kind is Format.KERAS else SavedModel(path, trusted)
     # A Keras file was vetted just now. It takes TensorFlow to vet a SavedModel.
     identity = digest_of_file(path) if path.is_file() else (_digests_within(path), trusted)
@@ -66,14 +72,15 @@ def _model_file(name: str) -> Path:
     return path
 
 
-def _import_classifier(name: str, weights: str, store: Store) -> Model:
+def _import_classifier(name: str, weights: str, store: Store, cached_only: bool) -> Model:
     """A built-in model or one of `keras.applications`, which come without their weights."""
     is_builtin = name in builtin.NAMES
     file = None
     if weights == "random":
-        log.warning("%s has RANDOM weights: its labels mean nothing.", name)
+        if not cached_only:  # Whoever only looks at the cache shows no labels.
+            log.warning("%s has RANDOM weights: its labels mean nothing.", name)
     elif weights == "imagenet":
-        file = builtin.imagenet_weights(name) if is_builtin else None
+        file = builtin.imagenet_weights(name, cached_only) if is_builtin else None
     elif not (file := Path(weights)).is_file():
         raise ModelError(
             f"weights '{weights}' is no file, and neither `imagenet` nor `random`."
@@ -89,7 +96,7 @@ def _import_classifier(name: str, weights: str, store: Store) -> Model:
     classes = (model.graph.shape(model.graph.outputs[0]) or (None,))[-1]
     if weights == "random" or classes != builtin.IMAGENET_CLASSES:
         return model
-    return replace(model, labels=builtin.imagenet_labels())
+    return replace(model, labels=builtin.imagenet_labels(cached_only))
 
 
 def _import_object(name: str, held: object, store: Store) -> Slice:
@@ -109,11 +116,13 @@ def _import_object(name: str, held: object, store: Store) -> Slice:
     return tidy(copy, Path.cwd(), store)
 
 
-def _import_onnx(name: str, path: Path, store: Store) -> Model:
+def _import_onnx(name: str, path: Path, store: Store, cached_only: bool) -> Model:
     digest = digest_of_file(path)
-    beside = cached(store, digest, list[str], lambda _: (), lambda: data_files(read_onnx(path)))
+    beside = cached(
+        store, digest, list[str], lambda _: (), lambda: data_files(read_onnx(path)), _CODE
+    )
     if name.startswith("hf:"):
-        hub.download_beside(name, path, beside)
+        hub.download_beside(name, path, beside, cached_only)
     identity = (digest, [digest_of_file(data_file(path.parent, file)) for file in beside])
     model = _once(name, identity, lambda: tidy(read_onnx(path), path.parent, store), store)
     return replace(model, original=path)
@@ -134,4 +143,4 @@ def _once(name: str, identity: object, make: Callable[[], Slice], store: Store) 
         return make()
 
     key = digest_of_values("model", identity)
-    return Model(name, cached(store, key, Slice, lambda whole: whole.files, announced), store)
+    return Model(name, cached(store, key, Slice, lambda s: s.files, announced, _CODE), store)

@@ -14,10 +14,10 @@ from ...errors import ClusterError, ConfigError
 from ...initializer import blocking
 from ...initializer.nodes.advice import explain
 from ...initializer.nodes.probe import probe
+from ...models.cache import code_digest
 from ...proto import wire_pb2 as wire
 from ...proto.faults import LinkError
 from ...proto.keys import Key, read_key
-from ...release import VERSION
 from ..costs.facts import Machine
 from .nodes import Candidate, measure
 from .records import Record, Records, read_records, records_text
@@ -25,6 +25,7 @@ from .trials import ModelTrials
 
 log = logging.getLogger(__name__)
 
+_CODE = code_digest("planner/measure", "node")  # A rollout gives nodes the same code.
 _FREE_MEMORY_TO_USE = 0.9
 _MAX_CACHED = 300
 
@@ -41,7 +42,7 @@ class NodeFigures:
         self.passing: Collection[Address] = ()
         """Nodes on ports that were picked for them, which are not worth keeping."""
         shapes = {name: array.shape for name, array in trials.sample.items()}
-        name = digest_of_values(trials.model.whole.graph, shapes, VERSION)[:16]
+        name = digest_of_values(trials.model.whole.graph, shapes, _CODE)[:16]
         self.path: Path = cache_folder("measurements") / f"{name}.yaml"
         self.initializer = Records.initializer
 

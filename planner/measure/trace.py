@@ -19,7 +19,7 @@ from ...engine.base import EngineError
 from ...engine.ort import OrtEngine
 from ...errors import ConfigError, FrameError, ModelError
 from ...initializer.inputs import DECODERS, prepare
-from ...models.cache import cached
+from ...models.cache import cached, code_digest
 from ...models.compile.compiler import Compiled
 from ...models.compile.roles import floats
 from ...models.compile.tiles.axes import Survey, TiledRole
@@ -33,6 +33,8 @@ from ...sources.frame import Frame
 from ...sources.items import as_frame
 from ..search.search import ALL_CODECS
 from .codecs import Coding
+
+_CODE = code_digest("planner/measure")
 
 _HEIGHT, _WIDTH = 480, 640
 _DECODINGS = 5
@@ -126,7 +128,7 @@ def trace(whole: Compiled, sample: Sample) -> Trace:
         for name, array in sample.tensors.items()
     ]
     key = digest_of_values("trace", whole.deployment.id, content)
-    return cached(whole.model.store, key, Trace, lambda _: (), lambda: _trace(whole, sample))
+    return cached(whole.model.store, key, Trace, lambda _: (), lambda: _trace(whole, sample), _CODE)
 
 
 def values_of(model: Model, tensors: Tensors, names: Iterable[str]) -> dict[str, Array]:

@@ -181,7 +181,7 @@ def test_health_needs_the_key_and_loads_little(processes):
 def test_a_model_that_was_never_cut_is_not_fetched_to_judge_a_link(tmp_path, model):
     code = (
         "import sys; from layerline.cluster.load import load_config;"
-        "from layerline.initializer.known_flow import known_flow;"
+        "from layerline.initializer.nodes.known_flow import known_flow;"
         "print(known_flow(load_config({'model': sys.argv[1], 'roles': {'all': {'nodes': 1}}})))"
     )
     with socket.create_server(("127.0.0.1", 0)) as proxy:

@@ -23,4 +23,4 @@ def keras3():
 @pytest.fixture
 def no_class_names(monkeypatch):
     """They would be downloaded."""
-    monkeypatch.setattr(builtin, "imagenet_labels", tuple)
+    monkeypatch.setattr(builtin, "imagenet_labels", lambda _: ())

@@ -209,7 +209,7 @@ def test_vgg16_loads_imagenet_weights_in_the_published_form(vgg16, published, mo
             file.create_group(layer.name).update(zip(names, layer.get_weights(), strict=True))
             file[layer.name].attrs["weight_names"] = np.array(names, "S")
     monkeypatch.setattr(builtin, "_VGG16_MD5", hashlib.md5(published.read_bytes()).hexdigest())
-    monkeypatch.setattr(builtin, "imagenet_labels", lambda: ("tench",))
+    monkeypatch.setattr(builtin, "imagenet_labels", lambda _: ("tench",))
     model = imported("vgg16")
     assert model.whole == imported("vgg16", weights=str(own_file)).whole
     assert model.labels == ("tench",)
@@ -219,7 +219,7 @@ def test_vgg16_loads_imagenet_weights_in_the_published_form(vgg16, published, mo
 MEASURE = """
 import resource, sys
 from layerline.cluster.config import Config
-from layerline.models.importing import import_model
+from layerline.models.load.importer import import_model
 
 def own_peak():
     return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
