@@ -13,6 +13,7 @@ from ..errors import ClusterError, ModelError
 from ..models.compile.compiler import Compiled, compile_model
 from ..models.compile.roles import divide
 from ..models.load.importer import import_model
+from ..proto.heartbeat import BEAT_S
 from ..sources.frame import Frame
 from .costs.estimates import in_kinds
 from .costs.facts import Chain, Fleet, Machine
@@ -75,7 +76,7 @@ class Planning:
         return planned.config
 
     def fleet(self, machines: Mapping[Address, Machine], initializer: Machine) -> Fleet:
-        return Fleet(in_kinds(machines), initializer, self._sample.decode_ms)
+        return Fleet(in_kinds(machines), initializer, self._sample.decode_ms, 1000 * BEAT_S)
 
     def best(self, fleet: Fleet, options: SearchOptions) -> Planned:
         """The chain only approximates the model, so a plan is cut for real before it counts."""

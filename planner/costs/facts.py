@@ -1,5 +1,6 @@
 """The planner's types: the model as a chain of layers, the machines, and a layout."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -146,6 +147,8 @@ class Fleet:
     initializer: Machine
     decode_ms: float = 0.0
     """The initializer's time for a frame, with all its cores at work."""
+    heartbeat_ms: float = math.inf
+    """From one to the next, on each link."""
 
 
 @dataclass(frozen=True)

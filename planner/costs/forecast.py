@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from ...core.values import Address, Codec
 from ...engine.memory import Need
-from ...proto.heartbeat import BEAT_S
 from .facts import Layout, Stage
 from .parts import INITIALIZER_HOST, Costs, Traffic
 
@@ -104,7 +103,7 @@ def _likely_ms(costs: Costs, stages: Layout, busy: dict[Address, Busy]) -> float
     """From one result to the next, with the allowances for heartbeats and for jitter."""
 
     def time_ms(node: Address) -> float:
-        beating = _links(stages, node) * costs.machines[node].message_ms / (1000 * BEAT_S)
+        beating = _links(stages, node) * costs.machines[node].message_ms / costs.fleet.heartbeat_ms
         return max(*busy[node], busy[node].processor / (1 - min(beating, _MAX_BEATING)), 1e-6)
 
     busiest = {max(stage.nodes, key=lambda node: max(busy[node])) for stage in stages}
