@@ -1,6 +1,6 @@
 """Writing small ONNX graphs by hand."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,21 @@ from .normal_form import IR_VERSION
 from .weights import stored_tensor
 
 OPSET = 17
+
+
+def small_model(
+    nodes: Sequence[NodeProto],
+    inputs: Mapping[str, int],
+    outputs: Mapping[str, int],
+    weights: Sequence[TensorProto] = (),
+    shape: Sequence[int | None] | None = None,
+) -> ModelProto:
+    """`inputs` and `outputs` have each tensor's element type. `shape` is that of the inputs."""
+    taken = [helper.make_tensor_value_info(name, kind, shape) for name, kind in inputs.items()]
+    given = [helper.make_tensor_value_info(name, kind, None) for name, kind in outputs.items()]
+    graph = helper.make_graph(nodes, "model", taken, given, weights)
+    opsets = [helper.make_opsetid("", OPSET)]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
 
 
 class Builder:
@@ -43,15 +58,7 @@ class Builder:
     ) -> ModelProto:
         """The last node's output is the model's, under the name `output`."""
         self._nodes[-1].output[0] = output
-        graph = helper.make_graph(
-            self._nodes,
-            "model",
-            [helper.make_tensor_value_info(input, types[0], shape)],
-            [helper.make_tensor_value_info(output, types[1], None)],
-            self._weights,
-        )
-        opsets = [helper.make_opsetid("", OPSET)]
-        return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)
+        return small_model(self._nodes, {input: types[0]}, {output: types[1]}, self._weights, shape)
 
 
 class Nodes:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, TypeAlias
 
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper
@@ -11,7 +12,10 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, help
 from ..core import dtypes
 from ..core.values import TensorType
 
-RANDOM_OPS = frozenset(
+Shape: TypeAlias = tuple[int | None, ...]
+"""None is a size that is not known."""
+
+_RANDOM_OPS = frozenset(
     [
         "Bernoulli",
         "Multinomial",
@@ -43,16 +47,18 @@ def reads_of(node: NodeProto) -> tuple[str, ...]:
 
 
 def is_random(node: NodeProto) -> bool:
-    return node.op_type in RANDOM_OPS or any(
+    return node.op_type in _RANDOM_OPS or any(
         is_random(inner) for body in subgraphs(node) for inner in body.node
     )
 
 
-def int_attribute(node: NodeProto, name: str, default: int) -> int:
-    return next((attribute.i for attribute in node.attribute if attribute.name == name), default)
+def attribute_of(node: NodeProto, name: str, default: Any = None) -> Any:
+    found = (helper.get_attribute_value(item) for item in node.attribute if item.name == name)
+    value = next(found, default)
+    return value.decode() if isinstance(value, bytes) else value
 
 
-def shape_of(kind: TypeProto) -> tuple[int | None, ...] | None:
+def shape_of(kind: TypeProto) -> Shape | None:
     if not kind.tensor_type.HasField("shape"):
         return None
     return tuple(
@@ -84,6 +90,10 @@ class Graph:
             opsets=list(model.opset_import),
             ir_version=model.ir_version,
         )
+
+    @cached_property
+    def opset(self) -> int:
+        return max((o.version for o in self.opsets if o.domain in ("", "ai.onnx")), default=1)
 
     @cached_property
     def reads(self) -> list[tuple[str, ...]]:
@@ -137,7 +147,7 @@ class Graph:
             return self.weights[tensor].data_type
         return self.types[tensor].tensor_type.elem_type if tensor in self.types else 0
 
-    def shape(self, tensor: str) -> tuple[int | None, ...] | None:
+    def shape(self, tensor: str) -> Shape | None:
         if tensor in self.weights:
             return tuple(self.weights[tensor].dims)
         return shape_of(self.types[tensor]) if tensor in self.types else None
@@ -154,7 +164,10 @@ class Graph:
     def extract(
         self, nodes: Iterable[int], inputs: Iterable[str], outputs: Sequence[str]
     ) -> ModelProto:
-        """A model of these nodes alone, with the weights that they read."""
+        """A model of these nodes alone, with the weights that they read.
+
+        onnx.utils.Extractor would lose the outer tensors that the body of an If or Loop reads.
+        """
         ordered = sorted(nodes)
         read = dict.fromkeys([*(name for node in ordered for name in self.reads[node]), *outputs])
         inputs = list(inputs)

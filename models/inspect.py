@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from .compile.roles import crossings
-from .graph import Graph, int_attribute, subgraphs
+from .graph import Graph, attribute_of, subgraphs
 from .layers import QUANTISERS
 from .model import Model
 from .shapes import for_one_frame, known_shape, tensor_bytes
@@ -77,7 +77,7 @@ def _multiply_adds(graph: Graph, index: int) -> int | None:
     if first is None or output is None:
         return None
     if "Conv" not in node.op_type:
-        return math.prod(output) * first[0 if int_attribute(node, "transA", 0) else -1]
+        return math.prod(output) * first[0 if attribute_of(node, "transA", 0) else -1]
     kernel = known_shape(graph, node.input[3 if node.op_type == "QLinearConv" else 1])
     positions = first if node.op_type == "ConvTranspose" else output
     return None if kernel is None else math.prod(positions) * math.prod(kernel[1:])

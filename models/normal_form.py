@@ -6,19 +6,19 @@ are real inputs, large weights are in the store, and every tensor has a type.
 
 import heapq
 import re
-from collections import defaultdict
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 
 import onnx
 import onnx.inliner
-from onnx import GraphProto, ModelProto, TensorProto, TypeProto, helper
+from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from ..core.store import Store
 from ..core.values import Slice
-from ..engine.ort import OrtEngine
 from ..errors import ModelError
-from .graph import Graph, int_attribute, reads_of, shape_of
-from .weights import move_to_store, save_slice
+from .graph import Graph, attribute_of, reads_of
+from .shapes import with_inferred_types
+from .weights import move_to_store, open_probe, save_slice
 
 # Exporters stamp the newest IR version that they know, which a node's runtime may refuse.
 # The opset decides what a graph means, and every runtime that we support reads this version.
@@ -40,40 +40,12 @@ def tidy(model: ModelProto, folder: Path, store: Store) -> Slice:
     return save_slice(model, store)
 
 
-def with_inferred_types(model: ModelProto) -> ModelProto:
-    """A copy that states the type, and where it can the shape, of each tensor.
-
-    What the file claims about inner tensors is dropped, as are the names of variable sizes:
-    exporters get both wrong, and the runtime would take them at their word.
-    """
-    bare = ModelProto()
-    bare.CopyFrom(model)
-    del bare.graph.value_info[:]
-    for value in bare.graph.output:
-        if value.type.HasField("tensor_type"):
-            value.type.tensor_type.ClearField("shape")
-    for value in bare.graph.input:
-        _forget_symbols(value.type)
-    try:
-        typed = onnx.shape_inference.infer_shapes(bare, data_prop=True)
-    except onnx.shape_inference.InferenceError:
-        return bare
-    for value in (*typed.graph.value_info, *typed.graph.output):
-        _forget_symbols(value.type)
-    return typed
-
-
 def _forget_doubtful_sizes(graph: GraphProto) -> None:
     """With ceil_mode, inference can count a last window that the runtime leaves out."""
-    if any(int_attribute(node, "ceil_mode", 0) for node in graph.node):
+    if any(attribute_of(node, "ceil_mode", 0) for node in graph.node):
         for value in graph.value_info:
             for size in value.type.tensor_type.shape.dim:
                 size.Clear()
-
-
-def _forget_symbols(kind: TypeProto) -> None:
-    if (shape := shape_of(kind)) is not None:
-        kind.CopyFrom(helper.make_tensor_type_proto(kind.tensor_type.elem_type, shape))
 
 
 def _lift_constants(graph: GraphProto) -> None:
@@ -104,23 +76,23 @@ def _unzip_maps(graph: GraphProto) -> None:
 
 
 def _sort_and_prune(graph: GraphProto) -> None:
-    """Keep the file's order wherever it can be run."""
-    index = Graph.of(ModelProto(graph=graph))
-    needed = index.ancestors(index.outputs)
-    waiting: dict[int, int] = defaultdict(int)
-    for node in needed:
-        waiting[node] = sum(name in index.producer for name in index.reads[node])
-    ready = sorted(node for node in needed if not waiting[node])
-    order = []
+    """Keep the file's order wherever it can be run.
+
+    onnx-ir's passes do this too, but copy the whole graph twice and need SymPy.
+    """
+    index, sorter = Graph.of(ModelProto(graph=graph)), TopologicalSorter[int]()
+    for node in index.ancestors(index.outputs):
+        sorter.add(node, *(index.producer[n] for n in index.reads[node] if n in index.producer))
+    try:
+        sorter.prepare()
+    except CycleError:
+        raise ModelError("its nodes form a cycle, so it cannot be run. Export it again.") from None
+    ready, order = sorted(sorter.get_ready()), []
     while ready:
-        order.append(index.nodes[heapq.heappop(ready)])
-        for name in filter(None, order[-1].output):
-            for consumer in index.consumers[name]:
-                waiting[consumer] -= 1
-                if waiting[consumer] == 0:
-                    heapq.heappush(ready, consumer)
-    if len(order) < len(needed):
-        raise ModelError("its nodes form a cycle, so it cannot be run. Export it again.")
+        order.append(index.nodes[first := heapq.heappop(ready)])
+        sorter.done(first)
+        for node in sorter.get_ready():
+            heapq.heappush(ready, node)
     read = {name for node in order for name in reads_of(node)}.union(index.outputs)
     del graph.node[:], graph.initializer[:]
     graph.node.extend(order)
@@ -137,8 +109,7 @@ def _add_runtime_types(model: ModelProto, store: Store) -> None:
     untyped = [name for name in graph.producer if not graph.element_type(name)]
     asked = list(dict.fromkeys([*outputs, *untyped]))
     probe = graph.extract(range(len(graph.nodes)), graph.inputs, asked)
-    path = store.path(save_slice(probe, store).graph)
-    found = OrtEngine(path, threads=1, optimise=False).output_types
+    found = open_probe(probe, store).output_types
     for name in untyped:
         if match := re.fullmatch(r"tensor\((\w+)\)", found[name]):
             value = outputs[name] if name in outputs else model.graph.value_info.add(name=name)

@@ -1,25 +1,59 @@
-"""The shapes of a model's tensors for one frame, and the memory that they take."""
+"""Finding the shapes of a model's tensors, and the memory that they take.
+
+    with_inferred_types     what ONNX can infer for any frame
+    for_one_frame           the same for a given size, and past shapes that the graph computes
+    shapes_in_a_run         exact, from the runtime: inference can count a row too many with
+                            ceil_mode, and cannot see sizes that depend on a frame's values
+
+compile/batch/sizes.py asks something else: which sizes grow with the count of frames.
+"""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+import onnx
+from onnx import ModelProto, TensorProto, TypeProto, helper, numpy_helper
 
 from ..core import dtypes
 from ..core.store import Store
-from ..core.values import Array
+from ..core.values import Tensors
 from ..engine.base import EngineError
 from ..engine.ort import OrtEngine
-from ..errors import ModelError
-from .graph import Graph
-from .model import Model
-from .normal_form import with_inferred_types
-from .weights import constant_value, save_slice
+from .graph import Graph, shape_of
+from .weights import open_probe
 
 _MAX_ROUNDS = 30
+
+
+def with_inferred_types(model: ModelProto) -> ModelProto:
+    """A copy that states the type, and where it can the shape, of each tensor.
+
+    What the file claims about inner tensors is dropped, as are the names of variable sizes:
+    exporters get both wrong, and the runtime would take them at their word.
+    """
+    bare = ModelProto()
+    bare.CopyFrom(model)
+    del bare.graph.value_info[:]
+    for value in bare.graph.output:
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+    for value in bare.graph.input:
+        _forget_symbols(value.type)
+    try:
+        typed = onnx.shape_inference.infer_shapes(bare, data_prop=True)
+    except onnx.shape_inference.InferenceError:
+        return bare
+    for value in (*typed.graph.value_info, *typed.graph.output):
+        _forget_symbols(value.type)
+    return typed
+
+
+def _forget_symbols(kind: TypeProto) -> None:
+    if (shape := shape_of(kind)) is not None:
+        kind.CopyFrom(helper.make_tensor_type_proto(kind.tensor_type.elem_type, shape))
 
 
 def for_one_frame(model: ModelProto, size: tuple[int, int] | None) -> Graph:
@@ -75,6 +109,24 @@ def _given(graph: Graph, values: dict[str, TensorProto]) -> Graph:
     return replace(graph, nodes=nodes, weights={**graph.weights, **values})
 
 
+def shapes_in_a_run(
+    graph: Graph, nodes: Collection[int], frame: Tensors, store: Store
+) -> dict[str, tuple[int, ...]]:
+    """Of the frame's tensors, and all that these nodes make of them."""
+    made = [name for node in sorted(nodes) for name in graph.nodes[node].output]
+    asked = {f"{name}#shape": name for name in made if graph.element_type(name)}
+    probe = graph.extract(nodes, frame, [])
+    for node in probe.graph.node:
+        node.ClearField("name")  # Shards share theirs, which one graph must not.
+    for shape, name in asked.items():
+        probe.graph.node.append(helper.make_node("Shape", [name], [shape]))
+        probe.graph.output.append(helper.make_tensor_value_info(shape, TensorProto.INT64, None))
+    found = open_probe(probe, store).run(frame) if asked else {}
+    return {name: array.shape for name, array in frame.items()} | {
+        name: tuple(found[shape].tolist()) for shape, name in asked.items()
+    }
+
+
 def known_shape(graph: Graph, tensor: str) -> list[int] | None:
     shape = graph.shape(tensor)
     return None if shape is None or None in shape else [size or 0 for size in shape]
@@ -101,72 +153,3 @@ def working_bytes(piece: Graph, sized: Graph) -> int:
         held |= {name: 0 for name in node.output if name in is_kept}
         total -= sum(held.pop(name, 0) for name in names if not readers[name])
     return peak
-
-
-@dataclass(frozen=True)
-class Sized:
-    """A graph, with the shapes that one frame gives to the tensors up to its last tile."""
-
-    graph: Graph
-    """Its inputs take no other size, so that the runtime refuses what tiles would get wrong."""
-    shapes: Mapping[str, tuple[int, ...]]
-    certain: Collection[str]
-    """The tensors whose shapes are known not to depend on the values in a frame."""
-    store: Store
-
-    @property
-    def opset(self) -> int:
-        return next(item.version for item in self.graph.opsets if item.domain in ("", "ai.onnx"))
-
-    def value(self, name: str) -> Array:
-        return constant_value(self.graph, name, self.store)
-
-
-def measure(
-    model: Model, graph: Graph, ends: list[str], size: tuple[int, int] | None, subject: str
-) -> Sized:
-    """Of `ends` and all that they need. `subject` opens the sentence of an error."""
-    nodes = graph.ancestors(ends)
-    inputs = [name for name in graph.inputs if not nodes.isdisjoint(graph.consumers[name])]
-    inferred = for_one_frame(graph.extract(nodes, inputs, ends), size)
-    types, frame = dict(graph.types), {}
-    for name in inputs:
-        stated, shape = graph.shape(name), known_shape(inferred, name)
-        if stated is None or shape is None:
-            raise ModelError(
-                f"{subject} has tiles, which are cut for one size, but {model.name} leaves the "
-                f"size of '{name}' open. If that is a picture, add `size: [HEIGHT, WIDTH]` and "
-                "`scale` under `input`; if not, export the model with a fixed size."
-            )
-        element = graph.element_type(name)
-        types[name] = helper.make_tensor_type_proto(element, [*stated[:1], *shape[1:]])
-        frame[name] = np.zeros(shape, dtypes.numpy_type(element))
-    try:
-        shapes = _shapes_in_a_run(graph, nodes, frame, model.store)
-    except EngineError as error:
-        raise ModelError(
-            f"{subject} has tiles, but their rows cannot be counted, because {model.name} fails "
-            f"on a blank frame: {error}\nCheck `size` under `input`, or give the role `nodes`."
-        ) from None
-    certain = {name for name in shapes if known_shape(inferred, name) is not None}
-    return Sized(replace(graph, types=types), shapes, certain | graph.constants, model.store)
-
-
-def _shapes_in_a_run(
-    graph: Graph, nodes: set[int], frame: dict[str, Array], store: Store
-) -> dict[str, tuple[int, ...]]:
-    """Inference will not do: with ceil_mode, it can count a row that the runtime leaves out."""
-    made = [name for node in sorted(nodes) for name in graph.nodes[node].output]
-    asked = {f"{name}#shape": name for name in made if graph.element_type(name)}
-    probe = graph.extract(nodes, frame, [])
-    for node in probe.graph.node:
-        node.ClearField("name")  # Shards share theirs, which one graph must not.
-    for shape, name in asked.items():
-        probe.graph.node.append(helper.make_node("Shape", [name], [shape]))
-        probe.graph.output.append(helper.make_tensor_value_info(shape, TensorProto.INT64, None))
-    found = OrtEngine(store.path(save_slice(probe, store).graph), optimise=False).run(frame)
-    return {
-        **{name: tuple(weight.dims) for name, weight in graph.weights.items()},
-        **{name: array.shape for name, array in frame.items()},
-        **{name: tuple(found[shape].tolist()) for shape, name in asked.items()},
-    }

@@ -4,7 +4,7 @@ A graph is then small however large its model, so cutting is cheap. And a node t
 a layer's weights is never sent them again, whichever slice they are part of.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -12,7 +12,7 @@ from onnx import GraphProto, ModelProto, TensorProto, numpy_helper
 
 from ..core import dtypes
 from ..core.store import Store
-from ..core.values import Array, Slice
+from ..core.values import Array, Slice, Tensors
 from ..engine.ort import OrtEngine
 from ..errors import ModelError
 from .graph import Graph, subgraphs
@@ -56,12 +56,24 @@ def save_slice(model: ModelProto, store: Store) -> Slice:
     return Slice(store.add(model.SerializeToString(deterministic=True)), tuple(sorted(files)))
 
 
+def open_probe(probe: ModelProto, store: Store) -> OrtEngine:
+    """For a graph that runs once at most. It is stored first, as its weights must lie beside it."""
+    return OrtEngine(store.path(save_slice(probe, store).graph), optimise=False)
+
+
+def values_of(graph: Graph, names: Iterable[str], frame: Tensors, store: Store) -> dict[str, Array]:
+    """These tensors as the graph computes them for a frame, with the frame's own."""
+    if not (wanted := [name for name in dict.fromkeys(names) if name not in frame]):
+        return dict(frame)
+    probe = graph.extract(graph.ancestors(wanted), frame, wanted)
+    return {**frame, **open_probe(probe, store).run(frame)}
+
+
 def constant_value(graph: Graph, name: str, store: Store) -> Array:
     """The value of a weight, or of a tensor that is computed from weights alone."""
     tensor = graph.weights.get(name)
     if tensor is None:
-        computation = save_slice(graph.extract(graph.ancestors([name]), [], [name]), store)
-        return OrtEngine(store.path(computation.graph), optimise=False).run({})[name]
+        return values_of(graph, [name], {}, store)[name]
     if file := location(tensor):
         return dtypes.from_raw(
             tensor.data_type, tensor.dims, np.memmap(store.path(file), mode="r").data

@@ -18,8 +18,7 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from ...core.values import Codec
-from ..builder import OPSET, Nodes
-from ..normal_form import IR_VERSION
+from ..builder import Nodes, small_model
 
 BITS: dict[Codec, int] = {"q8": 8, "q4": 4, "q2": 2}
 
@@ -91,12 +90,12 @@ class Coded:
 
 def quantiser(tensors: list[Coded]) -> ModelProto:
     nodes = [node for tensor in tensors for node in _quantise(tensor)]
-    return _model(nodes, _plain(tensors), _travelling(tensors))
+    return small_model(nodes, _plain(tensors), _travelling(tensors))
 
 
 def restorer(tensors: list[Coded]) -> ModelProto:
     nodes = [node for tensor in tensors for node in _restore(tensor)]
-    return _model(nodes, _travelling(tensors), _plain(tensors))
+    return small_model(nodes, _travelling(tensors), _plain(tensors))
 
 
 def _quantise(tensor: Coded) -> list[NodeProto]:
@@ -241,13 +240,3 @@ def _plain(tensors: list[Coded]) -> dict[str, int]:
 
 def _travelling(tensors: list[Coded]) -> dict[str, int]:
     return {name: kind for tensor in tensors for name, kind in tensor.travelling.items()}
-
-
-def _model(nodes: list[NodeProto], inputs: dict[str, int], outputs: dict[str, int]) -> ModelProto:
-    declared = [
-        [helper.make_tensor_value_info(name, kind, None) for name, kind in tensors.items()]
-        for tensors in (inputs, outputs)
-    ]
-    graph = helper.make_graph(nodes, "codec", declared[0], declared[1])
-    opsets = [helper.make_opsetid("", OPSET)]
-    return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION)

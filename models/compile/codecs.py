@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from onnx import ModelProto, TensorProto
 
 from ...core.values import INITIALIZER, LOSSY_CODECS, Codec, Edge
-from ..graph import Graph
+from ..graph import Graph, attribute_of
 from .codec_graphs import BITS, Coded, quantiser, restorer
 from .cut import Cut
 
@@ -97,7 +97,7 @@ def channel_axis(graph: Graph, name: str, rank: int) -> int:
             axis = rank - 1
         if node.op_type in (*_CHANNELS_FIRST, *_CHANNELS_LAST) or not graph.variables(index):
             break
-        perm = next((item.ints for item in node.attribute if item.name == "perm"), ())
+        perm = attribute_of(node, "perm", ())
         if len(perm) == rank:
             origins = [perm[origin] for origin in origins]
         name = graph.variables(index)[0]

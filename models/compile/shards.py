@@ -17,7 +17,7 @@ from onnx import NodeProto, TensorProto, TypeProto, helper
 from ...cluster.config import Role
 from ...core.values import Array
 from ...errors import ModelError
-from ..graph import int_attribute, is_random
+from ..graph import Shape, attribute_of, is_random
 from ..layers import ACTIVATIONS, ARITHMETIC, PASSIVE
 from ..model import Model
 from ..weights import constant_value, stored_tensor
@@ -68,11 +68,7 @@ def units_to_share(model: Model, nodes: Iterable[int]) -> int:
     except ModelError:
         return 0
     kernel = graph.shape(node.input[1]) or ()
-    if len(kernel) < 2:
-        return 0
-    axis = 0 if node.op_type == "Conv" or int_attribute(node, "transB", 0) else -1
-    groups = int_attribute(node, "group", 1)
-    return groups if groups > 1 else kernel[axis] or 0
+    return _pieces(node, kernel) if len(kernel) > 1 else 0
 
 
 def divide_units(units: int, shares: Sequence[float]) -> list[slice]:
@@ -146,13 +142,8 @@ class _Splitter:
         kernel = self._value(node.input[1])
         if kernel.ndim < 2:
             raise self._refusal(index, "has a single output")
-        if node.op_type == "Conv":
-            kernel_axis, axis = 0, 1 - kernel.ndim
-        else:
-            kernel_axis, axis = (0 if int_attribute(node, "transB", 0) else -1), -1
-        # A grouped convolution is split between its groups, each with its own input channels.
-        groups = int_attribute(node, "group", 1)
-        pieces = groups if groups > 1 else kernel.shape[kernel_axis]
+        kernel_axis, axis = _kernel_axis(node), 1 - kernel.ndim if node.op_type == "Conv" else -1
+        groups, pieces = attribute_of(node, "group", 1), _pieces(node, kernel.shape)
         shares = [part.share for part in self._stretch.role.parts]
         if pieces < len(shares):
             raise ModelError(
@@ -185,7 +176,7 @@ class _Splitter:
             if per_channel:
                 self._copy(index, axis, dict.fromkeys(range(1, 5), 0))
         elif node.op_type == "Transpose":
-            if order := next((list(item.ints) for item in node.attribute), None):
+            if order := attribute_of(node, "perm"):
                 self._copy(index, order.index(len(order) + axis) - len(order), {})
         elif node.op_type in ACTIVATIONS | ARITHMETIC | PASSIVE:
             self._copy(index, axis, dict.fromkeys(range(len(node.input)), axis))
@@ -241,6 +232,17 @@ class _Splitter:
 
     def _add_weight(self, name: str, value: Array) -> None:
         self._rewrite.weights[name] = stored_tensor(name, value, self._model.store)
+
+
+def _kernel_axis(node: NodeProto) -> int:
+    """That of the output units."""
+    return 0 if node.op_type == "Conv" or attribute_of(node, "transB", 0) else -1
+
+
+def _pieces(node: NodeProto, kernel: Shape) -> int:
+    """A grouped convolution is split between its groups, each with its own input channels."""
+    groups: int = attribute_of(node, "group", 1)
+    return groups if groups > 1 else kernel[_kernel_axis(node)] or 0
 
 
 def _scaled(run: slice, factor: int) -> slice:

@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import Literal, NamedTuple, TypeAlias
 
 from ...core.values import Address, Codec
+from ...engine.memory import Need
 
 BATCH = 8
 """The size of batch that is measured and planned. Larger ones gain little, and add latency."""
@@ -87,6 +88,14 @@ class Chain:
             elif index + 1 in cuts:
                 found[start] = index + 1
         return found
+
+    def weights(self, start: int, stop: int) -> int:
+        return self.weights_before[stop] - self.weights_before[start]
+
+    def need(self, start: int, stop: int) -> Need:
+        """Of one slice with these layers, for one frame."""
+        held = max((layer.held for layer in self.layers[start:stop]), default=0)
+        return Need(self.weights(start, stop), held)
 
     def sharded_layer(self, start: int) -> Layer:
         return self.layers[start + self.layers[start].only_reshapes]

@@ -58,7 +58,7 @@ class Costs:
         self.machines = {**fleet.nodes, INITIALIZER_HOST: fleet.initializer}
         self.time_before = cache(self._time_before)
         self.pieces = cache(self._pieces)
-        self.held = cache(self._held)
+        self.held = cache(lambda start, stop: chain.need(start, stop).working)
         self._reach_time_before = cache(self._weighted_by_reach)
 
     def compute_ms(self, stage: Stage, piece: Piece, node: Address, lean: bool) -> float:
@@ -134,8 +134,7 @@ class Costs:
 
     def _pieces(self, stage: Stage) -> list[Piece]:
         chain, start, stop = self.chain, stage.start, stage.stop
-        weights = chain.weights_before[stop] - chain.weights_before[start]
-        held = self.held(start, stop) * stage.batch
+        weights, held = chain.weights(start, stop), self.held(start, stop) * stage.batch
         if stage.split != "tiles":
             shares = [share / sum(stage.shares) for share in stage.shares]
             return [Piece(Need(round(weights * share), held), share) for share in shares]
@@ -148,9 +147,6 @@ class Costs:
             need = Need(weights, round(held * (reads[1] - reads[0])))
             pieces.append(Piece(need, bottom - top, top, reads, (top > 0) + (bottom < 1)))
         return pieces
-
-    def _held(self, start: int, stop: int) -> int:
-        return max((layer.held for layer in self.chain.layers[start:stop]), default=0)
 
     def _layer_times(self, machine: Machine, lean: bool, batch: int) -> list[float]:
         times = machine.lean_ms if lean else machine.layers_ms

@@ -4,34 +4,32 @@ import hashlib
 import tempfile
 import time
 from bisect import bisect_left
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import helper
 from PIL import Image
 
 from ...core import dtypes
 from ...core.store import digest_of_values
-from ...core.values import Array, Codec, Tensors
+from ...core.values import Codec, Tensors
 from ...engine.base import EngineError
-from ...engine.ort import OrtEngine
 from ...errors import ConfigError, FrameError, ModelError
 from ...initializer.inputs import DECODERS, prepare
 from ...models.cache import cached, code_digest
 from ...models.compile.compiler import Compiled
 from ...models.compile.roles import floats
-from ...models.compile.tiles.axes import Survey, TiledRole
+from ...models.compile.tiles.axes import Survey, TiledRole, find_sizes
 from ...models.graph import Graph
 from ...models.local_run import made_up_inputs, normalise
 from ...models.model import Model
-from ...models.shapes import measure
-from ...models.weights import save_slice
+from ...models.shapes import shapes_in_a_run
+from ...models.weights import values_of
 from ...proto.framing import encode
 from ...sources.frame import Frame
 from ...sources.items import as_frame
-from ..search.search import ALL_CODECS
 from .codecs import Coding
 
 _CODE = code_digest("planner/measure")
@@ -131,43 +129,17 @@ def trace(whole: Compiled, sample: Sample) -> Trace:
     return cached(whole.model.store, key, Trace, lambda _: (), lambda: _trace(whole, sample), _CODE)
 
 
-def values_of(model: Model, tensors: Tensors, names: Iterable[str]) -> dict[str, Array]:
-    graph, wanted = model.graph, [name for name in dict.fromkeys(names) if name not in tensors]
-    if not wanted:
-        return dict(tensors)
-    probe = save_slice(graph.extract(graph.ancestors(wanted), tensors, wanted), model.store)
-    return {**tensors, **OrtEngine(model.store.path(probe.graph), optimise=False).run(tensors)}
-
-
 def _trace(whole: Compiled, sample: Sample) -> Trace:
-    model = whole.model
+    model, graph = whole.model, whole.model.graph
     try:
-        found = Trace(_shapes(model, sample.tensors), {}, {})
+        shapes = shapes_in_a_run(graph, range(len(graph.nodes)), sample.tensors, model.store)
     except EngineError as error:
-        remedy = (
-            "Name a typical frame: `layerline plan FRAME.npz`, with the model's inputs by name."
-        )
         raise ModelError(
-            f"{model.name} fails on the frame to measure with: {error}\n{remedy}"
+            f"{model.name} fails on the frame to measure with: {error}\n"
+            "Name a typical frame: `layerline plan FRAME.npz`, with the model's inputs by name."
         ) from None
+    found = Trace({name: shapes[name] for name in shapes if name not in graph.constants}, {}, {})
     return Trace(found.shapes, _ratios(model, sample, found), _bands(whole, found))
-
-
-def _shapes(model: Model, tensors: Tensors) -> dict[str, tuple[int, ...]]:
-    """From a run, as they may depend on the frame."""
-    graph = model.graph
-    made = [n for n in graph.producer if n not in graph.constants and graph.element_type(n)]
-    probe = graph.extract(range(len(graph.nodes)), tensors, [])
-    for name in made:
-        probe.graph.node.append(helper.make_node("Shape", [name], [f"{name}#shape"]))
-        probe.graph.output.append(
-            helper.make_tensor_value_info(f"{name}#shape", TensorProto.INT64, None)
-        )
-    path = model.store.path(save_slice(probe, model.store).graph)
-    found = OrtEngine(path, optimise=False).run(tensors) if made else {}
-    return {name: array.shape for name, array in tensors.items()} | {
-        name: tuple(found[f"{name}#shape"].tolist()) for name in made
-    }
 
 
 def _ratios(model: Model, sample: Sample, found: Trace) -> dict[Codec, dict[str, float]]:
@@ -177,14 +149,14 @@ def _ratios(model: Model, sample: Sample, found: Trace) -> dict[Codec, dict[str,
     total = sum(found.size(graph, name) for name in large)
     # An odd step does not fall in with the layers of a repeated block.
     names = large[:: int(max(total / _WEIGHED_BYTES, len(large) / _MAX_WEIGHED)) | 1]
-    made, sized = values_of(model, sample.tensors, names), found.sized(graph)
+    made, sized = values_of(graph, names, sample.tensors, model.store), found.sized(graph)
     values = {name: made[name] for name in names}
     return {
         codec: {
             name: size / found.size(graph, name)
             for name, size in Coding.of(sized, names, codec).sizes(values).items()
         }
-        for codec in (*ALL_CODECS[1:], "fp16", "q2")
+        for codec in get_args(Codec)[1:]
     }
 
 
@@ -194,17 +166,19 @@ def _bands(whole: Compiled, found: Trace) -> dict[str, tuple[int, float]]:
     flat = (n for n, each in enumerate(layers) if len(found.shapes.get(each.outputs[0], ())) != 4)
     layers = layers[: next(flat, len(layers))]
     ends = [name for layer in layers for name in layer.outputs]
+    if not ends:
+        return {}
     try:
         size = (picture.height, picture.width) if picture else None
-        sized = measure(model, model.graph, ends, size, "") if ends else None
+        sized = find_sizes(model, model.graph, ends, size, "")
     except ModelError:
-        sized = None
+        return {}
 
     def survey(count: int) -> Survey | None:
         nodes = sorted(node for layer in layers[:count] for node in layer.nodes)
         nodes = [node for node in nodes if not floats(model.graph, node)]
         try:
-            return Survey(model, sized, [TiledRole(range(2), (1, 1), nodes, "")]) if sized else None
+            return Survey(model, sized, [TiledRole(range(2), (1, 1), nodes, "")])
         except ModelError:
             return None
 

@@ -5,22 +5,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import TensorProto, helper
 
 from ...core import dtypes
 from ...core.store import digest_of_values
 from ...core.values import Array, Codec, Tensors
 from ...engine.memory import Need
+from ...models.builder import small_model
 from ...models.graph import Graph
 from ...models.model import Model
-from ...models.weights import all_tensors, location
+from ...models.weights import all_tensors, location, values_of
 from ...proto import wire_pb2 as wire
 from ..costs.facts import Chain
 from .codecs import Coding
-from .trace import Trace, values_of
+from .trace import Trace
 
 DENSE_WIDTH = 4096
 
+_INPUT = {"x": TensorProto.FLOAT}
 _CODEC_SHAPE = (1, 256, 28, 28)
 CODEC_MEGABYTES = 256 * 28 * 28 * 4 / 1e6
 
@@ -41,7 +43,7 @@ class ModelTrials:
 
     @cached_property
     def whole(self) -> Need:
-        return Need(self.chain.weights_before[-1], max(layer.held for layer in self.chain.layers))
+        return self.chain.need(0, len(self.chain))
 
     def runs(self, room: int) -> Iterator[range]:
         """As long as fit at ease. Layers that do not even fit alone are left out."""
@@ -73,7 +75,7 @@ class ModelTrials:
         return wire.Trial(
             graph=piece.SerializeToString(),
             inputs=map(self._input, given),
-            working_bytes=max(layer.held for layer in self.chain.layers[run.start : run.stop]),
+            working_bytes=self.chain.need(run.start, run.stop).working,
             settings=wire.Assignment(file_sizes=sizes),
             by_operator=True,
             float_files=[file for file, kind in files.items() if kind == TensorProto.FLOAT],
@@ -91,9 +93,8 @@ class ModelTrials:
         return [timings.ms * weight / sum(weights) for weight in weights]
 
     def _fits(self, start: int, stop: int, room: int) -> bool:
-        weights = self.chain.weights_before[stop] - self.chain.weights_before[start]
-        held = max(layer.held for layer in self.chain.layers[start:stop])
-        return weights <= _MAX_WEIGHTS and Need(weights, held).fast <= room
+        need = self.chain.need(start, stop)
+        return need.weights <= _MAX_WEIGHTS and need.fast <= room
 
     def _input(self, name: str) -> wire.Trial.Input:
         kind, shape = self.model.graph.element_type(name), self.trace.shapes.get(name, ())
@@ -104,7 +105,7 @@ class ModelTrials:
     def _real_values(self) -> dict[str, Array]:
         graph, size = self.model.graph, self.trace.size
         small = [name for name in self.trace.shapes if 0 < size(graph, name) <= _REAL_VALUES_BYTES]
-        values = values_of(self.model, self.sample, small)
+        values = values_of(graph, small, self.sample, self.model.store)
         return {name: values[name] for name in small}
 
     @cached_property
@@ -128,8 +129,8 @@ def dense_trial(units: int, batch: int = 1) -> wire.Trial:
 
 
 def codec_trial(codec: Codec) -> wire.Trial:
-    given = helper.make_tensor_value_info("x", TensorProto.FLOAT, _CODEC_SHAPE)
-    coding = Coding.of(Graph.of(_model([], given, given, [])), ["x"], codec)
+    graph = small_model([], _INPUT, _INPUT, shape=_CODEC_SHAPE)
+    coding = Coding.of(Graph.of(graph), ["x"], codec)
     return wire.Trial(
         graph=coding.quantiser,
         restorer=coding.restorer,
@@ -142,18 +143,10 @@ def _stock(op: str, shape: tuple[int, ...], kernel: tuple[int, ...]) -> wire.Tri
     weight = TensorProto(name="w", data_type=TensorProto.FLOAT, dims=kernel)
     weight.data_location, file = TensorProto.EXTERNAL, digest_of_values(op)
     weight.external_data.add(key="location", value=file)
-    given = helper.make_tensor_value_info("x", TensorProto.FLOAT, shape)
-    made = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
-    graph = _model([helper.make_node(op, ["x", "w"], ["y"])], given, made, [weight])
+    node = helper.make_node(op, ["x", "w"], ["y"])
+    graph = small_model([node], _INPUT, {"y": TensorProto.FLOAT}, [weight], shape)
     return wire.Trial(
         graph=graph.SerializeToString(),
         inputs=[wire.Trial.Input(name="x", dtype=TensorProto.FLOAT, shape=shape)],
         settings=wire.Assignment(file_sizes={file: dtypes.byte_size(TensorProto.FLOAT, kernel)}),
     )
-
-
-def _model(
-    nodes: list[NodeProto], given: ValueInfoProto, made: ValueInfoProto, weights: list[TensorProto]
-) -> ModelProto:
-    graph = helper.make_graph(nodes, "trial", [given], [made], weights)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)

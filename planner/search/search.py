@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ...core.values import LOSSY_CODECS, Address, Codec
-from ...engine.memory import Need
 from ..costs.facts import BATCH, Chain, Fleet, Goal, Layout, Stage, nodes_of
 from ..costs.forecast import Forecast, forecast
 from ..costs.parts import QUEUED_FRAMES, Costs
@@ -69,15 +68,13 @@ def best_single_node(chain: Chain, fleet: Fleet, goal: Goal) -> Plan | None:
 
 def missing_memory(chain: Chain, fleet: Fleet) -> int:
     """The least that every node would need on top, to within a megabyte or 2%."""
-    whole = Need(chain.weights_before[-1], max(layer.held for layer in chain.layers)).lean
     poorest = min(machine.room for machine in fleet.nodes.values())
-    low, high = 0, whole + QUEUED_FRAMES * chain.input_bytes - poorest
+    low, high = 0, chain.need(0, len(chain)).lean + QUEUED_FRAMES * chain.input_bytes - poorest
     while high - low > max(1e6, high / 50):
         more = (low + high) // 2
         richer = {m: replace(m, memory=m.memory + more) for m in set(fleet.nodes.values())}
         nodes = {node: richer[machine] for node, machine in fleet.nodes.items()}
-        fits = _most_frames(Costs(chain, replace(fleet, nodes=nodes)), SearchOptions(batches=False))
-        low, high = (low, more) if fits else (more, high)
+        low, high = (low, more) if _fits(chain, replace(fleet, nodes=nodes)) else (more, high)
     return high
 
 
@@ -87,13 +84,15 @@ def nodes_that_would_do(chain: Chain, fleet: Fleet) -> int | None:
 
     def fits(more: int) -> bool:
         nodes = {**fleet.nodes, **{Address(str(number)): roomiest for number in range(more)}}
-        return bool(
-            _most_frames(Costs(chain, replace(fleet, nodes=nodes)), SearchOptions(batches=False))
-        )
+        return _fits(chain, replace(fleet, nodes=nodes))
 
     if roomiest.room <= 0 or not fits(_MAX_TO_ADD):
         return None
     return 1 + bisect_left(range(1, _MAX_TO_ADD), True, key=fits)
+
+
+def _fits(chain: Chain, fleet: Fleet) -> bool:
+    return _most_frames(Costs(chain, fleet), SearchOptions(batches=False)) is not None
 
 
 def _best(costs: Costs, options: SearchOptions) -> Plan | None:

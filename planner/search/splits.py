@@ -28,10 +28,8 @@ def sharded(costs: Costs, start: int, nodes: Group, batch: int = 1) -> Stage | N
     chain, stop = costs.chain, costs.chain.shardable[start]
     if not 1 < len(nodes) <= min(chain.sharded_layer(start).units, MAX_PARTS):
         return None
-    weights = max(chain.weights_before[stop] - chain.weights_before[start], 1)
-    fixed = (
-        Need(0, costs.held(start, stop) * batch).lean + QUEUED_FRAMES * chain.sent(start) * batch
-    )
+    weights = max(chain.weights(start, stop), 1)
+    fixed = batch * (Need(0, costs.held(start, stop)).lean + QUEUED_FRAMES * chain.sent(start))
     # Less a margin for the rounding of the shares.
     most = [(costs.machines[node].room - fixed) / weights * 0.99 for node in nodes]
     if min(most) <= 0 or sum(most) < 1:

@@ -128,7 +128,7 @@ def _write(planned: Planned, listed: Sequence[Address], goal: Goal, output: Path
         for node in spares
     }
     for role, stage in zip(config.roles, planned.plan.layout, strict=True):
-        weights = amount(chain.weights_before[stage.stop] - chain.weights_before[stage.start], "B")
+        weights = amount(chain.weights(stage.start, stage.stop), "B")
         notes[role.name] = (
             f"{counted(stage.stop - stage.start, 'layer')} with {weights} of weights, on "
             f"{describe(stage)}; {amount(chain.sent(stage.stop, stage.codec), 'B')} a frame go on."

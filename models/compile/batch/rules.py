@@ -6,9 +6,9 @@ from math import prod
 
 from onnx import NodeProto
 
-from ...graph import int_attribute
+from ...graph import Shape, attribute_of
 from ...layers import ACTIVATIONS
-from .sizes import Shape, Size, Sizes, keeps_plain_axes
+from .sizes import Size, Sizes, keeps_plain_axes
 
 _TO_THE_END = 2**31 - 1
 
@@ -69,9 +69,6 @@ class Step:
         need(not any(size.per_frame for size in sizes[1:]), "moves frames off axis 0")
         return sizes
 
-    def text(self, attribute: str) -> str:
-        return next((a.s.decode() for a in self.node.attribute if a.name == attribute), "")
-
 
 def need(condition: bool, otherwise: str = "works across axis 0") -> None:
     if not condition:
@@ -86,19 +83,19 @@ def _elementwise(step: Step) -> None:
 def _by_sample(step: Step) -> None:
     step.allow()
     # Further outputs are statistics of the batch, or indices into it.
-    need(not any(step.node.output[1:]) and not int_attribute(step.node, "training_mode", 0))
+    need(not any(step.node.output[1:]) and not attribute_of(step.node, "training_mode", 0))
 
 
 def _along_axis(default: int) -> Callable[[Step], None]:
     def rule(step: Step) -> None:
         step.allow()
-        step.spare_axis_0([int_attribute(step.node, "axis", default)])
+        step.spare_axis_0([attribute_of(step.node, "axis", default)])
 
     return rule
 
 
 def _softmax(step: Step) -> None:
-    _along_axis(-1 if step.sizes.opset >= 13 else 1)(step)
+    _along_axis(-1 if step.sizes.graph.opset >= 13 else 1)(step)
 
 
 def _layer_norm(step: Step) -> None:
@@ -119,11 +116,11 @@ def _unsqueeze(step: Step) -> None:
 
 def _flatten(step: Step) -> None:
     step.allow()
-    need(int_attribute(step.node, "axis", 1) not in (0, -len(step.shape())))
+    need(attribute_of(step.node, "axis", 1) not in (0, -len(step.shape())))
 
 
 def _transpose(step: Step) -> None:
-    order = next((item.ints for item in step.node.attribute), range(len(step.shape()))[::-1])
+    order = attribute_of(step.node, "perm", range(len(step.shape()))[::-1])
     step.allow()
     need(order[0] == 0, "moves frames off axis 0")
 
@@ -131,7 +128,7 @@ def _transpose(step: Step) -> None:
 def _concat(step: Step) -> None:
     step.allow(step.given())
     need(all(map(step.is_stacked, step.given())), "has an operand that is tied to axis 0")
-    step.spare_axis_0([int_attribute(step.node, "axis", 1)])
+    step.spare_axis_0([attribute_of(step.node, "axis", 1)])
 
 
 def _gather(step: Step) -> None:
@@ -139,7 +136,7 @@ def _gather(step: Step) -> None:
         _along_axis(0)(step)
     else:  # A table of embeddings.
         step.allow([1])
-        axis = int_attribute(step.node, "axis", 0)
+        axis = attribute_of(step.node, "axis", 0)
         need(axis in (0, -len(step.shape())), "moves frames off axis 0")
 
 
@@ -174,7 +171,7 @@ def _quantise(step: Step) -> None:
     step.allow()
     if step.shape(1) not in ((), (1,)):
         need(len(step.shape(1)) == 1, "has an operand that is tied to axis 0")
-        step.spare_axis_0([int_attribute(step.node, "axis", 1)])
+        step.spare_axis_0([attribute_of(step.node, "axis", 1)])
 
 
 def _quantise_by_range(step: Step) -> None:
@@ -183,7 +180,7 @@ def _quantise_by_range(step: Step) -> None:
 
 def _gemm(step: Step) -> None:
     step.allow([0, 2])
-    need(step.is_stacked(0) and not int_attribute(step.node, "transA", 0))
+    need(step.is_stacked(0) and not attribute_of(step.node, "transA", 0))
     step.broadcast(position for position in step.given() if position != 1)
 
 
@@ -206,7 +203,7 @@ def _reshape(step: Step) -> None:
     step.allow(counting=1)
     need(step.is_stacked(0), "computes with the size of axis 0")
     first, *rest = step.target(1)
-    shape, copies = step.shape(), not int_attribute(step.node, "allowzero", 0)
+    shape, copies = step.shape(), not attribute_of(step.node, "allowzero", 0)
     if first.fixed == -1:
         copied = {n for n, size in enumerate(rest, 1) if size.fixed == 0 and copies}
         row = prod(size.fixed or 0 for n, size in enumerate(rest, 1) if n not in copied)
@@ -240,11 +237,14 @@ def _resize(step: Step) -> None:
     node = step.node
     step.allow(counting=3)
     need(step.is_stacked(0), "computes with the size of axis 0")
-    need(keeps_plain_axes(node) and "tf_" not in step.text("coordinate_transformation_mode"))
+    need(
+        keeps_plain_axes(node)
+        and "tf_" not in attribute_of(node, "coordinate_transformation_mode", "")
+    )
     # With fewer axes the runtime interpolates along all, and a NaN spreads even at weight 0.
-    need(len(step.shape()) > 3 or step.text("mode") in ("", "nearest"))
+    need(len(step.shape()) > 3 or attribute_of(node, "mode", "nearest") == "nearest")
     if len(node.input) < 4 or not node.input[3]:
-        scales = step.sizes.listed(node, 1 if step.sizes.opset < 11 else 2, "scales") or []
+        scales = step.sizes.listed(node, 1 if step.sizes.graph.opset < 11 else 2, "scales") or []
         need(bool(scales) and scales[0].fixed == 1)
     elif (first := step.target(3)[0]).rows_of != node.input[0]:
         need(first.value is not None and first.value == step.shape()[0])

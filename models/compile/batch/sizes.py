@@ -11,20 +11,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from math import prod
-from typing import TypeAlias
 
 import numpy as np
 import onnx
 from onnx import NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
 from ....core.values import Array
-from ...graph import Graph, int_attribute, shape_of, subgraphs
+from ...graph import Graph, Shape, attribute_of, shape_of, subgraphs
 from ...weights import location
 
 _WIDE_TYPES = (TensorProto.INT64, TensorProto.INT32, TensorProto.FLOAT, TensorProto.DOUBLE)
 _EXACT_IN_ALL = 2**24
-
-Shape: TypeAlias = tuple[int | None, ...]
 
 _LONGEST = 16
 """No list of sizes, axes or pads is longer."""
@@ -52,7 +49,7 @@ class _Lost(Exception):
     """The result depends on the count of frames in a way that a Size cannot express."""
 
 
-def sizes_of(array: Array) -> Array:
+def _sizes_of(array: Array) -> Array:
     def size(item: object) -> Size:
         if isinstance(item, int) or (isinstance(item, float) and item.is_integer()):
             return Size(int(item), may_be_negative=item < 0)
@@ -90,7 +87,7 @@ def _compute(
     match node.op_type:
         case "Identity":
             return first
-        case "Cast" if int_attribute(node, "to", 0) in _WIDE_TYPES:
+        case "Cast" if attribute_of(node, "to", 0) in _WIDE_TYPES:
             return _each(_cast, first)
         case "Concat":
             return np.concatenate(inputs)
@@ -106,12 +103,12 @@ def _compute(
         case "Reshape":
             return first.reshape(argument(1))
         case "ConstantOfShape" if node.attribute and argument(0) in ([n] for n in range(17)):
-            return sizes_of(numpy_helper.to_array(node.attribute[0].t)).repeat(argument(0)[0])
+            return _sizes_of(numpy_helper.to_array(node.attribute[0].t)).repeat(argument(0)[0])
         case "Mul":
             return _each(_times, *inputs)
-        case "ReduceProd" if first.ndim and not int_attribute(node, "noop_with_empty_axes", 0):
+        case "ReduceProd" if first.ndim and not attribute_of(node, "noop_with_empty_axes", 0):
             product = reduce(_times, first.flat, Size(1))
-            return np.array([product]) if int_attribute(node, "keepdims", 1) else product
+            return np.array([product]) if attribute_of(node, "keepdims", 1) else product
         case "Equal":  # This and Where are how PyTorch writes a size of -1 in `expand`.
             return _each(_equal, *inputs)
         case "Where":
@@ -162,13 +159,12 @@ class Sizes:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.opset = max((o.version for o in graph.opsets if o.domain == ""), default=1)
         self._types = {name: graph.types[name] for name in graph.inputs}
         self._values: dict[str, Array] = {}
         for name, weight in graph.weights.items():
             self._types[name] = helper.make_tensor_type_proto(weight.data_type, weight.dims)
             if len(weight.dims) < 2 and prod(weight.dims) <= _LONGEST and not location(weight):
-                self._values[name] = sizes_of(numpy_helper.to_array(weight))
+                self._values[name] = _sizes_of(numpy_helper.to_array(weight))
 
     def shape(self, name: str) -> Shape | None:
         """For one frame."""
@@ -197,9 +193,8 @@ class Sizes:
 
     def listed(self, node: NodeProto, position: int, attribute: str = "") -> list[Size] | None:
         """An argument that old opsets give as an attribute. Empty if absent, None if unknown."""
-        for item in node.attribute:
-            if item.name == attribute:
-                return list(sizes_of(np.array(helper.get_attribute_value(item))).flat)
+        if (value := attribute_of(node, attribute)) is not None:
+            return list(_sizes_of(np.array(value)).flat)
         if position >= len(node.input) or not node.input[position]:
             return []
         values = self.values(node.input[position])
@@ -237,7 +232,7 @@ class Sizes:
         sizes = [Size(size) for size in shape]
         if name in stacked:
             sizes[0] = Size(shape[0], per_frame=True, rows_of=name)
-        start, end = int_attribute(node, "start", 0), int_attribute(node, "end", len(shape))
+        start, end = attribute_of(node, "start", 0), attribute_of(node, "end", len(shape))
         return np.array(sizes[start:end], object)
 
     def _inferred(self, node: NodeProto) -> dict[str, TypeProto]:
@@ -257,7 +252,7 @@ class Sizes:
             onnx.shape_inference.InferenceError,
             ValueError,
         ):
-            schema = onnx.defs.get_schema(node.op_type, self.opset)
+            schema = onnx.defs.get_schema(node.op_type, self.graph.opset)
             return onnx.shape_inference.infer_node_outputs(
                 schema, node, types, data, opset_imports=list(self.graph.opsets)
             )
@@ -269,7 +264,7 @@ class Sizes:
         after = self.shape(node.output[0])
         match node.op_type:
             case "Reshape" if target := self.listed(node, 1):
-                return _reshaped(before, target, bool(int_attribute(node, "allowzero", 0)))
+                return _reshaped(before, target, bool(attribute_of(node, "allowzero", 0)))
             case "ConstantOfShape" if target := self.listed(node, 0):
                 return tuple(size.value for size in target)
             case "Expand" if before is not None and (target := self.listed(node, 1)):
@@ -283,7 +278,7 @@ class Sizes:
                 cut = {axis % len(before) for axis in axes}
                 after = after or (None,) * len(before)
                 return tuple(after[n] if n in cut else size for n, size in enumerate(before))
-        if after and int_attribute(node, "ceil_mode", 0):
+        if after and attribute_of(node, "ceil_mode", 0):
             # Inference can count a last window that the runtime leaves out.
             return after[:2] + (None,) * len(after[2:])
         if before and not after and node.op_type in ("Pad", "Resize", "Slice", "Tile", "Upsample"):
@@ -293,10 +288,8 @@ class Sizes:
 
 def keeps_plain_axes(resize: NodeProto) -> bool:
     """Whether a Resize has a size or a scale for each axis in turn, and obeys it."""
-    return not any(
-        item.name == "axes" or (item.name == "keep_aspect_ratio_policy" and item.s != b"stretch")
-        for item in resize.attribute
-    )
+    policy = attribute_of(resize, "keep_aspect_ratio_policy", "stretch")
+    return attribute_of(resize, "axes") is None and policy == "stretch"
 
 
 def _reshaped(before: Shape | None, target: list[Size], allow_zero: bool) -> Shape:

@@ -1,13 +1,19 @@
-"""Which axis holds the rows in each tensor of the tiled roles, and which roles cannot be tiled."""
+"""The size of each tensor of the tiled roles, the axis of its rows, and what cannot be tiled."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
+from onnx import helper
+
+from ....core import dtypes
+from ....engine.base import EngineError
 from ....errors import ModelError
+from ...graph import Graph
 from ...layers import Layer
 from ...model import Model
-from ...shapes import Sized
-from .rules import SLIDING, Rule, rule_for
+from ...shapes import for_one_frame, known_shape, shapes_in_a_run
+from .rules import SLIDING, Rule, Sized, rule_for
 
 _FIRST_SPATIAL_AXIS = 2
 _MAX_COLOURS = 4
@@ -23,6 +29,37 @@ class TiledRole:
     """In running order."""
     subject: str
     """Opens the sentence of an error, and names the role."""
+
+
+def find_sizes(
+    model: Model, graph: Graph, ends: list[str], size: tuple[int, int] | None, subject: str
+) -> Sized:
+    """Of `ends` and all that they need. `subject` opens the sentence of an error."""
+    nodes = graph.ancestors(ends)
+    inputs = [name for name in graph.inputs if not nodes.isdisjoint(graph.consumers[name])]
+    inferred = for_one_frame(graph.extract(nodes, inputs, ends), size)
+    types, frame = dict(graph.types), {}
+    for name in inputs:
+        stated, shape = graph.shape(name), known_shape(inferred, name)
+        if stated is None or shape is None:
+            raise ModelError(
+                f"{subject} has tiles, which are cut for one size, but {model.name} leaves the "
+                f"size of '{name}' open. If that is a picture, add `size: [HEIGHT, WIDTH]` and "
+                "`scale` under `input`; if not, export the model with a fixed size."
+            )
+        element = graph.element_type(name)
+        types[name] = helper.make_tensor_type_proto(element, [*stated[:1], *shape[1:]])
+        frame[name] = np.zeros(shape, dtypes.numpy_type(element))
+    try:
+        shapes = shapes_in_a_run(graph, nodes, frame, model.store)
+    except EngineError as error:
+        raise ModelError(
+            f"{subject} has tiles, but their rows cannot be counted, because {model.name} fails "
+            f"on a blank frame: {error}\nCheck `size` under `input`, or give the role `nodes`."
+        ) from None
+    shapes |= {name: tuple(weight.dims) for name, weight in graph.weights.items()}
+    certain = {name for name in shapes if known_shape(inferred, name) is not None}
+    return Sized(replace(graph, types=types), shapes, certain | graph.constants, model.store)
 
 
 class Survey:

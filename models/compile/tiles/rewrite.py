@@ -10,11 +10,10 @@ from onnx import NodeProto, helper
 
 from ...graph import Graph
 from ...model import Model
-from ...shapes import Sized, measure
 from ...weights import stored_tensor
-from .axes import Survey, TiledRole
-from .rows import Tile, plan, rows_read
-from .rules import Changes, Rule, rule_for
+from .axes import Survey, TiledRole, find_sizes
+from .rows import Tile, plan_tiles, rows_read
+from .rules import Changes, Rule, Sized, rule_for
 from .windows import hull, overlap
 
 Owners: TypeAlias = list[int | None]
@@ -31,9 +30,9 @@ def tile(
 ) -> tuple[Graph, Owners]:
     """`size` is that of the pictures, for a model that leaves it open."""
     made = [name for role in roles for n in role.nodes for name in graph.nodes[n].output if name]
-    sized = measure(model, graph, made, size, roles[0].subject)
+    sized = find_sizes(model, graph, made, size, roles[0].subject)
     survey = Survey(model, sized, roles)
-    tiles = {role: plan(sized, survey, role, outputs) for role in roles}
+    tiles = {role: plan_tiles(sized, survey, role, outputs) for role in roles}
     return _Writer(sized, survey, owners, tiles).write(outputs)
 
 
@@ -138,7 +137,7 @@ class _Writer:
     def _crop(self, source: str, first: int, piece: str, axis: int, rows: range, part: int) -> str:
         """`source` begins at the row `first`."""
         if piece not in self._written:
-            keys = ("starts", "ends", "axes") if self._sized.opset < 10 else (1, 2, 3)
+            keys = ("starts", "ends", "axes") if self._sized.graph.opset < 10 else (1, 2, 3)
             values = [rows.start - first], [rows.stop - first], [axis]
             self._add("Slice", [source], [piece], part, dict(zip(keys, values, strict=True)))
         return piece

@@ -1,15 +1,18 @@
 """How each operator computes some rows of its output, if it can."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import NodeProto, helper
+from onnx import NodeProto
 
+from ....core.store import Store
 from ....core.values import Array
+from ...graph import Graph, attribute_of
 from ...layers import ACTIVATIONS, ARITHMETIC, PASSIVE, QUANTISERS
-from ...shapes import Sized
+from ...weights import constant_value
 from .windows import Window
 
 _KERNEL_POSITIONS = {"Conv": 1, "ConvInteger": 1, "QLinearConv": 3}
@@ -32,6 +35,21 @@ _REPEATING_ROWS = frozenset(
 
 Changes: TypeAlias = "Mapping[str | int, Any]"
 """New attributes by name, and new constant inputs by position."""
+
+
+@dataclass(frozen=True)
+class Sized:
+    """A graph, with the shapes that one frame gives to the tensors up to its last tile."""
+
+    graph: Graph
+    """Its inputs take no other size, so that the runtime refuses what tiles would get wrong."""
+    shapes: Mapping[str, tuple[int, ...]]
+    certain: Collection[str]
+    """The tensors whose shapes are known not to depend on the values in a frame."""
+    store: Store
+
+    def value(self, name: str) -> Array:
+        return constant_value(self.graph, name, self.store)
 
 
 @dataclass(frozen=True)
@@ -62,16 +80,10 @@ class _Step:
 
     def __init__(self, sized: Sized, node: NodeProto, axis: int) -> None:
         self.sized, self.node, self.axis = sized, node, axis
+        self.attribute = partial(attribute_of, node)
         self.shapes = {at: sized.shapes[name] for at, name in enumerate(node.input) if name}
         self.output = sized.shapes[node.output[0]]
         self.rank, self.height = len(self.output), self.output[axis]
-
-    def attribute(self, name: str, default: Any = None) -> Any:
-        for item in self.node.attribute:
-            if item.name == name:
-                value = helper.get_attribute_value(item)
-                return value.decode() if isinstance(value, bytes) else value
-        return default
 
     def constant(self, position: int) -> "Array | None":
         name = self.node.input[position] if position in self.shapes else ""
@@ -104,7 +116,7 @@ def _along_one_axis(step: _Step) -> Rule | None:
 
 
 def _normalising(step: _Step) -> Rule | None:
-    is_softmax, is_old = step.node.op_type != "LayerNormalization", step.sized.opset < 13
+    is_softmax, is_old = step.node.op_type != "LayerNormalization", step.sized.graph.opset < 13
     first = step.attribute("axis", 1 if is_softmax and is_old else -1) % step.rank
     mixed = [first] if is_softmax and not is_old else range(first, step.rank)
     return None if step.axis in mixed else _elementwise(step)
@@ -169,7 +181,7 @@ def _with_pads(pads: "list[int] | Array", at: int, pair: tuple[int, int]) -> lis
 
 
 def _upsampling(step: _Step) -> Rule | None:
-    is_old, height = step.sized.opset < 11, step.shapes[0][step.axis]
+    is_old, height = step.sized.graph.opset < 11, step.shapes[0][step.axis]
     method = (
         step.attribute("coordinate_transformation_mode", "half_pixel"),
         step.attribute("nearest_mode", "round_prefer_floor"),

@@ -7,10 +7,8 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
-import onnx
 from onnx import TensorProto
 
 from ....core.store import Store, scratch_folder
@@ -21,6 +19,7 @@ from ....errors import MissingExtraError, ModelError
 from ...graph import is_random
 from ...model import Model
 from ...normal_form import tidy
+from ...weights import values_of
 from ..formats import read_onnx
 from .process import ONNX_FILE, SAMPLE_FILES, Job, convert_in_process_of_its_own
 
@@ -87,19 +86,9 @@ def _fault(
 
 def _has_nan_inside(model: Model, inputs: dict[str, Array]) -> bool:
     """A later maximum may hide a NaN, and each runtime does that in its own way."""
-    path = model.store.path(model.whole.graph)
-    proto = onnx.load_model_from_string(path.read_bytes())
-    suspects = [node.output[0] for node in proto.graph.node if node.op_type in _MAKERS_OF_NAN]
-    if not suspects:
-        return False
-    del proto.graph.output[:]
-    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in suspects)
-    probe = path.with_name(f"{uuid4().hex}.probe")  # Its weights are found beside it.
-    try:
-        probe.write_bytes(proto.SerializeToString())
-        return any(np.isnan(value).any() for value in OrtEngine(probe).run(inputs).values())
-    finally:
-        probe.unlink(missing_ok=True)
+    suspects = [node.output[0] for node in model.graph.nodes if node.op_type in _MAKERS_OF_NAN]
+    values = values_of(model.graph, suspects, inputs, model.store)
+    return any(np.isnan(values[name]).any() for name in suspects)
 
 
 def _gap(one: Array, other: Array) -> float:
