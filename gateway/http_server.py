@@ -22,8 +22,8 @@ from ..errors import ClusterError, ConfigError, LayerlineError
 from .access import Access, Guard, Tls
 from .errors import RefusalError, as_refusal
 
-GOODBYE_S = 10
-"""For requests in hand to be answered, once the gateway is asked to stop."""
+GRACE_S = 10
+"""For pending requests to be answered, once the gateway is asked to stop."""
 
 IDLE_S = 30.0
 _MAX_CONNECTIONS = 800  # Many systems allow a process 1,024 files.
@@ -68,13 +68,13 @@ def url_of(listener: socket.socket, tls: Tls | None) -> str:
 
 @asynccontextmanager
 async def serving_http(
-    app: ASGIApp, listener: socket.socket, tls: Tls | None = None, goodbye_s: int = GOODBYE_S
+    app: ASGIApp, listener: socket.socket, tls: Tls | None = None, grace_s: int = GRACE_S
 ) -> AsyncIterator[None]:
     """Not on the main thread, where uvicorn would take over the signals."""
     # It would log every client's mistake. Our own failures are logged where they become refusals.
     logging.getLogger("uvicorn.error").disabled = True
     config = uvicorn.Config(
-        _told_if_cut_short(app),
+        _answering_when_cancelled(app),
         http=_Connection,
         ws="none",
         lifespan="off",
@@ -83,7 +83,7 @@ async def serving_http(
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=round(IDLE_S),
-        timeout_graceful_shutdown=goodbye_s,
+        timeout_graceful_shutdown=grace_s,
         ssl_certfile=tls.certificate if tls else None,
         ssl_keyfile=tls.key if tls else None,
     )
@@ -96,8 +96,8 @@ async def serving_http(
         await serving
 
 
-def _told_if_cut_short(app: ASGIApp) -> ASGIApp:
-    """uvicorn cancels the requests that outlast the goodbye, and answers them with a bare 500."""
+def _answering_when_cancelled(app: ASGIApp) -> ASGIApp:
+    """uvicorn cancels requests that outlast the grace period, and answers them with a bare 500."""
 
     async def call(scope: Scope, receive: Receive, send: Send) -> None:
         try:

@@ -24,13 +24,12 @@ from ..sources.feed import Feed
 from ..sources.frame import Frame
 from .errors import RefusalError, bad_request, overloaded, without_folders
 
+MIN_CAPACITY = 64
 _ENTRY_BYTES = 2000
 """What a result takes beside its outputs, or a little more."""
 
 State: TypeAlias = Literal["READY", "UNAVAILABLE", "UNLOADING"]
 HangUp: TypeAlias = Callable[[], Awaitable[object]]
-
-MIN_CAPACITY = 64
 
 
 class Cache:
@@ -38,8 +37,7 @@ class Cache:
 
     def __init__(self, max_bytes: int) -> None:
         self.hits = 0
-        self._room = max_bytes
-        self._most_bytes = max_bytes
+        self._room = self._max_bytes = max_bytes
         self._entries: OrderedDict[Hashable, tuple[Result, int]] = OrderedDict()
 
     def get(self, key: Hashable) -> Result | None:
@@ -51,7 +49,7 @@ class Cache:
 
     def put(self, key: Hashable, result: Result) -> None:
         size = _ENTRY_BYTES + sum(map(_size, result.outputs.values()))
-        if result.error is not None or size > self._most_bytes or key in self._entries:
+        if result.error is not None or size > self._max_bytes or key in self._entries:
             return
         self._entries[key] = replace(result, source="", latency_ms=0.0, hops=(), load=None), size
         self._room -= size
@@ -88,8 +86,8 @@ class Served:
         self.refused = 0
         """Requests that found none."""
         self._cache = cache
-        self._own_feed = feed
-        self._edition = object()
+        self._source_feed = feed
+        self._generation = object()
         self._in_pipeline = 0
         self._waiting: OrderedDict[asyncio.Future[Result], Frame] = OrderedDict()
         self._drained: asyncio.Event | None = None
@@ -102,7 +100,7 @@ class Served:
 
     @property
     def dropped(self) -> int:
-        return self._own_feed.dropped if self._own_feed else 0
+        return self._source_feed.dropped if self._source_feed else 0
 
     @property
     def no_pictures(self) -> str:
@@ -143,7 +141,7 @@ class Served:
         """For the holder of a place. `content` is what the frame was made from."""
         if self._cache is None:
             return await self._run(frame, hang_up)
-        key = self._edition, await asyncio.to_thread(fingerprint, content)
+        key = self._generation, await asyncio.to_thread(fingerprint, content)
         if known := self._cache.get(key):
             return replace(known, source=frame.source)
         result = await self._run(frame, hang_up)
@@ -152,10 +150,10 @@ class Served:
 
     def forget_results(self) -> None:
         """After a change, since another codec or other labels give other answers."""
-        self._edition = object()
+        self._generation = object()
 
     async def drain(self) -> None:
-        """Take no more requests, and wait for those in hand."""
+        """Take no more requests, and wait for the pending ones."""
         self._drained = asyncio.Event()
         if self.holding:
             await self._drained.wait()
@@ -163,7 +161,7 @@ class Served:
     async def _run(self, frame: Frame, hang_up: HangUp | None) -> Result:
         answer: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._waiting[answer] = frame
-        self._feed()
+        self._submit_waiting()
 
         def give_up(watching: asyncio.Future[object]) -> None:
             if not watching.cancelled() and not answer.done():
@@ -179,7 +177,7 @@ class Served:
             if watching:
                 watching.cancel()
 
-    def _feed(self) -> None:
+    def _submit_waiting(self) -> None:
         while self._waiting and self._in_pipeline < self.pipeline.capacity:
             self._submit(*self._waiting.popitem(last=False))
 
@@ -196,7 +194,7 @@ class Served:
                     caller.set_exception(error)
                 else:
                     caller.set_result(done.result())
-            self._feed()
+            self._submit_waiting()
 
         self._in_pipeline += 1
         asyncio.wrap_future(self.pipeline.submit(frame)).add_done_callback(finish)

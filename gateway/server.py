@@ -12,7 +12,7 @@ from ..core.values import Address
 from ..errors import ClusterError
 from .access import Access
 from .classify import classify_route
-from .http_server import GOODBYE_S, guarded_app, serving_http
+from .http_server import GRACE_S, guarded_app, serving_http
 from .inference.grpc_service import Service
 from .inference.http import protocol_routes
 from .monitor.routes import PUBLIC, monitor_routes
@@ -28,20 +28,26 @@ async def serving(
     http: socket.socket,
     grpc_address: Address,
 ) -> AsyncIterator[None]:
-    """At its end, requests in hand are answered first."""
+    """At its end, pending requests are answered first."""
     server = _grpc_server(registry, access, grpc_address)
     await server.start()
     async with serving_http(_app(registry, access, manager), http, access.tls):
         try:
             yield
         finally:
-            stopping = asyncio.create_task(server.stop(GOODBYE_S))
+            stopping = asyncio.create_task(server.stop(GRACE_S))
     await stopping
 
 
 def _app(registry: Registry, access: Access, manager: Manager | None) -> ASGIApp:
-    routes = [classify_route(registry), *protocol_routes(registry), *management_routes(manager)]
-    return guarded_app([*routes, *monitor_routes(registry)], access, PUBLIC)
+    """Every HTTP route. All are behind the token, and their errors become JSON."""
+    routes = [
+        classify_route(registry),
+        *protocol_routes(registry),
+        *management_routes(manager),
+        *monitor_routes(registry),
+    ]
+    return guarded_app(routes, access, PUBLIC)
 
 
 def _grpc_server(registry: Registry, access: Access, address: Address) -> grpc.aio.Server:

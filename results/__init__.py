@@ -1,1 +1,1 @@
-"""Outputs read as labels, and the files that they are written to."""
+"""A frame's result: what it means (tasks/), and where it goes (sinks/, mqtt/)."""

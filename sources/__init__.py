@@ -1,1 +1,1 @@
-"""Files, videos and cameras as frames, and fitting a picture to the model."""
+"""Files, videos and cameras as frames. feed.py says where a new kind of source goes."""

@@ -1,9 +1,14 @@
-"""The SOURCE arguments of a run, as one series of frames."""
+"""The SOURCE arguments of a run, as one series of frames.
+
+A new kind of camera or stream is a `LiveSource` in a file of its own in live/, and a line in
+`_LIVE_KINDS`. All other sources wait for the pipeline, and playlist.py plays them: a new kind of
+file is a `Kind` in files.py, and a new word such as `sample` goes in `Playlist._add`.
+"""
 
 import math
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from itertools import islice
 from threading import Event
@@ -11,18 +16,16 @@ from threading import Event
 from ..errors import ConfigError
 from .files import File, Kind, quoted
 from .frame import Frame
-from .live.several import Watch
+from .live.group import LiveGroup
 from .live.source import LiveSource
 from .playlist import Playlist
-
-_CAMERA = re.compile(r"(?P<kind>camera:|picamera:|/dev/video(?=[0-9]+$))(?P<index>.*)", re.DOTALL)
 
 
 class Feed:
     """Frames to iterate over once, on one thread. Any thread may close it."""
 
     def __init__(
-        self, origin: Playlist | Watch, *, skip: int, limit: int | None, period: float
+        self, origin: Playlist | LiveGroup, *, skip: int, limit: int | None, period: float
     ) -> None:
         self.period = period
         """The least time between two frames of one source."""
@@ -30,7 +33,7 @@ class Feed:
         self._closed = Event()
         self._skip = skip
         self._limit = limit
-        self.live = isinstance(origin, Watch)
+        self.live = isinstance(origin, LiveGroup)
         self.skipped = origin.skipped
         """Files in folders and globs that are no pictures, videos or tensors."""
         self.total = _frames_to_come(origin.count(), skip, limit)
@@ -48,11 +51,11 @@ class Feed:
     @property
     def cameras(self) -> list[str]:
         """The live sources, as results name them."""
-        return self._origin.names if isinstance(self._origin, Watch) else []
+        return self._origin.names if isinstance(self._origin, LiveGroup) else []
 
     def is_lost(self, camera: str) -> bool:
         """Whether the last try to read it has failed."""
-        return isinstance(self._origin, Watch) and self._origin.is_lost(camera)
+        return isinstance(self._origin, LiveGroup) and self._origin.is_lost(camera)
 
     @property
     def dropped(self) -> int:
@@ -108,25 +111,41 @@ def open_feed(
         )
     if skip:
         raise ConfigError(f"{live[0].name} is live, so there is no earlier frame to resume from.")
-    return Feed(Watch(live, wait=wait, period=period), skip=0, limit=limit, period=period)
+    return Feed(LiveGroup(live, wait=wait, period=period), skip=0, limit=limit, period=period)
+
+
+# The live sources load FFmpeg, which a run over pictures does without: hence the late imports.
+
+
+def _camera(start: re.Match[str]) -> LiveSource:
+    from .live.picamera import PiCamera
+    from .live.webcam import Camera
+
+    kind, number = start[0], start.string[start.end() :]
+    if not re.fullmatch("[0-9]{1,4}", number):
+        raise ConfigError(
+            f"{quoted(start.string)} names no camera. Give its number, as in {kind}0."
+        )
+    return PiCamera(int(number)) if kind == "picamera:" else Camera(int(number))
+
+
+def _stream(start: re.Match[str]) -> LiveSource:
+    from .live.stream import Stream
+
+    return Stream(start.string)
+
+
+_LIVE_KINDS: dict[str, Callable[[re.Match[str]], LiveSource]] = {
+    r"camera:|picamera:|/dev/video(?=[0-9]+$)": _camera,
+    r"\s*[A-Za-z][\w+.-]+://": _stream,
+}
+"""By how a SOURCE starts. The first that matches opens it."""
 
 
 def _live_source(spec: str) -> LiveSource | None:
-    # These modules load FFmpeg, which a run over pictures does without.
-    if camera := _CAMERA.fullmatch(spec):
-        from .live.picamera import PiCamera
-        from .live.webcam import Camera
-
-        if not re.fullmatch("[0-9]{1,4}", camera["index"]):
-            raise ConfigError(
-                f"{quoted(spec)} names no camera. Give its number, as in {camera['kind']}0."
-            )
-        index = int(camera["index"])
-        return PiCamera(index) if camera["kind"] == "picamera:" else Camera(index)
-    if re.match(r"\s*[A-Za-z][\w+.-]+://", spec):
-        from .live.stream import Stream
-
-        return Stream(spec)
+    for pattern, open_source in _LIVE_KINDS.items():
+        if start := re.match(pattern, spec):
+            return open_source(start)
     return None
 
 

@@ -1,4 +1,4 @@
-"""Finding the files that a path, a folder or a glob stands for."""
+"""Finding the files that a path, a folder, a glob or `sample` stands for."""
 
 # ruff: noqa: PTH110, PTH112, PTH113
 # os.path's tests answer False for a file that may not be examined, where pathlib's raise.

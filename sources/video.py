@@ -1,4 +1,4 @@
-"""Every frame of a video file or pipe."""
+"""Every frame of a video file or pipe, as a player shows it."""
 
 import struct
 from collections.abc import Iterator

@@ -18,7 +18,7 @@ Link = tuple[int, int, str]
 """The two ends of an edge, and the model's tensor on it."""
 
 
-def link_of(edge: Edge) -> Link:
+def _link_of(edge: Edge) -> Link:
     return edge.source, edge.target, edge.stands_for or edge.tensor
 
 
@@ -37,12 +37,12 @@ class Traffic:
 
     def add(self, made: Made) -> None:
         edges = self.deployment.edges
-        for link in dict.fromkeys(map(link_of, edges)):
+        for link in dict.fromkeys(map(_link_of, edges)):
             self.raw[link] += len(encode(made[link[0]][link[2]]).data)
         for edge in edges:
-            if not self.stays(link_of(edge)):
+            if not self.stays(_link_of(edge)):
                 travelling = packed(encode(made[edge.source][edge.tensor]), edge.packed_bits)
-                self.sent[link_of(edge)] += len(travelling.data)
+                self.sent[_link_of(edge)] += len(travelling.data)
         self.frames += 1
 
     def stays(self, link: Link) -> bool:

@@ -19,14 +19,13 @@ from ..sources.files import File
 
 _MAX_BYTES = 256 * 2**20
 _TOP_ROWS = 50
+_EXAMPLES = 3
 _FILE_HEADING = re.compile(r"(file|image|img|picture|photo|path|source)(file)?(name|path|id)?s?")
 _CLASS_HEADING = re.compile(
     r"(true|ground)?(class|label|truth|category|target|synset|wnid|wordnet)(name|id|index|idx)?s?"
 )
 _FILE_NAME = re.compile(r".*\.(jpe?g|jfif|png|webp|avif|tiff?|bmp|gif|p[bgpn]m|jp2|np[yz])", re.I)
 _SPACED = re.compile(r"(.*?\.\w{3,4}|\S+)\s+(.*)")
-
-_EXAMPLES = 3
 
 
 class Row(NamedTuple):
@@ -35,7 +34,7 @@ class Row(NamedTuple):
     """Of its class."""
 
 
-def read_rows(path: Path, is_known: Callable[[str], bool]) -> list[Row]:
+def _read_rows(path: Path, is_known: Callable[[str], bool]) -> list[Row]:
     """`is_known` tells the name of a class, and decides between columns of them."""
     text = read_text(path, "truth file", _MAX_BYTES)
     top = "\n".join(text.split("\n", _TOP_ROWS)[:_TOP_ROWS])
@@ -134,7 +133,7 @@ class TruthSource:
     def __init__(self, path: Path, names: ClassNames) -> None:
         self._path = path
         self._names = names
-        self._rows = None if os.path.isdir(path) else read_rows(path, cache(self._is_known))  # noqa: PTH112
+        self._rows = None if os.path.isdir(path) else _read_rows(path, cache(self._is_known))  # noqa: PTH112
 
     def pictures(self) -> list[str]:
         """The sources to use if the user names none."""

@@ -51,52 +51,6 @@ _CODES = {
 _MAX_DETAIL = 1000  # Clients drop a status whose text is some kilobytes long.
 
 
-async def read_inputs(request: messages.InferRequest) -> dict[str, Array]:
-    inputs, raws = request.inputs, request.raw_input_contents
-    tensors.require_distinct((each.name for each in inputs), "input")
-    for tensor in inputs:
-        tensors.require_supported(tensor.name, tensor.parameters)
-    for output in request.outputs:
-        tensors.require_supported(output.name, output.parameters)
-    if not raws:
-        return await asyncio.to_thread(lambda: {each.name: _typed(each) for each in inputs})
-    if len(raws) != len(inputs) or any(each.contents.ListFields() for each in inputs):
-        raise bad_request(
-            "raw_input_contents must have one entry for each input, and then no input may have "
-            "`contents`."
-        )
-
-    def read() -> dict[str, Array]:
-        return {
-            each.name: tensors.from_raw(each.name, each.datatype, each.shape, raw)
-            for each, raw in zip(inputs, raws, strict=True)
-        }
-
-    # Numbers are used where they lie, but strings are read one by one, and may be millions.
-    has_strings = any(each.datatype == "BYTES" for each in inputs)
-    return await asyncio.to_thread(read) if has_strings else read()
-
-
-def write_response(
-    request: messages.InferRequest, outputs: Mapping[str, Array]
-) -> messages.InferResponse:
-    response = messages.InferResponse(
-        model_name=request.model_name, model_version=MODEL_VERSION, id=request.id
-    )
-    for name, array in outputs.items():
-        datatype = tensors.datatype_of(array.dtype.name)
-        response.outputs.add(name=name, datatype=datatype, shape=array.shape)
-        response.raw_output_contents.append(bytes(tensors.to_raw(array)))
-    return response
-
-
-def _typed(tensor: messages.Tensor) -> Array:
-    if tensor.datatype in ("FP16", "BF16"):
-        raise bad_request(f"input '{tensor.name}' is {tensor.datatype}, so it must be sent raw.")
-    values = getattr(tensor.contents, _FIELDS.get(tensor.datatype, "bytes_contents"))
-    return tensors.from_values(tensor.name, tensor.datatype, tensor.shape, list(values))
-
-
 class Service:
     """Every method is registered as taking a stream, which is the same on the wire. gRPC would
     otherwise read a request whole before we could refuse it."""
@@ -150,7 +104,7 @@ class Service:
         return messages.ServerMetadata(**protocol.SERVER_METADATA)
 
     async def _model_ready(self, context: Context) -> Message:
-        asked = _parsed(messages.ModelName, await self._read(context))
+        asked = await self._read(context, messages.ModelName)
         try:
             served = self._registry.find(asked.name, asked.version)
         except RefusalError:
@@ -158,12 +112,12 @@ class Service:
         return messages.Health(holds=served.state == "READY")
 
     async def _model_metadata(self, context: Context) -> Message:
-        asked = _parsed(messages.ModelName, await self._read(context))
+        asked = await self._read(context, messages.ModelName)
         served = self._registry.find(asked.name, asked.version)
         return messages.ModelMetadata(**protocol.model_metadata(served))
 
     async def _index(self, context: Context) -> Message:
-        asked, index = _parsed(messages.IndexRequest, await self._read(context)), messages.Index()
+        asked, index = await self._read(context, messages.IndexRequest), messages.Index()
         for entry in protocol.index(self._registry, only_ready=asked.ready):
             index.models.add(name=entry["name"], version=entry["version"], state=entry["state"])
         return index
@@ -173,7 +127,7 @@ class Service:
         models = self._registry.models.values()
         if models and all(served.is_full for served in models):
             self._registry.default().require_room()
-        return await self._infer(_parsed(messages.InferRequest, await self._read(context)))
+        return await self._infer(await self._read(context, messages.InferRequest))
 
     async def _infer(self, request: messages.InferRequest) -> messages.InferResponse:
         served = self._registry.find(request.model_name, request.model_version)
@@ -181,7 +135,7 @@ class Service:
             inputs = await read_inputs(request)
             grow_to(min(sum(a.nbytes for a in inputs.values()), self._registry.bodies.max_bytes))
             outputs = await protocol.infer(served, inputs, [each.name for each in request.outputs])
-            return write_response(request, outputs)
+            return _write_response(request, outputs)
 
     async def _stream(self, context: Context) -> None:
         """Answers keep the requests' order. A client that is far ahead waits, as in any stream."""
@@ -216,15 +170,15 @@ class Service:
             refusal = as_refusal(error)
             code = _CODES.get(refusal.status, grpc.StatusCode.INTERNAL).name
             return messages.StreamResponse(
-                error_message=f"{code}: {refusal}", infer_response=write_response(request, {})
+                error_message=f"{code}: {refusal}", infer_response=_write_response(request, {})
             )
 
-    async def _read(self, context: Context) -> bytes:
+    async def _read(self, context: Context, kind: type[M]) -> M:
         with self._unread.one_more():
             data = await _in_time(context.read(), "the request came too slowly.")
         if not isinstance(data, bytes):
             raise bad_request("the call has no request.")
-        return data
+        return _parsed(kind, data)
 
 
 class _Count:
@@ -240,6 +194,52 @@ class _Count:
             yield
         finally:
             self._count -= 1
+
+
+async def read_inputs(request: messages.InferRequest) -> dict[str, Array]:
+    inputs, raws = request.inputs, request.raw_input_contents
+    tensors.require_distinct((each.name for each in inputs), "input")
+    for tensor in inputs:
+        tensors.require_supported(tensor.name, tensor.parameters)
+    for output in request.outputs:
+        tensors.require_supported(output.name, output.parameters)
+    if not raws:
+        return await asyncio.to_thread(lambda: {each.name: _typed(each) for each in inputs})
+    if len(raws) != len(inputs) or any(each.contents.ListFields() for each in inputs):
+        raise bad_request(
+            "raw_input_contents must have one entry for each input, and then no input may have "
+            "`contents`."
+        )
+
+    def read() -> dict[str, Array]:
+        return {
+            each.name: tensors.from_raw(each.name, each.datatype, each.shape, raw)
+            for each, raw in zip(inputs, raws, strict=True)
+        }
+
+    # Numbers are used where they lie, but strings are read one by one, and may be millions.
+    has_strings = any(each.datatype == "BYTES" for each in inputs)
+    return await asyncio.to_thread(read) if has_strings else read()
+
+
+def _write_response(
+    request: messages.InferRequest, outputs: Mapping[str, Array]
+) -> messages.InferResponse:
+    response = messages.InferResponse(
+        model_name=request.model_name, model_version=MODEL_VERSION, id=request.id
+    )
+    for name, array in outputs.items():
+        datatype = tensors.datatype_of(array.dtype.name)
+        response.outputs.add(name=name, datatype=datatype, shape=array.shape)
+        response.raw_output_contents.append(bytes(tensors.to_raw(array)))
+    return response
+
+
+def _typed(tensor: messages.Tensor) -> Array:
+    if tensor.datatype in ("FP16", "BF16"):
+        raise bad_request(f"input '{tensor.name}' is {tensor.datatype}, so it must be sent raw.")
+    values = getattr(tensor.contents, _FIELDS.get(tensor.datatype, "bytes_contents"))
+    return tensors.from_values(tensor.name, tensor.datatype, tensor.shape, list(values))
 
 
 async def _in_time(step: Awaitable[object], problem: str) -> object:

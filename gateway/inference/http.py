@@ -63,12 +63,60 @@ class _IndexRequest(_Part):
 P = TypeVar("P", bound=_Part)
 
 
-def wants_only_ready(body: bytes) -> bool:
-    """Of a request for the index of models. Blocks."""
-    return bool(body.strip()) and _parse(_IndexRequest, body).ready
+def protocol_routes(registry: Registry) -> list[Route]:
+    def named_in(request: Request) -> Served:
+        return registry.find(**request.path_params)
+
+    async def live(_: Request) -> Response:
+        return JSONResponse({"live": True})
+
+    async def ready(_: Request) -> Response:
+        return _readiness(protocol.is_ready(registry))
+
+    async def server_metadata(_: Request) -> Response:
+        return JSONResponse(protocol.SERVER_METADATA)
+
+    async def index(request: Request) -> Response:
+        async with registry.bodies.read(request) as body:
+            parse = partial(_parse, _IndexRequest, body if body.strip() else b"{}")
+            asked = await _do(parse, len(body) < _QUICK_BYTES)
+        return JSONResponse(protocol.index(registry, only_ready=asked.ready))
+
+    async def model_ready(request: Request) -> Response:
+        served = named_in(request)
+        return _readiness(served.state == "READY", name=served.name)
+
+    async def model_metadata(request: Request) -> Response:
+        return JSONResponse(protocol.model_metadata(named_in(request)))
+
+    async def infer(request: Request) -> Response:
+        served = named_in(request)
+        with served.place():
+            async with registry.bodies.read(request) as body:
+                end = _json_length(request.headers, body)
+                asked, inputs = await _do(partial(_read_request, body, end), is_light(body, end))
+                wanted = [output.name for output in asked.outputs or ()]
+                outputs = await protocol.infer(served, inputs, wanted, request.receive)
+            is_quick = sum(output.nbytes for output in outputs.values()) < _QUICK_BYTES
+            return await _do(partial(write_response, served.name, asked, outputs), is_quick)
+
+    routes = []
+    for model in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
+        routes += [
+            Route(f"{model}/infer", infer, methods=["POST"]),
+            Route(f"{model}/ready", model_ready),
+            Route(model, model_metadata),
+        ]
+    return [
+        *routes,
+        Route("/v2", server_metadata),
+        Route("/v2/health/live", live),
+        Route("/v2/health/ready", ready),
+        Route("/v2/repository/index", index, methods=["GET", "POST"]),
+    ]
 
 
-def read_request(body: bytes, end: int) -> tuple[InferRequest, dict[str, Array]]:
+def _read_request(body: bytes, end: int) -> tuple[InferRequest, dict[str, Array]]:
     """Blocks. The JSON ends at `end`. The request comes without its data, which the arrays have."""
     request, raw = _parse(InferRequest, body[:end]), memoryview(body)[end:]
     tensors.require_distinct((each.name for each in request.inputs), "input")
@@ -122,7 +170,7 @@ def write_response(model: str, request: InferRequest, outputs: Mapping[str, Arra
     return Response(b"".join([head, *raws]), headers=headers, media_type="application/octet-stream")
 
 
-def json_length(headers: Mapping[str, str], body: bytes) -> int:
+def _json_length(headers: Mapping[str, str], body: bytes) -> int:
     text, most = headers.get(JSON_LENGTH), len(body)
     if text is None:
         return most
@@ -144,58 +192,6 @@ def _parse(kind: type[P], text: bytes) -> P:
         raise bad_request(f"{where}: {problem.removeprefix('input ')}.") from None
     except ValueError as error:
         raise bad_request(f"the request is not JSON: {error}. Pictures go to /classify.") from None
-
-
-def protocol_routes(registry: Registry) -> list[Route]:
-    def named_in(request: Request) -> Served:
-        return registry.find(**request.path_params)
-
-    async def live(_: Request) -> Response:
-        return JSONResponse({"live": True})
-
-    async def ready(_: Request) -> Response:
-        return _readiness(protocol.is_ready(registry))
-
-    async def server_metadata(_: Request) -> Response:
-        return JSONResponse(protocol.SERVER_METADATA)
-
-    async def index(request: Request) -> Response:
-        async with registry.bodies.read(request) as body:
-            only_ready = await _do(partial(wants_only_ready, body), len(body) < _QUICK_BYTES)
-        return JSONResponse(protocol.index(registry, only_ready=only_ready))
-
-    async def model_ready(request: Request) -> Response:
-        served = named_in(request)
-        return _readiness(served.state == "READY", name=served.name)
-
-    async def model_metadata(request: Request) -> Response:
-        return JSONResponse(protocol.model_metadata(named_in(request)))
-
-    async def infer(request: Request) -> Response:
-        served = named_in(request)
-        with served.place():
-            async with registry.bodies.read(request) as body:
-                end = json_length(request.headers, body)
-                asked, inputs = await _do(partial(read_request, body, end), is_light(body, end))
-                wanted = [output.name for output in asked.outputs or ()]
-                outputs = await protocol.infer(served, inputs, wanted, request.receive)
-            is_quick = sum(output.nbytes for output in outputs.values()) < _QUICK_BYTES
-            return await _do(partial(write_response, served.name, asked, outputs), is_quick)
-
-    routes = []
-    for model in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
-        routes += [
-            Route(f"{model}/infer", infer, methods=["POST"]),
-            Route(f"{model}/ready", model_ready),
-            Route(model, model_metadata),
-        ]
-    return [
-        *routes,
-        Route("/v2", server_metadata),
-        Route("/v2/health/live", live),
-        Route("/v2/health/ready", ready),
-        Route("/v2/repository/index", index, methods=["GET", "POST"]),
-    ]
 
 
 def is_light(body: bytes, json_end: int) -> bool:

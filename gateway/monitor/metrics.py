@@ -50,8 +50,8 @@ _OF_A_NODE = (
 
 def metrics_route(registry: Registry) -> Route:
     async def metrics(_: Request) -> Response:
-        crews = [served.pipeline.active for served in registry.models.values()]
-        await asyncio.gather(*(active.measure_memory() for active in crews))
+        deployments = [served.pipeline.active for served in registry.models.values()]
+        await asyncio.gather(*(active.measure_memory() for active in deployments))
         return Response(generate_latest(_Figures(registry)), media_type=_TEXT_FORMAT)
 
     return Route("/metrics", metrics)
@@ -63,15 +63,15 @@ class _Figures(Collector):
 
     def collect(self) -> Iterator[Metric]:
         models = [([model], served) for model, served in self.registry.models.items()]
-        crews = [(model, served.pipeline.active) for [model], served in models]
+        deployments = [(model, served.pipeline.active) for [model], served in models]
         nodes = [
             ([model, address], node)
-            for model, active in crews
+            for model, active in deployments
             for address, node in active.group.nodes.items()
         ]
         loads = [
             ([model, address, part.role, str(part.shard)], active.meter.loads[index, address])
-            for model, active in crews
+            for model, active in deployments
             for index, address in active.holdings
             for part in [active.compiled.deployment.parts[index]]
         ]

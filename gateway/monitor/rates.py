@@ -45,7 +45,7 @@ class Rates:
         self._readings: deque[_Reading] = deque()
 
     def read(self, pipeline: Pipeline, now: float, dropped: int = 0) -> Recent | None:
-        """None at the first reading of a crew, which has nothing to be compared with."""
+        """None at the first reading of a deployment, which has nothing to be compared with."""
         readings, last = self._readings, _reading(pipeline.active, now, dropped)
         if pipeline.active is not self._active:
             self._active = pipeline.active

@@ -91,7 +91,7 @@ async def _picture(registry: Registry, watches: Watches, request: Request) -> Re
         async with registry.bodies.read(request) as body:
             watch = watches.of(served.pipeline)
             cut = watch.choose(query.get("cut"))
-            seen = await watch.run_aside(sent_picture(query.get("name", ""), body), cut)
+            seen = await watch.run_private(sent_picture(query.get("name", ""), body), cut)
     return _json(await asyncio.to_thread(seen.record, cut))
 
 

@@ -43,10 +43,8 @@ def describe(served: Served, recent: Recent | None) -> Record:
 
 
 def _roles(active: ActiveDeployment, recent: Recent | None) -> list[Record]:
-    parts, roles = (
-        active.compiled.deployment.parts,
-        {role.name: role for role in active.config.roles},
-    )
+    parts = active.compiled.deployment.parts
+    roles = {role.name: role for role in active.config.roles}
     return [
         {
             "name": name,

@@ -26,7 +26,7 @@ _TOP_K = 5
 
 
 @dataclass(frozen=True)
-class Seen:
+class SampledFrame:
     """A frame that has its result."""
 
     result: Result
@@ -55,13 +55,13 @@ class Watch:
     def __init__(self, pipeline: Pipeline) -> None:
         self.pipeline = pipeline
         self.rates = Rates()
-        self.latest: Seen | None = None
+        self.latest: SampledFrame | None = None
         self.asked_at = time.monotonic()
         self._wanted: dict[str, float] = {}
         self._cuts: tuple[Digest, dict[str, Cut]] = ("", {})
         self._next_sample = 0.0
         self._measuring = asyncio.create_task(self._measure_memory())
-        pipeline.frame_hook = self._look_at
+        pipeline.frame_hook = self._sample
 
     def close(self) -> None:
         self.pipeline.frame_hook = None
@@ -81,13 +81,13 @@ class Watch:
             self._wanted[cut.tensor] = time.monotonic()
         return cut
 
-    async def run_aside(self, frame: Frame, cut: Cut | None) -> Seen:
+    async def run_private(self, frame: Frame, cut: Cut | None) -> SampledFrame:
         """A frame of the page's own, which is not shown to other pages."""
         sample = MonitorSample(cut.taps if cut else ())
         result = self.pipeline.submit(replace(frame, sample=sample))
-        return Seen(await asyncio.wrap_future(result), sample)
+        return SampledFrame(await asyncio.wrap_future(result), sample)
 
-    def _look_at(self, frame: Frame, result: Future[Result]) -> Frame:
+    def _sample(self, frame: Frame, result: Future[Result]) -> Frame:
         now = time.monotonic()
         if frame.sample or now < self._next_sample:
             return frame
@@ -104,7 +104,7 @@ class Watch:
             return
         result = done.result()
         if self.latest is None or self.latest.result.frame < result.frame:
-            self.latest = Seen(result, sample)
+            self.latest = SampledFrame(result, sample)
 
     async def _measure_memory(self) -> None:
         while True:

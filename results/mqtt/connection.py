@@ -16,12 +16,11 @@ from ...core.outage_log import OutageLog
 from .broker import PASSWORD_VARIABLE, Broker
 from .topics import OFFLINE, ON, ONLINE
 
-MAX_EVENTS = 1000
-
 log = logging.getLogger(__name__)
 
+MAX_EVENTS = 1000
 KEEPALIVE_S = 15
-_TURN_S = 0.05
+_POLL_S = 0.05
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 5.0
 _CLOSE_S = 3.0
 _MAX_UNCONFIRMED = 16
@@ -91,7 +90,7 @@ class PendingMessages:
 
 
 class Connection:
-    """Empties a mailbag into the broker, across outages.
+    """Sends the pending messages to the broker, across outages.
 
     paho's own reconnecting and queue are not used: they would send states that are stale by then.
     """
@@ -137,7 +136,7 @@ class Connection:
         while True:
             client = self._new_client()
             try:
-                reason = self._converse(client)
+                reason = self._publish_all(client)
             except Exception as error:  # paho meets a garbled answer with many kinds.
                 reason = _explain(error)
             finally:
@@ -159,16 +158,16 @@ class Connection:
         if self._tls:
             client.tls_set_context(self._tls)
         client.will_set(self._status, OFFLINE, qos=1, retain=True)
-        client.on_connect = self._answered
-        client.on_publish = self._confirmed
-        client.on_message = self._heard
+        client.on_connect = self._on_connect
+        client.on_publish = self._on_publish
+        client.on_message = self._on_message
         return client
 
-    def _converse(self, client: Client) -> str | None:
+    def _publish_all(self, client: Client) -> str | None:
         """Returns why the connection ended, or None if it was closed with all delivered."""
         self._reason = _NO_BROKER
         client.connect(self._broker.host, self._broker.port, KEEPALIVE_S)
-        while client.loop(_TURN_S) == MQTTErrorCode.MQTT_ERR_SUCCESS:
+        while client.loop(_POLL_S) == MQTTErrorCode.MQTT_ERR_SUCCESS:
             if not client.is_connected():
                 continue
             is_closing = self._closing.is_set()
@@ -181,7 +180,7 @@ class Connection:
                 return None
         return self._reason
 
-    def _answered(self, client: Client, _: Any, __: Any, answer: ReasonCode, ___: Any) -> None:
+    def _on_connect(self, client: Client, _: Any, __: Any, answer: ReasonCode, ___: Any) -> None:
         if answer.is_failure:
             remedy = f". Check the user in --mqtt, and {PASSWORD_VARIABLE}"
             self._reason = f'it says "{answer}"{remedy * (str(answer) in _BAD_LOGIN)}'
@@ -193,10 +192,10 @@ class Connection:
             log.warning("The oldest events were given up meanwhile: %d.", overflow)
         client.subscribe([(self._status, 0), (f"{self._broker.prefix}/+/labels/+", 0)])
 
-    def _confirmed(self, _: Client, __: Any, number: int, *___: Any) -> None:
+    def _on_publish(self, _: Client, __: Any, number: int, *___: Any) -> None:
         self._unconfirmed.pop(number, None)
 
-    def _heard(self, _: Client, __: Any, message: MQTTMessage) -> None:
+    def _on_message(self, _: Client, __: Any, message: MQTTMessage) -> None:
         if message.topic == self._status:
             # A run with the same prefix has ended, or a will of ours came late.
             if message.payload == OFFLINE:

@@ -16,7 +16,7 @@ class Changes(NamedTuple):
 
 
 @dataclass
-class _Doubt:
+class _PendingChange:
     """Results that disagree with what has been told of a label."""
 
     since: float
@@ -27,28 +27,28 @@ class _Doubt:
 class Presence:
     def __init__(self) -> None:
         self.present: set[str] = set()
-        self._doubts: dict[str, _Doubt] = {}
+        self._pending: dict[str, _PendingChange] = {}
 
     def assume(self, label: str) -> None:
         """An earlier run has told of it."""
         self.present.add(label)
-        self._doubts.pop(label, None)
+        self._pending.pop(label, None)
 
     def see(self, labels: Set[str], now: float) -> Changes:
-        for label in self._doubts.keys() - (labels ^ self.present):
-            doubt = self._doubts[label]
+        for label in self._pending.keys() - (labels ^ self.present):
+            change = self._pending[label]
             # One sight keeps a label present, but one miss does not keep it from appearing.
-            doubt.lead -= 1
-            if label in self.present or doubt.lead < 0:
-                del self._doubts[label]
+            change.lead -= 1
+            if label in self.present or change.lead < 0:
+                del self._pending[label]
         changes = Changes([], [])
         for label in sorted(labels ^ self.present):
-            doubt = self._doubts.setdefault(label, _Doubt(now))
-            doubt.lead += 1
+            change = self._pending.setdefault(label, _PendingChange(now))
+            change.lead += 1
             is_new = label in labels
             seconds, results = (APPEAR_S, APPEAR_RESULTS) if is_new else (LEAVE_S, LEAVE_RESULTS)
-            if now - doubt.since >= seconds and doubt.lead >= results:
+            if now - change.since >= seconds and change.lead >= results:
                 (changes.appeared if is_new else changes.left).append(label)
                 self.present ^= {label}
-                del self._doubts[label]
+                del self._pending[label]
         return changes

@@ -72,10 +72,10 @@ class Events:
             if changes.appeared and (snapshot := _snapshot(result)):
                 self._pending.set(source.topics.snapshot, snapshot)
             for label in changes.left:
-                self._tell(source, label, None, result.time)
+                self._publish_event(source, label, None, result.time)
             for label in changes.appeared:
                 source.labels[label] = labels[label]
-                self._tell(source, label, result, result.time)
+                self._publish_event(source, label, result, result.time)
 
     def close(self) -> None:
         with self._lock:
@@ -83,7 +83,7 @@ class Events:
                 source.last_result = None
                 # What a camera sees is still there, for the next run. A recording's is over.
                 for label in () if self._feed.live else sorted(source.presence.present):
-                    self._tell(source, label, None, None)
+                    self._publish_event(source, label, None, None)
         self._connection.close()
 
     def _source(self, name: str) -> _Source:
@@ -111,7 +111,7 @@ class Events:
         self._pending.set(*source.topics.label_discovery(source.labels[label]))
         self._pending.set(source.topics.state(label), state)
 
-    def _tell(
+    def _publish_event(
         self, source: _Source, label: str, seen_in: Result | None, at: datetime | None
     ) -> None:
         event: dict[str, Any] = {
@@ -133,11 +133,11 @@ class Events:
             self._left_on.add(topic)
 
     def _refresh(self) -> None:
-        patience = SILENCE_S + 2 * self._feed.period
+        timeout = SILENCE_S + 2 * self._feed.period
         with self._lock:
             for name, source in self._sources.items():
                 last = source.last_result
-                is_fresh = last is not None and time.monotonic() - last < patience
+                is_fresh = last is not None and time.monotonic() - last < timeout
                 if self._feed.is_lost(name):
                     source.last_result, is_fresh = None, False  # Back only with a new result.
                 self._pending.set(source.topics.status, ONLINE if is_fresh else OFFLINE)

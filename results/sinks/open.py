@@ -1,4 +1,4 @@
-"""Where a run's results go."""
+"""The `Sink` protocol, and opening those that a run's options name."""
 
 import sys
 from collections.abc import Sequence
@@ -20,19 +20,6 @@ from .trace import TraceFile
 
 _OTHER_VIDEOS = (".avi", ".gif", ".h264", ".m4v", ".mjpeg", ".mkv", ".mov", ".mpg", ".ts", ".webm")
 _PICTURES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-
-
-def is_video(path: Path) -> bool:
-    """Or else it is a folder."""
-    suffix = path.suffix.lower()
-    if path.is_dir():
-        return False
-    if suffix in _OTHER_VIDEOS or suffix in _PICTURES or str(path) == "-":
-        raise ConfigError(
-            f"--annotate cannot write '{path}'. Name a file that ends in .mp4 for a video, "
-            "or a folder for one JPEG a frame."
-        )
-    return suffix == ".mp4"
 
 
 class Sink(Protocol):
@@ -128,6 +115,19 @@ def _share_of(keep: int, output: str | None, tensors: Path | None, annotate: Pat
     if not outputs:
         raise ConfigError("--keep limits --output FILE, --annotate or --save-tensors. Name one.")
     return keep // outputs
+
+
+def is_video(path: Path) -> bool:
+    """Or else it is a folder."""
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return False
+    if suffix in _OTHER_VIDEOS or suffix in _PICTURES or str(path) == "-":
+        raise ConfigError(
+            f"--annotate cannot write '{path}'. Name a file that ends in .mp4 for a video, "
+            "or a folder for one JPEG a frame."
+        )
+    return suffix == ".mp4"
 
 
 def _open_pictures(path: Path, existing: Existing) -> Sink:

@@ -51,15 +51,15 @@ class VideoFile:
         self._path = path
         self._cameras: Sequence[str] = ()
         self._clock = _Clock()
-        self._wall: _Wall | None = None
+        self._grid: _Grid | None = None
         self._encoder: _Encoder | None = None
 
     def expect(self, cameras: Sequence[str]) -> None:
         self._cameras = cameras
 
     def write(self, result: Result) -> None:
-        self._wall = self._wall or _Wall(result, self._cameras)
-        picture = self._wall.show(result)
+        self._grid = self._grid or _Grid(result, self._cameras)
+        picture = self._grid.show(result)
         try:
             with explaining_failure(str(self._path)):
                 self._encoder = self._encoder or _Encoder(self._path, picture.size)
@@ -80,7 +80,7 @@ def _is_still(result: Result) -> bool:
     return not is_timed and not re.search("#[0-9]+$", result.source)
 
 
-class _Wall:
+class _Grid:
     """A video has one size. The first frame settles it, and the others are fitted in."""
 
     def __init__(self, first: Result, cameras: Sequence[str]) -> None:
@@ -149,22 +149,22 @@ class _Encoder:
         codec = stream.codec_context
         codec.time_base = stream.time_base = Fraction(1, _TICKS)
         codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
-        self._is_sound = True
+        self._has_failed = False
 
     def add(self, picture: Image.Image, shown: int, lasts: int) -> None:
         frame = av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24").reformat(
             format="yuv420p", dst_colorspace=Colorspace.ITU709, dst_color_range=ColorRange.MPEG
         )
         frame.pts, frame.time_base = shown, Fraction(1, _TICKS)
-        self._is_sound = False
+        self._has_failed = True
         for packet in self._stream.encode(frame):  # Its own, as `zerolatency` holds none back.
             packet.duration = lasts
             self._container.mux(packet)
-        self._is_sound = True
+        self._has_failed = False
 
     def close(self) -> None:
         try:
             self._container.close()
         except av.FFmpegError:
-            if self._is_sound:  # Or the write that failed has said why.
+            if not self._has_failed:  # Or the write that failed has said why.
                 raise

@@ -31,11 +31,11 @@ class PiCamera:
         return f"picamera:{self.index}"
 
     def connect(self, closed: Event) -> Loaders:
-        last_words: deque[bytes] = deque(maxlen=20)
+        messages: deque[bytes] = deque(maxlen=20)
         with self._start() as process:
             assert process.stdout and process.stderr
             # It would block once a pipe full of its messages went unread.
-            listener = Thread(target=last_words.extend, args=(process.stderr,), daemon=True)
+            listener = Thread(target=messages.extend, args=(process.stderr,), daemon=True)
             listener.start()
             pipe = Pipe(process.stdout.fileno(), closed, capture.TIMEOUT_S)
             try:
@@ -47,7 +47,7 @@ class PiCamera:
             finally:
                 process.kill()
                 listener.join()
-        raise _explain(b"".join(last_words).decode(errors="replace")) or outage
+        raise _explain(b"".join(messages).decode(errors="replace")) or outage
 
     def _start(self) -> subprocess.Popen[bytes]:
         program = next(filter(None, map(shutil.which, _PROGRAMS)), None)

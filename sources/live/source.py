@@ -42,7 +42,7 @@ class LiveSource(Protocol):
 
 
 class Outage(NamedTuple):
-    verdict: str | None
+    fatal: str | None
     """Why to give up, if this were the only source."""
 
 

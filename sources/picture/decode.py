@@ -1,4 +1,4 @@
-"""Decoding a picture to what a viewer shows."""
+"""Decoding a picture to what a viewer shows. A large JPEG is decoded only as finely as needed."""
 
 import os
 from dataclasses import dataclass
@@ -19,6 +19,15 @@ _MARGIN = 2
 """Decoded pixels for each of the model's, along each axis. With fewer, fine detail aliases."""
 
 _Turn = Image.Transpose
+_TURN_FOR_ORIENTATION = {
+    2: _Turn.FLIP_LEFT_RIGHT,
+    3: _Turn.ROTATE_180,
+    4: _Turn.FLIP_TOP_BOTTOM,
+    5: _Turn.TRANSPOSE,
+    6: _Turn.ROTATE_270,
+    7: _Turn.TRANSVERSE,
+    8: _Turn.ROTATE_90,
+}
 _SWAPS_AXES = (_Turn.TRANSPOSE, _Turn.TRANSVERSE, _Turn.ROTATE_90, _Turn.ROTATE_270)
 _END_GOES_LEFT = (_Turn.FLIP_LEFT_RIGHT, _Turn.ROTATE_180, _Turn.TRANSVERSE, _Turn.ROTATE_270)
 _END_GOES_UP = (_Turn.FLIP_TOP_BOTTOM, _Turn.ROTATE_180, _Turn.TRANSVERSE, _Turn.ROTATE_90)
@@ -35,54 +44,6 @@ if Image.MAX_IMAGE_PIXELS is not None:
 # Not all that Pillow knows: some formats start other programs, and some claim any text file.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000")
 _TOO_LARGE = f"the picture has more than {MAX_PIXELS:,} pixels. Scale it down first."
-
-_TURN_FOR_ORIENTATION = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-
-
-def upright_size(image: Image.Image, turn: Image.Transpose | None) -> tuple[int, int]:
-    return (image.height, image.width) if turn in _SWAPS_AXES else image.size
-
-
-def reduce(
-    image: Image.Image, file: BinaryIO, turn: Image.Transpose | None, spec: PictureInput
-) -> int:
-    """Has an opened JPEG decode smaller if it can, and returns by what factor."""
-    if spec.resize != "antialias":
-        return 1  # The other filters pick single pixels, which a reduction would average.
-    room = min(span.source / span.scaled for span in spans(upright_size(image, turn), spec))
-    factor = next((factor for factor in (8, 4, 2) if factor * _MARGIN <= room), 1)
-    if factor == 1 or not _is_scalable(file):
-        return 1
-    width = image.width
-    drafted = image.draft(None, (width // factor, image.height // factor))
-    return round(width / drafted[1][2]) if drafted else 1
-
-
-def located(
-    picture: Image.Image, size: tuple[int, int], factor: int, turn: Image.Transpose | None
-) -> Reduced:
-    """A JPEG's last row and column overhang an odd size, and a turn may bring them first."""
-    left = picture.width - size[0] / factor if turn in _END_GOES_LEFT else 0
-    top = picture.height - size[1] / factor if turn in _END_GOES_UP else 0
-    return Reduced(picture, size, factor, left, top)
-
-
-def _is_scalable(file: BinaryIO) -> bool:
-    """A lossless JPEG is not, and Pillow does not tell one apart."""
-    file.seek(2)
-    while len(head := file.read(4)) == 4 and head[0] == 0xFF:
-        if head[1] not in _TABLES_AND_NOTES:
-            return head[1] in _SCALABLE_FRAMES
-        file.seek(max(int.from_bytes(head[2:]) - 2, 0), os.SEEK_CUR)
-    return False
 
 
 # Decoders meet damaged data with many kinds of exception, hence the broad `except`s below.
@@ -125,7 +86,7 @@ def as_viewed(image: Image.Image) -> Image.Image:
     return _viewed(image, _turn_upright(image))
 
 
-def _viewed(image: Image.Image, turn: Image.Transpose | None) -> Image.Image:
+def _viewed(image: Image.Image, turn: _Turn | None) -> Image.Image:
     picture = to_srgb(image)
     if turn is not None:
         picture = picture.transpose(turn)
@@ -140,9 +101,10 @@ def _decode(file: BinaryIO, spec: PictureInput | None) -> Reduced:
             raise Image.DecompressionBombError
         if spec and isinstance(image, JpegImageFile):
             turn = _turn_upright(image)
-            size, factor = upright_size(image, turn), reduce(image, file, turn, spec)
+            size = (image.height, image.width) if turn in _SWAPS_AXES else image.size
+            factor = _reduce(image, file, size, spec)
             image.load()
-            return located(_viewed(image, turn), size, factor, turn)
+            return _located(_viewed(image, turn), size, factor, turn)
         image.load()
         picture = as_viewed(image)
         return Reduced(picture, picture.size)
@@ -154,6 +116,40 @@ def _decode(file: BinaryIO, spec: PictureInput | None) -> Reduced:
         raise FrameError("not enough memory to decode the picture") from None
     except Exception as error:
         raise FrameError(f"the picture is cut off or damaged: {error}") from None
+
+
+def _reduce(
+    image: Image.Image, file: BinaryIO, upright: tuple[int, int], spec: PictureInput
+) -> int:
+    """Has an opened JPEG decode smaller if it can, and returns by what factor."""
+    if spec.resize != "antialias":
+        return 1  # The other filters pick single pixels, which a reduction would average.
+    room = min(span.source / span.scaled for span in spans(upright, spec))
+    factor = next((factor for factor in (8, 4, 2) if factor * _MARGIN <= room), 1)
+    if factor == 1 or not _is_scalable(file):
+        return 1
+    width = image.width
+    drafted = image.draft(None, (width // factor, image.height // factor))
+    return round(width / drafted[1][2]) if drafted else 1
+
+
+def _located(
+    picture: Image.Image, size: tuple[int, int], factor: int, turn: _Turn | None
+) -> Reduced:
+    """A JPEG's last row and column overhang an odd size, and a turn may bring them first."""
+    left = picture.width - size[0] / factor if turn in _END_GOES_LEFT else 0
+    top = picture.height - size[1] / factor if turn in _END_GOES_UP else 0
+    return Reduced(picture, size, factor, left, top)
+
+
+def _is_scalable(file: BinaryIO) -> bool:
+    """A lossless JPEG is not, and Pillow does not tell one apart."""
+    file.seek(2)
+    while len(head := file.read(4)) == 4 and head[0] == 0xFF:
+        if head[1] not in _TABLES_AND_NOTES:
+            return head[1] in _SCALABLE_FRAMES
+        file.seek(max(int.from_bytes(head[2:]) - 2, 0), os.SEEK_CUR)
+    return False
 
 
 def _why_unidentified(file: BinaryIO) -> str:
@@ -168,7 +164,7 @@ def _why_unidentified(file: BinaryIO) -> str:
     return f"not a picture in a known format ({', '.join(FORMATS)})"
 
 
-def _turn_upright(image: Image.Image) -> Image.Transpose | None:
+def _turn_upright(image: Image.Image) -> _Turn | None:
     try:
         return _TURN_FOR_ORIENTATION.get(image.getexif().get(Tag.Orientation, 1))
     except Exception:

@@ -27,8 +27,7 @@ from ...terminal import say
 
 _MIN_FPS = 0.0001
 _MIN_KEPT = 10**6
-
-_DEFAULT_PORT = 8000
+_MONITOR_PORT = 8000
 
 monitor_option = click.option(
     "--monitor",
@@ -197,11 +196,11 @@ def open_monitor(
     except ModuleNotFoundError:
         raise MissingExtraError("--monitor", "serve") from None
 
-    address, registry = parse_address(text, "--monitor", _DEFAULT_PORT), Registry()
+    address, registry = parse_address(text, "--monitor", _MONITOR_PORT), Registry()
     app = guarded_app(monitor_routes(registry), read_access([address]), PUBLIC)
     listener = resources.enter_context(bind(address, "--monitor"))
     server = AsyncExitStack()
-    blocking.run(server.enter_async_context(serving_http(app, listener, goodbye_s=1)))
+    blocking.run(server.enter_async_context(serving_http(app, listener, grace_s=1)))
     resources.callback(lambda: blocking.run(server.aclose()))
     say(f"Monitor: {url_of(listener, None)}")
 

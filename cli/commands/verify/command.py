@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -38,27 +39,17 @@ from .report import details, differences, trade_off
 _FEW_FRAMES = 8
 _LOG_EVERY_S = 30.0
 
+_tolerance_option = partial(
+    click.option, type=click.FloatRange(min=0), show_default=True, metavar="X"
+)
+
 
 @click.command()
 @click.argument("sources", nargs=-1, metavar="[SOURCE]...")
 @with_config
 @click.option("--live", is_flag=True, help="Use the running nodes, not this process.")
-@click.option(
-    "--rtol",
-    type=click.FloatRange(min=0),
-    default=1e-3,
-    show_default=True,
-    metavar="X",
-    help="Relative tolerance.",
-)
-@click.option(
-    "--atol",
-    type=click.FloatRange(min=0),
-    default=1e-5,
-    show_default=True,
-    metavar="X",
-    help="Absolute tolerance.",
-)
+@_tolerance_option("--rtol", default=1e-3, help="Relative tolerance.")
+@_tolerance_option("--atol", default=1e-5, help="Absolute tolerance.")
 @click.option("--truth", metavar="DIR|FILE", help="True classes: class folders, or a CSV file.")
 @click.option("--cuts", multiple=True, metavar="A,B", help="Layers to try cutting at, one by one.")
 @click.option("--compress", multiple=True, metavar="none,q8,q4", help="Codecs to try.")

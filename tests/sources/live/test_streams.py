@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from layerline.core.outage_log import OutageLog
 from layerline.errors import SourceError
 from layerline.sources.feed import open_feed
-from layerline.sources.live.several import Watch
+from layerline.sources.live.group import LiveGroup
 from support.media import number_in
 from support.processes import PATIENCE_S
 from support.streams import MjpegServer, RtspServer, free_port
@@ -251,7 +251,7 @@ def test_frames_keep_coming_under_a_cap_and_no_faster(is_live):
 def test_a_frame_that_is_taken_late_makes_no_later_snapshot_wait(monkeypatch):
     clock, snapshots = SimpleNamespace(now=0), Queue()
     monkeypatch.setattr(
-        "layerline.sources.live.several.time", SimpleNamespace(monotonic=lambda: clock.now)
+        "layerline.sources.live.group.time", SimpleNamespace(monotonic=lambda: clock.now)
     )
 
     def connect(_):
@@ -259,7 +259,7 @@ def test_a_frame_that_is_taken_late_makes_no_later_snapshot_wait(monkeypatch):
             yield partial(int, number)
             snapshots.task_done()
 
-    camera = Watch([SimpleNamespace(name="door", connect=connect)], wait=None, period=1000)
+    camera = LiveGroup([SimpleNamespace(name="door", connect=connect)], wait=None, period=1000)
     frames = camera.frames()
     with ThreadPoolExecutor() as pool, closing(camera):
         snapshots.put(0)

@@ -13,7 +13,7 @@ from .source import LiveSource, Outage, reconnecting
 _CLOSE_S = 0.5
 
 
-class Watch:
+class LiveGroup:
     """Reads each source on a thread of its own, keeps its newest frame, and hands out in turn."""
 
     skipped = 0
@@ -81,12 +81,12 @@ class Watch:
     def _read(self, name: str) -> None:
         source = self._sources[name]
         try:
-            for news in reconnecting(source, name, self._wait, self._period, self._closed):
+            for item in reconnecting(source, name, self._wait, self._period, self._closed):
                 with self._changed:
-                    if isinstance(news, Outage):
-                        self._note_outage(name, news)
+                    if isinstance(item, Outage):
+                        self._note_outage(name, item)
                     else:
-                        self._keep(name, news)
+                        self._keep(name, item)
                     self._changed.notify()
         except Exception as error:
             with self._changed:
@@ -101,11 +101,11 @@ class Watch:
         self._outages.pop(name, None)
 
     def _note_outage(self, name: str, outage: Outage) -> None:
-        """The run goes on for as long as there is hope for any source."""
+        """The run goes on until all sources have been given up."""
         self._outages[name] = outage
-        verdicts = [self._outages[n].verdict if self.is_lost(n) else None for n in self._sources]
-        if all(verdicts):
-            raise SourceError("\n".join(filter(None, verdicts)))
+        reasons = [self._outages[n].fatal if self.is_lost(n) else None for n in self._sources]
+        if all(reasons):
+            raise SourceError("\n".join(filter(None, reasons)))
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
