@@ -109,9 +109,9 @@ def test_truth_cuts_and_codecs_give_a_table_and_a_plot(run, val, tmp_path):
 def test_a_picture_is_decoded_once_and_a_front_runs_once(run, val, monkeypatch, no_matplotlib):
     calls, engine_run, decode = Counter(), OrtEngine.run, StoredPicture.decode
 
-    def counted_run(self, tensors):
+    def counted_run(self, tensors, *more):
         calls[self.inputs, self.outputs] += 1
-        return engine_run(self, tensors)
+        return engine_run(self, tensors, *more)
 
     monkeypatch.setattr(OrtEngine, "run", counted_run)
     monkeypatch.setattr(StoredPicture, "decode", lambda *a: calls.update(["decode"]) or decode(*a))

@@ -69,7 +69,7 @@ def test_the_metrics_are_the_figures_of_the_results(processes, nodes, small_mode
 
 
 def test_a_link_that_ends_does_not_cancel_whoever_asks_for_memory(processes, small_model):
-    node = processes.node()
+    started = processes.node()
 
     async def ask_and_end_the_link(node):
         asking = asyncio.create_task(node.measure_memory())
@@ -78,8 +78,8 @@ def test_a_link_that_ends_does_not_cancel_whoever_asks_for_memory(processes, sma
         await asyncio.wait([asking])
         return asking
 
-    config = {"model": str(small_model), "roles": {"whole": {"nodes": [node.address]}}}
+    config = {"model": str(small_model), "roles": {"whole": {"nodes": [started.address]}}}
     with layerline.connect(config) as cluster:
         [node] = cluster._pipeline.group.nodes.values()
-        psutil.Process(node.process.pid).suspend()
+        psutil.Process(started.process.pid).suspend()
         assert not blocking.run(ask_and_end_the_link(node)).cancelled()
