@@ -6,11 +6,12 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import click
 
+from ..cluster.config import Config
+from ..cluster.keys import keys_of
 from ..cluster.load import load_config
 from ..cluster.sizes import SIZE_WANTED, parse_size
 from .terminal import start_log
@@ -58,7 +59,10 @@ def read_size(context: click.Context, option: click.Parameter, text: str | None)
 
 
 def with_config(command: Command) -> Command:
-    """Add --config and the options that override it. The command gets the loaded `config`."""
+    """Add --config and the options that override it. The command gets the loaded `config`.
+
+    Any option of the command that has a key's name, such as --labels, overrides that key.
+    """
 
     @click.option(
         "--config",
@@ -74,13 +78,12 @@ def with_config(command: Command) -> Command:
     @insecure_option
     @debug_option
     @functools.wraps(command)
-    def wrapper(config: str, debug: bool, labels: str | None = None, **options: Any) -> int | None:
+    def wrapper(config: str, debug: bool, trust_model_code: bool, **options: Any) -> int | None:
         start_log(
             logging.DEBUG if debug else logging.INFO, stamped=debug or not sys.stderr.isatty()
         )
-        overrides = {name: options.pop(name) for name in ("model", "weights", "key", "insecure")}
-        trusted = options.pop("trust_model_code")
-        loaded = replace(load_config(config, **overrides), trust_model_code=trusted)
-        return command(replace(loaded, labels=Path(labels)) if labels else loaded, **options)
+        overrides = {name: options.pop(name) for name in keys_of(Config) if name in options}
+        loaded = replace(load_config(config, **overrides), trust_model_code=trust_model_code)
+        return command(loaded, **options)
 
     return wrapper

@@ -1,10 +1,30 @@
-"""A checked cluster.yaml."""
+"""A checked cluster.yaml, and the one list of its keys: the fields that have a `Key`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Annotated, Any
 
 from ..core.values import Address, Batch, Codec, Fit, Layout, Order, Resize, Scores
+from . import readers
+from .entry import Entry
+from .keys import Key, given, one_or_list, read_section, written
+from .limits import MAX_THREADS
+from .paths import locate, locate_model, locate_weights
+from .sizes import size_text
+
+_open = partial(Key, from_clients=True)
+_runtime = partial(_open, compiled=False)
+"""`_open` to a gateway's clients, and with no bearing on the slices."""
+
+
+def _choice(literal: Any) -> Callable[[Entry], Any]:
+    return lambda entry: entry.choice(literal)
+
+
+def _batch_form(batch: Batch) -> object:
+    return vars(batch) if batch.wait_ms else batch.size
 
 
 @dataclass(frozen=True)
@@ -22,11 +42,11 @@ class Role:
     name: str
     parts: tuple[Replicas, ...]
     """One entry for `nodes`; one for each of the `shards` or `tiles`."""
-    until: tuple[str, ...] = ()
+    until: Annotated[tuple[str, ...], _open(readers.layers, one_or_list)] = ()
     """Empty for the role that runs the rest of the model."""
     tiled: bool = False
-    compress: Codec = "none"
-    batch: Batch = Batch()  # noqa: RUF009  It is frozen.
+    compress: Annotated[Codec, _open(_choice(Codec))] = "none"
+    batch: Annotated[Batch, _open(readers.batch, _batch_form)] = Batch()  # noqa: RUF009  It is frozen.
 
     @property
     def addresses(self) -> tuple[Address, ...]:
@@ -44,25 +64,25 @@ COUNTED_NODE = Address.of("127.0.0.1", 0)
 class InputSettings:
     """The `input` key. None leaves a setting to the model."""
 
-    size: tuple[int, int] | None = None
-    fit: Fit | None = None
-    crop: float | None = None
-    resize: Resize | None = None
-    order: Order | None = None
-    layout: Layout | None = None
-    scale: float | None = None
-    mean: tuple[float, ...] | None = None
-    std: tuple[float, ...] | None = None
+    size: Annotated[tuple[int, int] | None, Key(readers.sides)] = None
+    fit: Annotated[Fit | None, Key(_choice(Fit))] = None
+    crop: Annotated[float | None, Key(readers.crop)] = None
+    resize: Annotated[Resize | None, Key(_choice(Resize))] = None
+    order: Annotated[Order | None, Key(_choice(Order))] = None
+    layout: Annotated[Layout | None, Key(_choice(Layout))] = None
+    scale: Annotated[float | None, Key(readers.scale)] = None
+    mean: Annotated[tuple[float, ...] | None, Key(readers.per_channel)] = None
+    std: Annotated[tuple[float, ...] | None, Key(readers.std)] = None
 
 
 @dataclass(frozen=True)
 class HostSettings:
     """Settings of one node process. None leaves a setting to the node."""
 
-    threads: int | None = None
-    memory: int | None = None
+    threads: Annotated[int | None, _runtime(lambda entry: entry.count(MAX_THREADS))] = None
+    memory: Annotated[int | None, _runtime(Entry.size, size_text)] = None
     """In bytes."""
-    device: str | None = None
+    device: Annotated[str | None, _runtime(readers.device)] = None
     """`cpu` or `gpu:N`."""
 
 
@@ -83,20 +103,23 @@ class Origin:
 
 @dataclass(frozen=True)
 class Config:
-    model: str
+    # `model` and `weights` enter the cache key by their content, as the imported model.
+    model: Annotated[str, _runtime(Entry.text, locate=locate_model)]
     """A name such as `resnet18`, or a path that already leads there from the working folder."""
     roles: tuple[Role, ...]
     """In the file's order. The model decides the order in which they run."""
-    weights: str | None = None
-    input: InputSettings = InputSettings()
-    scores: Scores = "raw"
-    labels: Path | None = None
-    outputs: tuple[str, ...] = ()
+    weights: Annotated[str | None, _runtime(Entry.text, locate=locate_weights)] = None
+    input: Annotated[InputSettings, _open(partial(read_section, InputSettings), written)] = (
+        InputSettings()
+    )
+    scores: Annotated[Scores, _runtime(_choice(Scores))] = "raw"
+    labels: Annotated[Path | None, _runtime(readers.path, locate=locate)] = None
+    outputs: Annotated[tuple[str, ...], _open(readers.layers)] = ()
     """Inner layers to return beside the model's own outputs."""
     spares: tuple[Address, ...] = ()
     """The top-level `nodes` that no role names."""
-    key: Path | None = None
-    insecure: bool = False
+    key: Annotated[Path | None, _runtime(readers.path, locate=locate)] = None
+    insecure: Annotated[bool, _runtime(Entry.flag)] = False
     hosts: Mapping[str, HostSettings] = field(default_factory=dict)
     """By `default`, host or address."""
     origin: Origin = field(default_factory=Origin, compare=False)
@@ -120,8 +143,7 @@ class Config:
 
     def settings_for(self, address: Address) -> HostSettings:
         """Each setting from the most specific entry that gives it."""
-        merged = {}
+        merged: dict[str, Any] = {}
         for name in ("default", address.host, address):
-            entry = vars(self.hosts.get(name, HostSettings()))
-            merged.update({key: value for key, value in entry.items() if value is not None})
+            merged |= given(self.hosts.get(name, HostSettings()))
         return HostSettings(**merged)

@@ -8,15 +8,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar, get_args
+from typing import Any, get_args
 
 from ..errors import ConfigError, did_you_mean
 from .sizes import SIZE_WANTED, parse_size
-
-T = TypeVar("T")
-Reader: TypeAlias = "Callable[[Entry], Any]"
 
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -124,10 +121,6 @@ class Entry:
                     f"unknown key '{key}' in {self.place}.{hint}\nValid there: {names}."
                 )
         return {key: entry for key, entry in fields.items() if entry.value is not None}
-
-    def read(self, build: Callable[..., T], readers: Mapping[str, Reader]) -> T:
-        """Call `build` with each key that is given, as read by its reader."""
-        return build(**{key: readers[key](entry) for key, entry in self.fields(readers).items()})
 
     def walk(self) -> Iterator[Entry]:
         yield self

@@ -3,25 +3,11 @@
 import re
 from collections.abc import Sequence
 
-from ..core.values import DEVICE_WANTED, Address, parse_device
+from ..core.values import Address
 from ..errors import did_you_mean
 from .config import COUNTED_NODE, HostSettings, Role
-from .entry import Entry, Reader
-from .limits import MAX_THREADS
-
-
-def _read_device(entry: Entry) -> str:
-    device = parse_device(entry.text(DEVICE_WANTED))
-    if device is None:
-        raise entry.must_be(DEVICE_WANTED)
-    return device
-
-
-_READERS: dict[str, Reader] = {
-    "threads": lambda entry: entry.count(MAX_THREADS),
-    "memory": Entry.size,
-    "device": _read_device,
-}
+from .entry import Entry
+from .keys import keys_of, read_section
 
 _WITH_PORT = re.compile(r"(\[.*\]|[^:]*):[0-9]+")
 
@@ -32,7 +18,7 @@ def read_hosts(
     known = _names_in_use(roles).union(spares, (spare.host for spare in spares))
     hosts = {}
     for written, entry in section.mapping("settings below `default`, a host or host:port").items():
-        if written in _READERS and isinstance(entry.value, str):
+        if written in keys_of(HostSettings) and isinstance(entry.value, str):
             raise entry.error(f"`{written}` belongs below `default`, a host or host:port.")
         name = _normalise(written, entry)
         if name not in known:
@@ -42,7 +28,7 @@ def read_hosts(
             )
         if name in hosts:
             raise entry.error(f"'hosts' has settings for {name} twice. Merge them.")
-        hosts[name] = entry.read(HostSettings, _READERS)
+        hosts[name] = read_section(HostSettings, entry)
     return hosts
 
 

@@ -7,30 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from ..core.text import read_text
-from ..core.values import Scores
 from ..errors import ConfigError
 from .addresses import read_address
 from .config import Config, Origin
-from .entry import Entry, Reader
+from .entry import Entry
 from .hosts import read_hosts
-from .input import read_input
 from .ip_file import is_ip_file, read_ip_roles
+from .keys import keys_of, read_keys
 from .limits import MAX_BYTES
-from .paths import locate, locate_model, locate_weights
+from .paths import locate
 from .roles import read_roles
 from .yaml_tree import tree_from_python, tree_from_yaml
 
 _WORKING_FOLDER = Path()
 
 
-def load_config(
-    source: str | os.PathLike[str] | Mapping[str, Any],
-    *,
-    model: str | None = None,
-    weights: str | None = None,
-    key: str | os.PathLike[str] | None = None,
-    insecure: bool = False,
-) -> Config:
+def load_config(source: str | os.PathLike[str] | Mapping[str, Any], **overrides: object) -> Config:
     """Read and check a config. The keywords override it, as the command line's options do.
 
     The files that it names are not opened: a node reads the same config and has no model file.
@@ -40,17 +32,8 @@ def load_config(
     else:
         path = locate(source, _WORKING_FOLDER)
         top, folder = _read_file(path), path.parent
-
-    overrides: dict[str, Any] = {}
-    if model:
-        overrides["model"] = locate_model(model, _WORKING_FOLDER)
-    if weights:
-        overrides["weights"] = locate_weights(weights, _WORKING_FOLDER)
-    if key:
-        overrides["key"] = locate(key, _WORKING_FOLDER)
-    if insecure:
-        overrides["insecure"] = True
-    return config_from(top, folder, overrides)
+    chosen = {name: value for name, value in overrides.items() if value}
+    return config_from(top, folder, _located(chosen, _WORKING_FOLDER))
 
 
 def config_from(top: Entry, folder: Path, overrides: dict[str, Any]) -> Config:
@@ -77,19 +60,9 @@ def _read_file(path: Path) -> Entry:
 
 def _read_settings(top: Entry, folder: Path) -> dict[str, Any]:
     """The fields of Config that the file gives."""
-    readers: dict[str, Reader] = {
-        "model": lambda entry: locate_model(entry.text(), folder),
-        "weights": lambda entry: locate_weights(entry.text(), folder),
-        "input": read_input,
-        "scores": lambda entry: entry.choice(Scores),
-        "labels": lambda entry: locate(entry.text("a file's path"), folder),
-        "key": lambda entry: locate(entry.text("a file's path"), folder),
-        "insecure": Entry.flag,
-        "outputs": lambda entry: tuple(item.text("a layer's name") for item in entry.items()),
-    }
     roles_key, read = ("node", read_ip_roles) if is_ip_file(top) else ("roles", read_roles)
-    fields = top.fields((*readers, roles_key, "nodes", "hosts", "forecast"))
-    settings = {key: readers[key](entry) for key, entry in fields.items() if key in readers}
+    fields = top.fields((*keys_of(Config), roles_key, "nodes", "hosts", "forecast"))
+    settings = _located(read_keys(Config, fields), folder)
     settings["roles"] = read(fields[roles_key]) if roles_key in fields else ()
     listed = dict.fromkeys(map(read_address, fields["nodes"].items() if "nodes" in fields else ()))
     if not settings["roles"] and not listed:
@@ -103,6 +76,14 @@ def _read_settings(top: Entry, folder: Path) -> dict[str, Any]:
     if "hosts" in fields:
         settings["hosts"] = read_hosts(fields["hosts"], settings["roles"], settings["spares"])
     return settings
+
+
+def _located(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    keys = keys_of(Config)
+    return {
+        name: find(value, folder) if (find := keys[name].locate) else value
+        for name, value in values.items()
+    }
 
 
 def _origin(top: Entry, overridden: Collection[str]) -> Origin:

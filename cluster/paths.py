@@ -26,6 +26,11 @@ def locate_weights(written: str, folder: Path) -> str:
     return written if written in _WEIGHTS_NAMES else _unlike_a_name(locate(written, folder))
 
 
+def files_in(path: Path) -> list[Path]:
+    """A folder's files at any depth, or the one file."""
+    return sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path]
+
+
 def _unlike_a_name(path: Path) -> str:
     """Path drops the `./` that tells the folder `./resnet18` from the built-in model."""
     return f".{os.sep}{path}" if _MODEL_NAME.fullmatch(str(path)) else str(path)

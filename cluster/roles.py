@@ -3,15 +3,15 @@
 import shlex
 from dataclasses import replace
 
-from ..core.values import Address, Batch, Codec
+from ..core.values import Address
 from ..errors import ConfigError, did_you_mean
 from .addresses import mistyped_address, read_count, read_distinct
 from .config import Config, Replicas, Role
 from .entry import Entry
-from .limits import MAX_BATCH, MAX_BATCH_WAIT_MS
+from .keys import keys_of, read_keys
 
-_PLACEMENT_KEYS = ("nodes", "shards", "tiles")
-_ROLE_KEYS = ("until", *_PLACEMENT_KEYS, "compress", "batch")
+PLACEMENT_KEYS = ("nodes", "shards", "tiles")
+_ROLE_KEYS = tuple(dict.fromkeys(("until", *PLACEMENT_KEYS, *keys_of(Role))))
 
 
 def require_roles(config: Config) -> None:
@@ -61,7 +61,7 @@ def _read_role(name: str, entry: Entry) -> Role:
     if name in _ROLE_KEYS and not isinstance(entry.value, dict):
         raise entry.error(f"`{name}` belongs to a role. Indent it below the role's name.")
     fields = entry.fields(_ROLE_KEYS)
-    placements = [key for key in _PLACEMENT_KEYS if key in fields]
+    placements = [key for key in PLACEMENT_KEYS if key in fields]
     if not placements:
         raise entry.error(
             f"role '{name}' has no nodes. Indent `nodes`, `shards` or `tiles` below it, "
@@ -76,27 +76,7 @@ def _read_role(name: str, entry: Entry) -> Role:
         parts: tuple[Replicas, ...] = (_read_replicas(fields["nodes"], name, set()),)
     else:
         parts = _read_shards(fields[placements[0]], name)
-    layers = fields["until"].items() if "until" in fields else []
-    return Role(
-        name,
-        parts,
-        until=tuple(layer.text("a layer's name") for layer in layers),
-        tiled="tiles" in fields,
-        compress=fields["compress"].choice(Codec) if "compress" in fields else "none",
-        batch=_read_batch(fields["batch"]) if "batch" in fields else Batch(),
-    )
-
-
-def _read_batch(entry: Entry) -> Batch:
-    if isinstance(entry.value, str):
-        return Batch(entry.count(MAX_BATCH))
-    fields = entry.fields(("size", "wait_ms"))
-    if "size" not in fields:
-        raise entry.error(f"{entry.place} has no size. Write it as {{size: 16, wait_ms: 5}}.")
-    wait_ms = fields["wait_ms"].number() if "wait_ms" in fields else 0.0
-    if not 0 <= wait_ms <= MAX_BATCH_WAIT_MS:
-        raise fields["wait_ms"].must_be(f"from 0 to {MAX_BATCH_WAIT_MS}")
-    return Batch(fields["size"].count(MAX_BATCH), wait_ms)
+    return Role(name, parts, tiled="tiles" in fields, **read_keys(Role, fields))
 
 
 def _read_shards(entry: Entry, role: str) -> tuple[Replicas, ...]:

@@ -1,20 +1,21 @@
-"""Writing a cluster.yaml for the user to read and edit: a first one, or a planned one."""
+"""Writing a cluster.yaml: a first one, a planned one, or one for a rollout."""
 
+import json
 import os
 import re
 import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from ..core.text import printable
 from ..core.values import Address
 from .config import Config, Replicas, Role
-from .paths import locate_model, locate_weights
-from .sizes import size_text
+from .keys import files_of, one_or_list, written
+from .roles import PLACEMENT_KEYS
 
 _BUILT_IN_MODELS = ("resnet18", "resnet50", "vgg16", "alexnet")
 
@@ -54,9 +55,9 @@ roles:
 
 def starter_config(model: str, addresses: Sequence[Address], key: str | None) -> str:
     """The file's text. Paths in `model` and `key` must be relative to where it will be saved."""
-    settings = f"model: {scalar(model)}\n"
+    settings = f"model: {_scalar(model)}\n"
     if key:
-        settings += f"key: {scalar(key)}  # every node needs a copy; keep it secret\n"
+        settings += f"key: {_scalar(key)}  # every node needs a copy; keep it secret\n"
     elif not all(address.is_loopback for address in addresses):
         settings += (
             "# Nodes on other machines need a key: run `layerline keygen cluster.key`,\n"
@@ -65,7 +66,7 @@ def starter_config(model: str, addresses: Sequence[Address], key: str | None) ->
         )
     if model in _BUILT_IN_MODELS and not addresses:
         return f"{settings}\n{_THREE_ROLES}"
-    listed = "".join(f"\n      - {scalar(address)}" for address in dict.fromkeys(addresses))
+    listed = "".join(f"\n      - {_scalar(address)}" for address in dict.fromkeys(addresses))
     roles = _ONE_ROLE.format(
         nodes=listed or " 2  # `layerline run` starts this many here; or list addresses",
         model=shlex.quote(model) if model.isprintable() else "MODEL",
@@ -73,14 +74,25 @@ def starter_config(model: str, addresses: Sequence[Address], key: str | None) ->
     return f"{settings}\n{roles}"
 
 
-def scalar(text: str) -> str:
+def _scalar(text: str) -> str:
     """The text as YAML, with quotes only where it could be read as something else."""
     if re.fullmatch(r"[\w./][\w./:-]*\w", text) and text.lower() != "null":
         return text
-    # Escapes keep odd spaces from being tidied away when the file is read.
-    return yaml.safe_dump(
-        str(text), default_style='"', allow_unicode=text.isprintable(), width=sys.maxsize
-    ).rstrip("\n")
+    quoted = yaml.safe_dump(str(text), default_style='"', allow_unicode=True, width=sys.maxsize)
+    return quoted.rstrip("\n")
+
+
+def as_data(config: Config, paths: Mapping[str, str | None]) -> dict[str, Any]:
+    """What `load_config` reads as this config. `paths` replace its files' paths, or remove them."""
+    sections = {
+        "roles": {role.name: _role(role) for role in config.roles},
+        "nodes": config.spares,
+        "hosts": {name: written(host) for name, host in config.hosts.items() if written(host)},
+    }
+    data = written(config) | dict(paths) | {name: each for name, each in sections.items() if each}
+    # By way of JSON, tuples become lists, and addresses and paths plain strings.
+    plain = json.loads(json.dumps(data, default=os.fspath))
+    return {name: value for name, value in plain.items() if value is not None}
 
 
 def planned_config(
@@ -91,85 +103,58 @@ def planned_config(
     forecast: Mapping[str, float],
 ) -> str:
     """The text of a file in this folder. `notes` are comments, by role and by spare."""
-    lines = [*map(_comment, heading), *_settings(config, folder), "", "roles:"]
-    for role in config.roles:
-        lines += [f"  {scalar(role.name)}:  {_comment(notes[role.name])}", *_role(role)]
-    if config.spares:
+    data = as_data(config, {key: _moved(path, folder) for key, path in files_of(config).items()})
+    roles, spares, hosts = (data.pop(section, {}) for section in ("roles", "nodes", "hosts"))
+    lines = [*map(_comment, heading), *_lines(data), "", "roles:"]
+    for name, role in roles.items():
+        lines += [f"  {_scalar(name)}:  {_comment(notes[name])}", *_lines(role, "    ")]
+    if spares:
         lines += ["", "nodes:  # Spares: they step in when a part has no other node left."]
-        lines += [f"  - {scalar(node)}  {_comment(notes[node])}" for node in config.spares]
-    if config.hosts:
-        lines += ["", "hosts:"]
-        for name, host in config.hosts.items():
-            memory = host.memory and size_text(host.memory)
-            lines.append(f"  {scalar(name)}: {_flow(asdict(host) | {'memory': memory})}")
+        lines += [f"  - {_scalar(node)}  {_comment(notes[node])}" for node in spares]
+    if hosts:
+        lines += ["", "hosts:", *_lines(hosts, "  ")]
     figures = {name: float(f"{figure:.3g}") for name, figure in forecast.items()}
     return "\n".join([*lines, "", f"forecast: {_flow(figures)}  # Running ignores it.", ""])
 
 
-def _settings(config: Config, folder: Path) -> Iterator[str]:
-    def moved(path: str | Path) -> str:
-        """So that it leads to the same file from the new folder."""
-        if Path(path).is_absolute():
-            return str(path)
-        try:
-            return Path(os.path.relpath(Path(path).absolute(), folder.resolve())).as_posix()
-        except ValueError:  # On another drive.
-            return str(Path(path).absolute())
-
-    def name_or_path(written: str, is_name: bool) -> str:
-        path = moved(written)
-        return written if is_name else path if "/" in path or "." in path else f"./{path}"
-
-    nowhere, weights = Path(os.devnull), config.weights
-    settings = {
-        "model": name_or_path(
-            config.model, _is_name(config.model, locate_model(config.model, nowhere))
-        ),
-        "weights": weights
-        and name_or_path(weights, _is_name(weights, locate_weights(weights, nowhere))),
-        "input": {key: value for key, value in asdict(config.input).items() if value is not None},
-        "scores": config.scores != "raw" and config.scores,
-        "labels": config.labels and moved(config.labels),
-        "outputs": config.outputs,
-        "key": config.key and moved(config.key),
-        "insecure": config.insecure,
-    }
-    return (f"{key}: {_flow(value)}" for key, value in settings.items() if value)
+def _moved(path: Path, folder: Path) -> str:
+    """So that it leads to the same file from the new folder, and cannot be taken for a name."""
+    if path.is_absolute():
+        return str(path)
+    try:
+        moved = Path(os.path.relpath(path.absolute(), folder.resolve())).as_posix()
+    except ValueError:  # On another drive.
+        return str(path.absolute())
+    return moved if "/" in moved or "." in moved else f"./{moved}"
 
 
-def _is_name(written: str, located: str) -> bool:
-    return written == located and not Path(written).is_absolute()
+def _role(role: Role) -> dict[str, Any]:
+    are_equal = len({part.share for part in role.parts}) == 1
+
+    def share(part: Replicas) -> object:
+        nodes = part.count or one_or_list(part.addresses)
+        return nodes if are_equal else {"nodes": nodes, "share": part.share}
+
+    if role.tiled or len(role.parts) > 1:
+        return written(role) | {"tiles" if role.tiled else "shards": list(map(share, role.parts))}
+    return written(role) | {"nodes": role.parts[0].count or role.addresses}
 
 
-def _role(role: Role) -> Iterator[str]:
-    if role.until:
-        yield f"    until: {_flow(role.until if len(role.until) > 1 else role.until[0])}"
-    if len(role.parts) == 1:
-        yield "    nodes:"
-        yield from (f"      - {scalar(node)}" for node in role.addresses)
-    else:
-        yield "    tiles:" if role.tiled else "    shards:"
-        are_equal = len({part.share for part in role.parts}) == 1
-        yield from (f"      - {_part(part, are_equal)}" for part in role.parts)
-    if role.compress != "none":
-        yield f"    compress: {role.compress}"
-    if role.batch.size > 1:
-        yield f"    batch: {role.batch.size}"
-
-
-def _part(part: Replicas, are_equal: bool) -> str:
-    if are_equal:
-        return _flow(part.addresses if len(part.addresses) > 1 else part.addresses[0])
-    return _flow({"nodes": part.addresses, "share": part.share})
+def _lines(settings: Mapping[str, Any], indent: str = "") -> Iterator[str]:
+    for key, value in settings.items():
+        if key in PLACEMENT_KEYS and isinstance(value, list):
+            yield f"{indent}{key}:"
+            yield from (f"{indent}  - {_flow(item)}" for item in value)
+        else:
+            yield f"{indent}{_scalar(key)}: {_flow(value)}"
 
 
 def _flow(value: object) -> str:
     if isinstance(value, Mapping):
-        pairs = (f"{key}: {_flow(item)}" for key, item in value.items() if item is not None)
-        return f"{{{', '.join(pairs)}}}"
-    if isinstance(value, tuple):
+        return f"{{{', '.join(f'{_scalar(key)}: {_flow(item)}' for key, item in value.items())}}}"
+    if isinstance(value, list):
         return f"[{', '.join(map(_flow, value))}]"
-    return scalar(value) if isinstance(value, str) else str(value).lower()
+    return _scalar(value) if isinstance(value, str) else str(value).lower()
 
 
 def _comment(text: str) -> str:

@@ -9,11 +9,10 @@ from pathlib import Path, PurePosixPath
 import yaml
 
 from ...cluster.config import WHOLE, Config
-from ...cluster.entry import Entry
-from ...cluster.limits import MAX_BYTES
-from ...cluster.yaml_tree import tree_from_yaml
-from ...core.store import digest_of_values
-from ...core.text import read_text
+from ...cluster.keys import files_of
+from ...cluster.paths import files_in
+from ...cluster.write import as_data
+from ...core.store import digest_of_file, digest_of_values
 from ...errors import ConfigError
 from ...initializer.compile import compile_config
 from ...results.sinks.open import is_video
@@ -48,25 +47,31 @@ def pack_initializer(
     model = compiled.model
     name = re.sub(r"[^\w-]+", "-", Path(config.model).stem, flags=re.ASCII)[:60]
     name += "-with-RANDOM-weights.onnx" if config.weights == "random" else ".onnx"
-    folder = PurePosixPath(f"/opt/layerline/model-{digest_of_values(name, model.whole)[:16]}")
-    model_files = {weight: model.store.path(weight) for weight in model.whole.weights}
+    # These four keys' files travel in another form. Any other is copied to the model's folder.
+    others = {
+        k: v for k, v in files_of(config).items() if k not in ("model", "weights", "labels", "key")
+    }
+    model_files = {
+        Path(key, path.name, file.relative_to(path)).as_posix(): file
+        for key, path in others.items()
+        for file in files_in(path)
+    }
+    digest = digest_of_values(
+        name, model.whole, *model_files, *map(digest_of_file, model_files.values())
+    )
+    folder = PurePosixPath(f"/opt/layerline/model-{digest[:16]}")
+    model_files |= {weight: model.store.path(weight) for weight in model.whole.weights}
     model_files[name] = model.store.path(model.whole.graph)
-
-    path = Path(config.origin.name)
-    written = _plain(tree_from_yaml(read_text(path, "config file", MAX_BYTES), str(path)))
-    assert isinstance(written, dict)
-    settings = {
-        **written,
+    paths = {
+        **{key: str(folder / key / path.name) for key, path in others.items()},
         "model": str(folder / name),
         "weights": None,
         "labels": "labels.json" if compiled.labels else None,
         "key": "cluster.key" if config.key else None,
-        "insecure": config.insecure,
     }
-    settings = {key: value for key, value in settings.items() if value is not None}
     arguments = [f"--config={SETUP / 'cluster.yaml'}", *options, "--", *sources]
     texts = {
-        "cluster.yaml": yaml.safe_dump(settings, sort_keys=False),
+        "cluster.yaml": yaml.safe_dump(as_data(config, paths), sort_keys=False),
         "initializer.json": json.dumps(arguments),
     }
     if compiled.labels:
@@ -102,11 +107,3 @@ def _require_live(sources: Sequence[str]) -> None:
                 "`synthetic`. Feed files from where they are, with `layerline initializer`."
             )
     open_feed(sources).close()  # It checks them, and connects to none.
-
-
-def _plain(entry: Entry) -> object:
-    if isinstance(entry.value, dict):
-        return {key: _plain(item) for key, item in entry.value.items()}
-    if isinstance(entry.value, list):
-        return [_plain(item) for item in entry.value]
-    return entry.value

@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...cluster.config import COUNTED_NODE, Config, HostSettings, Replicas, Role
-from ...cluster.sizes import size_text
-from ...core.values import DEFAULT_PORT, Address, Batch
+from ...cluster.write import as_data
+from ...core.values import DEFAULT_PORT, Address
 from ..confinement import require_cpu
 
 USER = 10001
@@ -90,41 +90,6 @@ def _stem(role: str) -> str:
 
 def inner_config(config: Config, layout: Layout, paths: Mapping[str, str]) -> dict[str, Any]:
     """The initializer's cluster.yaml. `paths` has the keys whose files are now in its image."""
-    settings = {
-        "model": config.model,
-        "weights": config.weights,
-        **paths,
-        "input": _given(asdict(config.input)),
-        "scores": None if config.scores == "raw" else config.scores,
-        "outputs": list(config.outputs),
-        "key": KEY,
-        "roles": {role.name: _role(role) for role in layout.roles},
-        "nodes": [spare.host for spare in layout.spares],
-        "hosts": _given({one.name: _host(one.settings) for one in layout.containers}),
-    }
-    return _given(settings)
-
-
-def _role(role: Role) -> dict[str, Any]:
-    parts = [{"nodes": [address.host for address in part.addresses]} for part in role.parts]
-    shards = [
-        nodes["nodes"] if part.share == 1 else {**nodes, "share": part.share}
-        for nodes, part in zip(parts, role.parts, strict=True)
-    ]
-    placement = {"shards": shards} if len(parts) > 1 else parts[0]
-    settings = {
-        "until": list(role.until),
-        **({"tiles": shards} if role.tiled else placement),
-        "compress": None if role.compress == "none" else role.compress,
-        "batch": None if role.batch == Batch() else asdict(role.batch),
-    }
-    return _given(settings)
-
-
-def _host(settings: HostSettings) -> dict[str, Any]:
-    memory = settings.memory and size_text(settings.memory)
-    return _given(asdict(settings) | {"memory": memory})
-
-
-def _given(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if value not in (None, [], {})}
+    hosts = {one.name: one.settings for one in layout.containers}
+    inner = replace(config, roles=layout.roles, spares=layout.spares, hosts=hosts, insecure=False)
+    return as_data(inner, {**paths, "key": KEY})

@@ -6,8 +6,9 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from ...cluster.config import Config
+from ...cluster.config import Config, HostSettings, Role
 from ...cluster.entry import Entry
+from ...cluster.keys import files_of, given, keys_of
 from ...cluster.limits import MAX_BYTES
 from ...cluster.load import config_from
 from ...cluster.paths import locate, locate_model
@@ -19,7 +20,6 @@ from ...models.load.formats import MODEL_SUFFIXES
 from ..errors import RefusalError
 from .folder import CONFIG_SUFFIXES, Folder, checked_name, forbidden
 
-_OF_THE_MODEL = ("model", "weights", "input", "scores", "labels", "outputs", "min_score", "classes")
 _MAX_COUNTED_NODES = 16
 
 
@@ -44,28 +44,31 @@ def config_for(
         text = read_text(owners, "config file", MAX_BYTES)
     top = tree_from_yaml(text, owners.name if owners else "request")
     entries = {} if top.value is None else top.mapping("`key: value` lines")
-    given = {key: entry for key, entry in entries.items() if entry.value is not None}
-    if "key" in given and not _is_same(locate(given["key"].text(), folder.path), first.key):
+    entries = {key: entry for key, entry in entries.items() if entry.value is not None}
+    if not owners:
+        _require_open_keys(top)
+    if "key" in entries and not _is_same(locate(entries["key"].text(), folder.path), first.key):
         raise forbidden("every model uses the key that the gateway was started with. Remove `key`.")
-    if "model" in given and earlier:
-        model = locate_model(given["model"].text(), folder.path)
+    if "model" in entries and earlier:
+        model = locate_model(entries["model"].text(), folder.path)
         earlier = earlier if _is_same(model, earlier.model) else None
 
     taken: dict[str, Any] = {"key": first.key, "insecure": first.insecure}
-    if "hosts" not in given:
+    if "hosts" not in entries:
         taken["hosts"] = (earlier or first).hosts
-    is_placed = bool(given.keys() & {"roles", "nodes", "node"})
+    is_placed = bool(entries.keys() & {"roles", "nodes", "node"})
     if earlier:
-        taken |= {key: getattr(earlier, key) for key in _OF_THE_MODEL if key not in given}
+        kept = {*keys_of(earlier), "min_score", "classes"} - entries.keys() - taken.keys()
+        taken |= {key: getattr(earlier, key) for key in kept}
         # A client may have replaced a file in the folder since its owner trusted it.
         is_trusted = earlier.trust_model_code and not folder.holds(Path(earlier.model))
         taken |= {"model": earlier.model, "trust_model_code": is_trusted}
         taken |= {} if is_placed else {"roles": earlier.roles, "spares": earlier.spares}
-    elif "model" not in given:
+    elif "model" not in entries:
         taken["model"] = _model_called(name, folder)
     if not is_placed:
-        given |= _anywhere(first.addresses)
-    config = config_from(Entry(given, top.place), folder.path, taken)
+        entries |= _anywhere(first.addresses)
+    config = config_from(Entry(entries, top.place), folder.path, taken)
 
     _require_confined(config, earlier, folder, may_download=bool(owners))
     if not owners:
@@ -91,11 +94,29 @@ def _anywhere(nodes: Collection[Address]) -> dict[str, Entry]:
     return tree_from_python(where).mapping("")
 
 
+def _require_open_keys(top: Entry) -> None:
+    for entry in top.walk():
+        match entry.place.keys:
+            case [name]:
+                key = keys_of(Config).get(name)
+            case ["roles" | "hosts" as section, _, name]:
+                key = keys_of(Role if section == "roles" else HostSettings).get(name)
+            case _:
+                continue
+        if key and not key.from_clients:
+            raise forbidden(f"only a config in the models folder may give `{name}`. Remove it.")
+
+
 def _require_confined(
     config: Config, earlier: Config | None, folder: Folder, *, may_download: bool
 ) -> None:
-    if config.labels and not (earlier and config.labels == earlier.labels):
-        folder.inside(config.labels)
+    for key, value in given(config).items():
+        is_new = not earlier or value != getattr(earlier, key)
+        if is_new and keys_of(config)[key].locate and key not in ("model", "weights", "key"):
+            if key in files_of(config):
+                folder.inside(Path(value))
+            elif not may_download:
+                raise forbidden(f"`{key}` must name a file in the models folder. Upload it first.")
     if earlier and config.weights == earlier.weights:
         file = Path(config.weights or config.model)
         if folder.holds(file) and file.is_file():

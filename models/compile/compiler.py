@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 from onnx import ModelProto
 
 from ...cluster.config import Config, InputSettings
-from ...core.store import digest_of_values
+from ...cluster.keys import compiled_values, files_of
+from ...cluster.paths import files_in
+from ...core.store import digest_of_file, digest_of_values
 from ...core.values import INITIALIZER, Batch, Deployment, Digest, Part, PictureInput, Scores, Slice
 from ...errors import ModelError
 from ..cache import cached
@@ -44,11 +46,7 @@ def compile_model(model: Model, config: Config) -> Compiled:
         if config.input != InputSettings():
             raise
         no_pictures = str(error)
-    roles = [
-        (r.name, r.until, [part.share for part in r.parts], r.tiled, r.compress, r.batch)
-        for r in config.roles
-    ]
-    key = digest_of_values("deployment", model.whole.graph, roles, picture, config.outputs)
+    key = digest_of_values("deployment", model.whole.graph, picture, settings_digest(config))
     deployment = cached(
         model.store, key, Deployment, _files, lambda: _deploy(model, config, picture, key)
     )
@@ -57,6 +55,18 @@ def compile_model(model: Model, config: Config) -> Compiled:
     )
     labels = model.export.names if model.export else dict(enumerate(model.labels))
     return Compiled(model, deployment, no_pictures, _scores(model, config), labels)
+
+
+def settings_digest(config: Config) -> Digest:
+    """Of all in the config that the slices depend on. Which nodes hold them is no part of it."""
+    settings = compiled_values(config)
+    files = [files_in(path) for key, path in files_of(config).items() if key in settings]
+    return digest_of_values(
+        settings,
+        [digest_of_file(file) for group in files for file in group],
+        [(r.name, r.tiled, [p.share for p in r.parts], compiled_values(r)) for r in config.roles],
+        {name: values for name, host in config.hosts.items() if (values := compiled_values(host))},
+    )
 
 
 def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Digest) -> Deployment:
