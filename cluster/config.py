@@ -14,9 +14,9 @@ from .limits import MAX_THREADS
 from .paths import locate, locate_model, locate_weights
 from .sizes import size_text
 
-_open = partial(Key, from_clients=True)
-_runtime = partial(_open, compiled=False)
-"""`_open` to a gateway's clients, and with no bearing on the slices."""
+# Keys that a gateway's clients may give: those that the slices depend on, and the others.
+_compiled = partial(Key, from_clients=True)
+_runtime = partial(Key, from_clients=True, compiled=False)
 
 
 def _choice(literal: Any) -> Callable[[Entry], Any]:
@@ -42,11 +42,11 @@ class Role:
     name: str
     parts: tuple[Replicas, ...]
     """One entry for `nodes`; one for each of the `shards` or `tiles`."""
-    until: Annotated[tuple[str, ...], _open(readers.layers, one_or_list)] = ()
+    until: Annotated[tuple[str, ...], _compiled(readers.layers, one_or_list)] = ()
     """Empty for the role that runs the rest of the model."""
     tiled: bool = False
-    compress: Annotated[Codec, _open(_choice(Codec))] = "none"
-    batch: Annotated[Batch, _open(readers.batch, _batch_form)] = Batch()  # noqa: RUF009  It is frozen.
+    compress: Annotated[Codec, _compiled(_choice(Codec))] = "none"
+    batch: Annotated[Batch, _compiled(readers.batch, _batch_form)] = Batch()  # noqa: RUF009
 
     @property
     def addresses(self) -> tuple[Address, ...]:
@@ -73,6 +73,9 @@ class InputSettings:
     scale: Annotated[float | None, Key(readers.scale)] = None
     mean: Annotated[tuple[float, ...] | None, Key(readers.per_channel)] = None
     std: Annotated[tuple[float, ...] | None, Key(readers.std)] = None
+
+
+_read_input = partial(read_section, InputSettings)
 
 
 @dataclass(frozen=True)
@@ -109,12 +112,10 @@ class Config:
     roles: tuple[Role, ...]
     """In the file's order. The model decides the order in which they run."""
     weights: Annotated[str | None, _runtime(Entry.text, locate=locate_weights)] = None
-    input: Annotated[InputSettings, _open(partial(read_section, InputSettings), written)] = (
-        InputSettings()
-    )
+    input: Annotated[InputSettings, _compiled(_read_input, written)] = InputSettings()
     scores: Annotated[Scores, _runtime(_choice(Scores))] = "raw"
     labels: Annotated[Path | None, _runtime(readers.path, locate=locate)] = None
-    outputs: Annotated[tuple[str, ...], _open(readers.layers)] = ()
+    outputs: Annotated[tuple[str, ...], _compiled(readers.layers)] = ()
     """Inner layers to return beside the model's own outputs."""
     spares: tuple[Address, ...] = ()
     """The top-level `nodes` that no role names."""

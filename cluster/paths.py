@@ -17,7 +17,8 @@ def locate(written: str | os.PathLike[str], folder: Path) -> Path:
 
 
 def locate_model(written: str, folder: Path) -> str:
-    if _MODEL_NAME.fullmatch(written) and not _exists(folder / written):
+    # Path.exists would raise for a name that is too long.
+    if _MODEL_NAME.fullmatch(written) and not os.path.exists(folder / written):  # noqa: PTH110
         return written
     return _unlike_a_name(locate(written, folder))
 
@@ -34,10 +35,3 @@ def files_in(path: Path) -> list[Path]:
 def _unlike_a_name(path: Path) -> str:
     """Path drops the `./` that tells the folder `./resnet18` from the built-in model."""
     return f".{os.sep}{path}" if _MODEL_NAME.fullmatch(str(path)) else str(path)
-
-
-def _exists(path: Path) -> bool:
-    try:
-        return path.exists()
-    except OSError:
-        return False

@@ -1,4 +1,4 @@
-"""Class names, from the files that training tools and model zoos ship them in."""
+"""Class names: reading them from the usual kinds of labels file, and finding a class by name."""
 
 import json
 import re

@@ -20,7 +20,7 @@ from ...node.ports import is_on_this_host
 Stage: TypeAlias = Literal["check", "import", "cut", "plan", "push"]
 Report: TypeAlias = Callable[[Stage], None]
 
-_KNOCK_S = 2.0
+_CONNECT_TIMEOUT_S = 2.0
 
 
 @dataclass
@@ -104,7 +104,7 @@ def _is_vacant(address: Address) -> bool:
     if not is_on_this_host(address):
         return False
     try:
-        socket.create_connection((address.host, address.port), _KNOCK_S).close()
+        socket.create_connection((address.host, address.port), _CONNECT_TIMEOUT_S).close()
     except OSError as error:
         return isinstance(error, ConnectionRefusedError)
     return False

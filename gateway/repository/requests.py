@@ -1,4 +1,4 @@
-"""From what a client asks to have loaded to a config that it may have."""
+"""Turns a client's load request into a config, and refuses what a client may not ask for."""
 
 import os
 from collections.abc import Collection
@@ -39,13 +39,13 @@ def config_for(
     """
     if not earlier:  # It goes into logs, metrics and every list of the models.
         checked_name(name)
-    owners = folder.find(name, CONFIG_SUFFIXES) if not text.strip() else None
-    if owners:
-        text = read_text(owners, "config file", MAX_BYTES)
-    top = tree_from_yaml(text, owners.name if owners else "request")
+    folder_config = folder.find(name, CONFIG_SUFFIXES) if not text.strip() else None
+    if folder_config:
+        text = read_text(folder_config, "config file", MAX_BYTES)
+    top = tree_from_yaml(text, folder_config.name if folder_config else "request")
     entries = {} if top.value is None else top.mapping("`key: value` lines")
     entries = {key: entry for key, entry in entries.items() if entry.value is not None}
-    if not owners:
+    if not folder_config:
         _require_open_keys(top)
     if "key" in entries and not _is_same(locate(entries["key"].text(), folder.path), first.key):
         raise forbidden("every model uses the key that the gateway was started with. Remove `key`.")
@@ -70,8 +70,8 @@ def config_for(
         entries |= _anywhere(first.addresses)
     config = config_from(Entry(entries, top.place), folder.path, taken)
 
-    _require_confined(config, earlier, folder, may_download=bool(owners))
-    if not owners:
+    _require_confined(config, earlier, folder, may_download=bool(folder_config))
+    if not folder_config:
         _require_known_nodes(config, nodes)
     return config
 
