@@ -56,6 +56,11 @@ def _pip(extra: str) -> str:
     return f"{python} -m pip install {' '.join(packages)}"
 
 
+def own_fault(error: BaseException) -> str:
+    """Words for an exception that no input should cause. Its traceback goes to the log."""
+    return f"a bug in Layerline ({type(error).__name__}: {error}). Please report it, with the log."
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence, with a space before it, that offers the nearest name; or nothing."""
     from difflib import get_close_matches

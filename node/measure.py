@@ -82,8 +82,8 @@ class Measured:
         except LayerlineError as error:
             return wire.Timings(error=str(error), is_unusable=True)
         try:
-            with resources.slices.room(resources.memory_for(settings)) as room:
-                if need_of(trial) > room:
+            with resources.slices.free_bytes(resources.memory_for(settings)) as free:
+                if need_of(trial) > free:
                     raise ClusterError("it has no room for it.")
                 return run_trial(trial, spec, resources.cache.store.folder, cancel)
         except (

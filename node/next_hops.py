@@ -27,7 +27,6 @@ class NextHops:
         self._outboxes: dict[str, Outbox] = {}
 
     def outbox(self, address: str) -> Outbox | None:
-        """None while the link is down; the initializer then replays what was routed this way."""
         return self._outboxes.get(address)
 
     def keep(self, addresses: Iterable[str]) -> None:

@@ -9,7 +9,7 @@ from ..proto.keys import Key
 from . import host
 from .cache import SliceCache
 from .schedule.join import JoinBuffer
-from .slices import LoadedSlices, Tenants
+from .slices import LoadedSlices
 from .worker import Worker
 
 
@@ -19,12 +19,11 @@ class Resources:
         self.key = key
         self.flags = flags
         """From the node's own command line. They win over an assignment's."""
-        self.slices = LoadedSlices(cache.store)
-        self.tenants = Tenants()
         self.joins: JoinBuffer[Tensor] = JoinBuffer(MAX_FRAMES, MAX_FRAME_BYTES)
         self.worker = Worker()
+        self.slices = LoadedSlices(cache.store, on_unload=self.worker.times.forget)
         self.frames = 0
-        self._rooms: dict[object, int] = {}
+        self._limits: dict[object, int] = {}
 
     def spec_for(self, assignment: wire.Assignment) -> EngineSpec:
         share = max(host.cores() // max(assignment.nodes_on_host, 1), 1)
@@ -34,9 +33,9 @@ class Resources:
     def memory_for(self, assignment: wire.Assignment) -> int | None:
         return self.flags.memory or assignment.memory or None
 
-    def limit_frames(self, user: object, room: int | None) -> None:
+    def limit_frames(self, user: object, limit: int | None) -> None:
         """The tightest of the pipelines' limits holds. None withdraws one."""
-        self._rooms.pop(user, None)
-        if room is not None:
-            self._rooms[user] = room
-        self.joins.max_bytes = min([MAX_FRAME_BYTES, *self._rooms.values()])
+        self._limits.pop(user, None)
+        if limit is not None:
+            self._limits[user] = limit
+        self.joins.max_bytes = min([MAX_FRAME_BYTES, *self._limits.values()])

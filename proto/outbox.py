@@ -7,11 +7,12 @@ from itertools import chain, starmap
 from typing import NoReturn
 
 from . import wire_pb2 as wire
-from .framing import Encoded, bundled, tensor_messages
+from .framing import bundled, tensor_messages
+from .sender import Outgoing
 
 
 class Outbox:
-    """Takes messages without waiting, for one task to write: two writers would kill the stream."""
+    """A Sender that queues, for one task to write: two writers would kill the stream."""
 
     def __init__(self) -> None:
         self.bytes_sent = 0
@@ -22,13 +23,11 @@ class Outbox:
     def send(self, message: wire.Message) -> None:
         self._put([message.SerializeToString()])
 
-    def send_tensors(self, tensors: Sequence[tuple[wire.TensorHead, Encoded]]) -> None:
-        """Those of one frame: the first may have to wait for the last."""
+    def send_tensors(self, tensors: Sequence[Outgoing]) -> None:
         payloads = chain.from_iterable(starmap(tensor_messages, tensors))
         self._put(bundled(payloads) if self.may_bundle and len(tensors) > 1 else payloads)
 
     def then(self, callback: Callable[[], None]) -> None:
-        """Call back once all that is queued has been written, or lost with the stream."""
         self._put(callback)
 
     async def write_with(self, write: Callable[[bytes], Awaitable[object]]) -> NoReturn:

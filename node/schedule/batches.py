@@ -1,4 +1,4 @@
-"""Which waiting steps run next, and together. No I/O, no threads and no clock."""
+"""Which waiting steps run next, and together."""
 
 import math
 from collections.abc import Hashable

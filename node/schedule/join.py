@@ -1,4 +1,4 @@
-"""Joining a part's inputs by frame. No I/O, no threads and no clock.
+"""Joining a part's inputs by frame.
 
 A node never makes a stream wait for room: the tensor that would free room could be next in that
 very stream. It reserves room at an attempt's first tensor or refuses the attempt, and the

@@ -10,8 +10,9 @@ import psutil
 import pytest
 
 import layerline
-from support.graphs import Whole, assert_equal_outputs, distinct_input, looping_model, save
-from support.processes import free_addresses, replicated_roles, three_roles
+from support.checked import eventually
+from support.graphs import Sketch, Whole, assert_equal_outputs, distinct_input, looping_model, save
+from support.processes import PATIENCE_S, free_addresses, replicated_roles, three_roles
 
 MAX_FRAMES = 100_000
 
@@ -195,3 +196,25 @@ def test_work_stops_when_its_initializer_leaves(processes, tmp_path, small_model
         node.log.wait_for("Frame 0")
     with layerline.connect({"model": str(small_model), "roles": roles}) as cluster:
         Checked(cluster, small_model).read()
+
+
+def test_a_batch_stops_when_all_its_frames_are_abandoned(processes, tmp_path, small_model):
+    sketch = Sketch()
+    x = sketch.add("MatMul", sketch.input("x", ["n", "rows", 2000]), np.eye(2000, dtype="f4"))
+    for _ in range(1500):
+        x = sketch.add("MatMul", x, sketch.weights[0].name)
+    node, batch = processes.node("--threads", "1"), {"size": 2, "wait_ms": 10_000}
+    config = {"model": str(save(sketch.model(x), tmp_path / "long.onnx"))}
+    process = psutil.Process(node.process.pid)
+    with layerline.connect(
+        config | {"roles": {"all": {"nodes": node.address, "batch": batch}}}
+    ) as cluster:
+        idle_s = process.cpu_times().user
+        for _ in range(2):  # Together they would take 48 TFLOP.
+            cluster.submit({"x": np.ones((1, 2000, 2000), "f4")})
+        eventually(lambda: process.cpu_times().user > idle_s + 0.5)
+    with layerline.connect(
+        {"model": str(small_model), "roles": {"all": {"nodes": node.address}}}
+    ) as cluster:
+        assert cluster.submit(distinct_input(0)).result(PATIENCE_S).error is None
+    assert "run apart" not in "".join(node.log.lines)

@@ -124,6 +124,11 @@ class Processes:
     def node(self, *options, listen="127.0.0.1:0", **env):
         return self.start("node", "--listen", listen, *options, **env)
 
+    def patched_node(self, code):
+        """A node that has run this Python first."""
+        code = f"{code}\nfrom layerline.cli.main import node; node()"
+        return self.start("python", "-Pc", code, "--listen", "127.0.0.1:0")
+
     def nodes(self, count, *options):
         return [self.node(*options) for _ in range(count)]
 

@@ -1,0 +1,148 @@
+"""What a node does with one pipeline's tensors.
+
+    tensors -> join -> step -> a worker runs it -> outputs go to the next hops
+                 '-> refused, for want of room       '-> or the initializer hears of its error
+
+An attempt holds room in the join buffer from its first tensor until its outputs have left.
+"""
+
+from collections.abc import Collection
+from typing import Protocol
+
+from ...core.values import INITIALIZER, Attempt
+from ...proto import wire_pb2 as wire
+from ...proto.framing import ProtocolError, Tensor, decode
+from ...proto.sender import Outgoing, Sender, send_by_link
+from .join import JoinBuffer, JoinKey, Outcome
+from .step import LoadedPart, Step
+
+
+class Host(Protocol):
+    """What a Forwarder needs of the node around it."""
+
+    @property
+    def is_changing(self) -> bool:
+        """Whether another deployment of the same pipeline is loaded here."""
+
+    def next_hop(self, address: str) -> Sender | None:
+        """None while the link is down."""
+
+    def submit(self, step: Step) -> None:
+        """Have it run, and then given to `Forwarder.finish`."""
+
+
+class Forwarder:
+    def __init__(
+        self, address: str, initializer: Sender, joins: JoinBuffer[Tensor], host: Host
+    ) -> None:
+        self.parts: dict[tuple[str, int], LoadedPart] = {}
+        """By deployment and index."""
+        self.steps: set[Step] = set()
+        """Submitted, and not yet finished."""
+        self._address = address
+        self._initializer = initializer
+        self._joins = joins
+        self._host = host
+        joins.open(self)
+
+    def close(self) -> None:
+        self._joins.close(self)
+        self._cancel_unwanted()
+        self.parts.clear()
+
+    def abandon(self, abandoned: wire.Abandoned) -> None:
+        attempts = [Attempt(each.frame, each.number) for each in abandoned.attempts]
+        self._joins.abandon(self, abandoned.oldest, attempts)
+        self._cancel_unwanted()
+
+    def join(self, tensor: Tensor, now: float) -> None:
+        head = tensor.head
+        part = self.parts.get((head.deployment, head.target))
+        if part is None:
+            return  # Sent before this node restarted; the initializer has replayed it.
+        if len(head.route) <= part.last_target:
+            raise ProtocolError("a tensor's route is too short")
+        attempt = Attempt(head.attempt.frame, head.attempt.number)
+        key = JoinKey(self, head.deployment, head.target, attempt)
+        self._joins.abandon(self, head.oldest)
+        outcome = self._joins.add(key, head.name, tensor, tensor.size, part.runner.inputs)
+        if isinstance(outcome, dict):
+            step = Step(key, part, outcome, now)
+            self.steps.add(step)
+            self._host.submit(step)
+        else:
+            self._report(outcome, attempt, part)
+
+    def finish(self, step: Step, now: float) -> bool:
+        """Whether its outputs were sent on."""
+        key = step.key
+        self.steps.remove(step)
+        if not self._joins.wants(key):
+            self._joins.release(key)
+        elif step.error is not None:
+            self._joins.release(key)
+            self.fail(key.attempt, f"{self._who(step.part)}: {step.error}")
+        elif refusal := self._joins.ran(key, step.output_bytes):
+            self._report(refusal, key.attempt, step.part)
+        else:
+            self._send_on(step, now)
+            return True
+        return False
+
+    def fail(self, attempt: Attempt, error: str, refused: bool = False) -> None:
+        named = wire.Attempt(frame=attempt.frame, number=attempt.number)
+        failure = wire.Failure(attempt=named, error=error, refused=refused)
+        self._initializer.send(wire.Message(failure=failure))
+
+    def _send_on(self, step: Step, now: float) -> None:
+        own: list[Outgoing] = []
+        leaving: list[Outgoing] = []
+        links: list[Sender] = []
+        try:
+            for send, tensor in step.outputs:
+                (own if step.stays_here(send) else leaving).append((step.head_for(send), tensor))
+            links = send_by_link(leaving, self._link_for)
+        finally:
+            self._release_when_sent(step.key, links)
+        for head, tensor in own:
+            head.size, head.shape[:] = len(tensor.data), tensor.shape
+            self.join(Tensor(head, decode(tensor)), now)
+
+    def _link_for(self, head: wire.TensorHead) -> Sender | None:
+        if head.target == INITIALIZER:
+            return self._initializer
+        return self._host.next_hop(head.route[head.target])
+
+    def _release_when_sent(self, key: JoinKey, links: Collection[Sender]) -> None:
+        left = len(links)
+
+        def one_sent() -> None:
+            nonlocal left
+            left -= 1
+            if not left:
+                self._joins.release(key)
+
+        if not links:
+            self._joins.release(key)
+        for link in links:
+            link.then(one_sent)
+
+    def _cancel_unwanted(self) -> None:
+        for step in self.steps:
+            if not self._joins.wants(step.key):
+                step.token.cancel()
+
+    def _report(self, outcome: Outcome, attempt: Attempt, part: LoadedPart) -> None:
+        # During a change, room is short only until the old deployment is released.
+        if outcome is Outcome.REFUSED or (outcome is Outcome.TOO_LARGE and self._host.is_changing):
+            self.fail(attempt, "no room", refused=True)
+        elif outcome is Outcome.TOO_LARGE:
+            limit = self._joins.max_bytes / 1e6
+            self.fail(
+                attempt,
+                f"{self._who(part)} has room for {limit:,.0f} MB of frames, and this one alone is "
+                "larger. Send smaller frames, or raise its `memory` if it has one.",
+            )
+
+    def _who(self, part: LoadedPart) -> str:
+        return f"role '{part.spec.name}' on {self._address}"
