@@ -15,16 +15,16 @@ from ..cluster.config import Config
 from ..errors import ClusterError
 from ..models.compile.compiler import Compiled
 from .active import ActiveDeployment
-from .frames import Traffic
+from .frames import Frames
 
 log = logging.getLogger(__name__)
 
 Activate: TypeAlias = Callable[[Compiled, Config], ActiveDeployment]
 
 
-async def change_over(traffic: Traffic, new: ActiveDeployment, activate: Activate) -> None:
-    """However it ends, cancelled too, the traffic is left with one crew that is not closed."""
-    old = traffic.active
+async def change_over(frames: Frames, new: ActiveDeployment, activate: Activate) -> None:
+    """However it ends, cancelled too, the frames are left with one deployment that is open."""
+    old = frames.active
     try:
         await new.prepare()
         if crowded := new.group.crowded:
@@ -33,11 +33,11 @@ async def change_over(traffic: Traffic, new: ActiveDeployment, activate: Activat
             new.group.expects_room = True
             await new.prepare(patience=0)
     except BaseException as error:
-        await _go_back(traffic, new, activate, wait=isinstance(error, ClusterError))
+        await _go_back(frames, new, activate, wait=isinstance(error, ClusterError))
         raise
-    _relieve(traffic, new)
+    _switch(frames, new)
     try:
-        await traffic.drain(old)
+        await frames.drain(old)
     finally:
         await old.close()
     roles = dict.fromkeys(part.role for part in new.compiled.deployment.parts)
@@ -45,21 +45,21 @@ async def change_over(traffic: Traffic, new: ActiveDeployment, activate: Activat
     log.info("Changed over to %s, on %s", " > ".join(roles), nodes)
 
 
-def _relieve(traffic: Traffic, successor: ActiveDeployment) -> None:
-    successor.group.wait = traffic.active.group.wait
-    traffic.hand_to(successor)
+def _switch(frames: Frames, successor: ActiveDeployment) -> None:
+    successor.group.wait = frames.active.group.wait
+    frames.switch(successor)
 
 
 async def _go_back(
-    traffic: Traffic, failed: ActiveDeployment, activate: Activate, *, wait: bool
+    frames: Frames, failed: ActiveDeployment, activate: Activate, *, wait: bool
 ) -> None:
-    old, restored = traffic.active, None
+    old, restored = frames.active, None
     if old.group.is_closed:
         with suppress(ClusterError):  # The whole pipeline is closed.
             restored = activate(old.compiled, old.config)
             restored.group.expects_room = True
             restored.group.call_all()
-            _relieve(traffic, restored)
+            _switch(frames, restored)
             log.warning("Going back to the earlier roles")
     await failed.close()
     if restored and wait:

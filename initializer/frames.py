@@ -1,6 +1,6 @@
-"""A pipeline's frames, from their acceptance to their results, whichever crews they pass.
+"""A pipeline's frames, from their acceptance to their results, whichever deployments they pass.
 
-The dispatcher decides; this carries its decisions out and tells it what happened.
+The rules are in schedule/traffic.py. This gives them threads, a clock, meters and futures.
 """
 
 import asyncio
@@ -11,27 +11,28 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import count
+from typing import TypeVarTuple
 
-from ..core.values import Address, Attempt, Route
-from ..errors import FrameError
-from ..proto import wire_pb2 as wire
-from ..proto.framing import Encoded, Tensor
-from ..proto.outbox import Outbox
+from ..core.values import Address
+from ..errors import ClusterError, FrameError, own_fault
 from ..results.result import Result
 from ..sources.frame import Frame
 from .active import ActiveDeployment
 from .inputs import DECODERS
 from .job import Job
 from .meter import Meter
-from .schedule.dispatcher import Abandon, Dispatcher, GiveUp, Send
+from .schedule.dispatcher import Dispatcher
+from .schedule.traffic import Traffic
 
 log = logging.getLogger(__name__)
 
+Ts = TypeVarTuple("Ts")
 
-class Traffic:
+
+class Frames:
     def __init__(
         self,
-        activate: Callable[["Traffic"], ActiveDeployment],
+        activate: Callable[["Frames"], ActiveDeployment],
         when_stuck: Callable[[], None],
         window: int | None,
         first_frame: int,
@@ -39,6 +40,7 @@ class Traffic:
         self.active = activate(self)
         """The one that frames are sent to."""
         self.dispatcher = Dispatcher(self.active.router, self.active.first_window)
+        self.traffic = Traffic(self.active, self.dispatcher, self)
         self.meter = Meter(warm_up=self.active.first_window)
         self.is_live = False
         self._when_stuck = when_stuck
@@ -58,132 +60,104 @@ class Traffic:
             return self.dispatcher.window
         return (2 * fixed if fixed else pacer.most + pacer.overtakers) + DECODERS
 
-    @property
-    def is_stuck(self) -> bool:
-        return self.dispatcher.has_waiting and not self.active.has_route
+    def handle(self, event: Callable[[*Ts], object], *arguments: *Ts) -> None:
+        """Every event passes here, and is then acted on.
 
-    def hand_to(self, active: ActiveDeployment) -> None:
-        """All that is sent from now on goes to it, replays too."""
+        After a bug, nobody knows where the frames are. They all fail, so that no caller waits for
+        ever, and no node is blamed.
+        """
+        try:
+            event(*arguments)
+            self._act()
+        except Exception as error:
+            log.exception("The frames in flight are given up")
+            self.fail_all(ClusterError(own_fault(error)))
+
+    def switch(self, active: ActiveDeployment) -> None:
         self.active.is_serving, active.is_serving = False, True
         self.active.meter.window_changed(False, time.perf_counter())
         self.active = active
-        self.dispatcher.switch(active.router, active.first_window)
-        self.act()
+        self.handle(self.traffic.switch, active, active.first_window)
 
-    async def drain(self, relieved: ActiveDeployment) -> None:
+    async def drain(self, earlier: ActiveDeployment) -> None:
         """Until it has no frames in flight."""
-        self._draining[relieved] = drained = asyncio.Event()
+        drained = asyncio.Event()
+        self.handle(self._draining.setdefault, earlier, drained)
         try:
-            self.act()
             await drained.wait()
         finally:
-            del self._draining[relieved]
+            del self._draining[earlier]
 
     def fail_all(self, error: Exception) -> None:
-        self.dispatcher.drop_all()
+        self.traffic.drop_all()
         while self._decoding:
             self._decoding.pop()[1].cancel()
         jobs, self._jobs, self._sent_to = self._jobs, {}, {}
         for job in jobs.values():
             job.future.set_exception(error)
+        for drained in self._draining.values():
+            drained.set()
 
     def close(self, error: Exception) -> None:
         self.fail_all(error)
         self._pool.shutdown(wait=False, cancel_futures=True)
 
-    # Frames on their way in
-
     def accept(self, frame: Frame, result: Future[Result]) -> None:
         job = Job(next(self._numbers), frame, self.active.compiled, result)
-        self._jobs[job.number] = job
         decoded = self._loop.run_in_executor(self._pool, job.decode)
+        self._jobs[job.number] = job
         self._decoding.append((job, decoded))
-        decoded.add_done_callback(self._admit_decoded)
+        decoded.add_done_callback(lambda _: self.handle(self._admit_decoded))
 
-    def _admit_decoded(self, _: object) -> None:
+    # What the traffic reports
+
+    def sent(self, frame: int, size: int) -> None:
+        now = time.perf_counter()
+        self._sent_to[frame] = self.active
+        self._jobs[frame].sent(self.active.deployment, now)
+        self.meter.sent(size, now)
+        self.active.meter.sent(size, now)
+
+    def finished(self, frame: int) -> None:
+        job, assembler = self._jobs[frame], self._sent_to[frame].assembler
+        if assembler or job.came_packed:
+            assembled = self._loop.run_in_executor(self._pool, job.assemble, assembler)
+            assembled.add_done_callback(lambda done: self.handle(self._end, job, done))
+        else:
+            job.assemble(None)
+            self._resolve(job)
+
+    def failed(self, frame: int, error: str) -> None:
+        self._resolve(self._jobs[frame], error)
+
+    def given_up(self, frame: int, crashed: Address) -> None:
+        last = self.active.peers.get(crashed, crashed)
+        error = f"nodes crashed three times with this frame in flight, last {last}."
+        self._resolve(self._jobs[frame], error, nodes_crashed=True)
+
+    def wake_at(self, time: float) -> None:
+        self._loop.call_at(time, self.handle, self.traffic.wake)
+
+    def _act(self) -> None:
+        dispatcher = self.dispatcher
+        self.traffic.act(self._loop.time())
+        is_full, now = dispatcher.in_flight >= dispatcher.window, time.perf_counter()
+        for meter in (self.meter, self.active.meter):
+            meter.window_changed(is_full, now)
+        for earlier, drained in self._draining.items():
+            if not dispatcher.in_flight_by(earlier.router):
+                drained.set()
+        if not dispatcher.in_flight and self.traffic.is_stuck:
+            self._when_stuck()
+
+    def _admit_decoded(self) -> None:
         """Frames decode side by side, but enter the pipeline in order."""
         while self._decoding and self._decoding[0][1].done():
             job, decoded = self._decoding.popleft()
             if decoded.exception():
                 self._end(job, decoded)
             else:
-                self.dispatcher.admit(job.number)
-        self.act()
-
-    def act(self) -> None:
-        dispatcher = self.dispatcher
-        for action in dispatcher.decide(time.monotonic()):
-            match action:
-                case Send(attempt, route):
-                    self._send(attempt, route)
-                case Abandon(address):
-                    self._tell_abandoned(address)
-                case GiveUp(frame, crashed):
-                    last = self.active.group.nodes.get(crashed, crashed)
-                    error = f"nodes crashed three times with this frame in flight, last {last}."
-                    self._resolve(self._jobs[frame], error, nodes_crashed=True)
-        is_full, now = dispatcher.in_flight >= dispatcher.window, time.perf_counter()
-        for meter in (self.meter, self.active.meter):
-            meter.window_changed(is_full, now)
-        for active, drained in self._draining.items():
-            if not dispatcher.in_flight_by(active.router):
-                drained.set()
-        if not dispatcher.in_flight and self.is_stuck:
-            self._when_stuck()
-
-    def wake_after_pause(self) -> None:
-        left = self.dispatcher.paused_until - time.monotonic()
-        if left > 0:
-            self._loop.call_later(left, self.wake_after_pause)
-        else:
-            self.act()
-
-    def _send(self, attempt: Attempt, route: Route) -> None:
-        job, active, now = self._jobs[attempt.frame], self.active, time.perf_counter()
-        self.meter.sent(now)
-        active.meter.sent(now)
-        self._sent_to[job.number] = active
-        job.move_to(active.compiled)
-        leaving: dict[Outbox, list[tuple[wire.TensorHead, Encoded]]] = {}
-        for head, tensor in job.begin_attempt(attempt.number, route, self.dispatcher.oldest):
-            if outbox := active.group.nodes[route[head.target]].outbox:
-                leaving.setdefault(outbox, []).append((head, tensor))
-                self.meter.bytes_in += len(tensor.data)
-                active.meter.bytes_in += len(tensor.data)
-        for outbox, tensors in leaving.items():
-            outbox.send_tensors(tensors)
-
-    def _tell_abandoned(self, address: Address) -> None:
-        attempts = [wire.Attempt(frame=f, number=n) for f, n in self.dispatcher.abandoned]
-        abandoned = wire.Abandoned(attempts=attempts, oldest=self.dispatcher.oldest)
-        for active in (self.active, *self._draining):
-            if (node := active.group.nodes.get(address)) and node.outbox:
-                node.outbox.send(wire.Message(abandoned=abandoned))
-
-    # Results on their way out
-
-    def collect(self, tensor: Tensor) -> None:
-        attempt = Attempt(tensor.head.attempt.frame, tensor.head.attempt.number)
-        if not self.dispatcher.is_current(attempt):
-            return
-        job, active = self._jobs[attempt.frame], self._sent_to[attempt.frame]
-        if not job.collect(tensor):
-            return
-        self.dispatcher.finished(attempt)
-        if active.assembler or job.came_packed:
-            assembled = self._loop.run_in_executor(self._pool, job.assemble, active.assembler)
-            assembled.add_done_callback(lambda done: self._end(job, done))
-        else:
-            job.assemble(None)
-            self._resolve(job)
-
-    def failed(self, failure: wire.Failure) -> None:
-        attempt = Attempt(failure.attempt.frame, failure.attempt.number)
-        if failure.refused:
-            self.dispatcher.refused(attempt, time.monotonic())
-            self.wake_after_pause()
-        elif self.dispatcher.failed(attempt):
-            self._resolve(self._jobs[attempt.frame], failure.error)
+                self.traffic.admit(job.number, job.flight)
 
     def _end(self, job: Job, work: asyncio.Future[None]) -> None:
         """Finish a frame after work on the pool."""
@@ -203,7 +177,8 @@ class Traffic:
             result = replace(result, nodes_crashed=True)
         if error is None and not job.was_replayed and active is self.active:
             self._pace(result)
-        log.debug("Frame %d: %.1f ms by %s", job.number, result.latency_ms, " > ".join(job.route))
+        route = " > ".join(job.flight.route)
+        log.debug("Frame %d: %.1f ms by %s", job.number, result.latency_ms, route)
         for meter in (self.meter, active.meter):
             meter.record(result, time.perf_counter())
         self._jobs.pop(job.number).future.set_result(result)

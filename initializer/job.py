@@ -1,22 +1,23 @@
 """One frame, from its acceptance to its result."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 
 import numpy as np
 
-from ..core.values import INITIALIZER, Address, Array, Deployment, Hop, Route
+from ..core.values import Address, Array, Deployment, Hop, Route
 from ..engine.base import Engine, EngineError
 from ..errors import FrameError
 from ..models.compile.compiler import Compiled
 from ..proto import wire_pb2 as wire
-from ..proto.framing import Encoded, Tensor, encode
+from ..proto.framing import encode
 from ..results.result import Result
 from ..results.tasks.scoring import Scoring
 from ..sources.frame import Frame
 from ..sources.picture.fit import Span, spans
 from .inputs import prepare
+from .schedule.traffic import Flight
 
 
 class Timeline:
@@ -65,7 +66,7 @@ class Job:
     ) -> None:
         self.number = number
         self.future = future
-        self.route: Route = ()
+        self.flight = Flight(taps=frame.sample.taps if frame.sample else ())
         self._source, self._captured = frame.source, frame.captured
         self._position_s = frame.position_s
         self._load = frame.load if frame.keep_picture else None
@@ -73,54 +74,24 @@ class Job:
         self._undecoded = [frame]
         self._compiled = compiled
         self._deployment = compiled.deployment
-        self._inputs: dict[str, Encoded] = {}  # Kept until the result is in, for replays.
-        self._are_pixels = False
         self._spans: tuple[Span, Span] | None = None
         self._first_sent: float | None = None
         self._sent = 0.0
-        self._received: dict[str, Tensor] = {}
         self._outputs: dict[str, Array] = {}
-        self._hops: dict[int, wire.Hop] = {}
 
     def decode(self) -> None:
         """Blocks. It lets go of the frame, whose picture may be far larger than the inputs."""
         frame = self._undecoded.pop()
         with frame.room():
             inputs = prepare(frame, self._compiled)
-        self._inputs = {name: encode(array) for name, array in inputs.tensors.items()}
-        self._are_pixels = inputs.are_pixels
+        self.flight.inputs = {name: encode(array) for name, array in inputs.tensors.items()}
+        self.flight.are_pixels = inputs.are_pixels
         if inputs.source_size and (picture := self._deployment.picture):
             self._spans = spans(inputs.source_size, picture)
 
-    def move_to(self, compiled: Compiled) -> None:
-        """Its next attempts go through another cut of the same model."""
-        self._compiled, self._deployment = compiled, compiled.deployment
-
-    def begin_attempt(
-        self, number: int, route: Route, oldest: int
-    ) -> Iterator[tuple[wire.TensorHead, Encoded]]:
-        """Forgets what earlier attempts brought back, and gives the tensors to send."""
-        self.route, self._received, self._hops = route, {}, {}
-        self._sent = time.perf_counter()
-        self._first_sent = self._first_sent or self._sent
-        for edge in self._deployment.edges_from(INITIALIZER):
-            head = wire.TensorHead(
-                deployment=self._deployment.id,
-                attempt=wire.Attempt(frame=self.number, number=number),
-                oldest=oldest,
-                route=route,
-                target=edge.target,
-                name=edge.tensor,
-                pixels=self._are_pixels,
-                taps=self._sample.taps if self._sample else (),
-            )
-            yield head, self._inputs[edge.tensor]
-
-    def collect(self, tensor: Tensor) -> bool:
-        """Whether it was the last of the outputs."""
-        self._received[tensor.head.name] = tensor
-        self._hops.update((hop.part, hop) for hop in tensor.head.hops)
-        return len(self._received) == len(self._deployment.edges_into(INITIALIZER))
+    def sent(self, deployment: Deployment, now: float) -> None:
+        """A later attempt may go through another cut of the same model."""
+        self._deployment, self._sent, self._first_sent = deployment, now, self._first_sent or now
 
     @property
     def was_replayed(self) -> bool:
@@ -128,12 +99,12 @@ class Job:
 
     @property
     def came_packed(self) -> bool:
-        return any(tensor.head.packed_bits for tensor in self._received.values())
+        return any(tensor.head.packed_bits for tensor in self.flight.outputs.values())
 
     def assemble(self, assembler: Engine | None) -> None:
         """Blocks, if there is an assembler or an output came packed."""
         try:
-            arrays = {name: tensor.unpacked() for name, tensor in self._received.items()}
+            arrays = {name: tensor.unpacked() for name, tensor in self.flight.outputs.items()}
             arrays = assembler.run(arrays) if assembler else arrays
         except (EngineError, ValueError) as error:
             raise FrameError(f"putting the outputs together: {error}") from None
@@ -143,8 +114,9 @@ class Job:
         now = time.perf_counter()
         first_sent = self._first_sent or now
         wanted = self._deployment.outputs if error is None else {}
+        hops = {hop.part: hop for each in self.flight.outputs.values() for hop in each.head.hops}
         if self._sample:
-            self._sample.sketches = [s for hop in self._hops.values() for s in hop.sketches]
+            self._sample.sketches = [s for hop in hops.values() for s in hop.sketches]
         return Result(
             frame=self.number,
             source=self._source,
@@ -152,7 +124,7 @@ class Job:
             latency_ms=(now - first_sent) * 1000,
             error=error,
             time=self._captured,
-            hops=timeline.hops(self._hops.values(), self.route, first_sent, self._sent, now),
+            hops=timeline.hops(hops.values(), self.flight.route, first_sent, self._sent, now),
             scoring=scoring,
             sent_s=first_sent,
             spans=self._spans,

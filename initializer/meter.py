@@ -58,7 +58,8 @@ class Meter:
             self._window_full_s += now - self._last_change
         self._window_is_full, self._last_change = is_full, now
 
-    def sent(self, now: float) -> None:
+    def sent(self, size: int, now: float) -> None:
+        self.bytes_in += size
         if self._first_sent is None:
             self._first_sent = now
 

@@ -4,6 +4,7 @@ It lives on one event loop. Only `submit` may be called from other threads.
 """
 
 import asyncio
+import logging
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -12,7 +13,7 @@ from dataclasses import replace
 from itertools import count
 
 from ..cluster.config import Config
-from ..errors import ClusterError
+from ..errors import ClusterError, own_fault
 from ..models.compile.compiler import Compiled
 from ..results.result import Result
 from ..results.tasks.choose import scoring_for
@@ -20,10 +21,12 @@ from ..results.tasks.scoring import Scoring
 from ..sources.frame import Frame
 from .active import ActiveDeployment
 from .changeover import change_over
-from .frames import Traffic
+from .frames import Frames
 from .meter import Meter
 from .nodes.group import DEFAULT_WAIT_S, NodeGroup
 from .stats import Stats
+
+log = logging.getLogger(__name__)
 
 
 class Pipeline:
@@ -47,10 +50,10 @@ class Pipeline:
         self._changes = 0
         self._changing = asyncio.Lock()
         self._pending_changes = 0
-        self._rescue: asyncio.Task[None] | None = None
+        self._route_waiter: asyncio.Task[None] | None = None
         self._running = self._is_closed = False
-        self._traffic = Traffic(
-            lambda traffic: self._activate(traffic, compiled, config, wait),
+        self._frames = Frames(
+            lambda frames: self._activate(frames, compiled, config, wait),
             self._when_stuck,
             window,
             first_frame,
@@ -59,37 +62,37 @@ class Pipeline:
     @property
     def active(self) -> ActiveDeployment:
         """The deployment in use, on its nodes. Each change replaces it."""
-        return self._traffic.active
+        return self._frames.active
 
     @property
     def compiled(self) -> Compiled:
-        return self._traffic.active.compiled
+        return self._frames.active.compiled
 
     @property
     def config(self) -> Config:
         """The one in use, with its roles and addresses."""
-        return self._traffic.active.config
+        return self._frames.active.config
 
     @property
     def group(self) -> NodeGroup:
-        return self._traffic.active.group
+        return self._frames.active.group
 
     @property
     def meter(self) -> Meter:
-        return self._traffic.meter
+        return self._frames.meter
 
     @property
     def is_live(self) -> bool:
         """Whether its frames come from a camera, and so grow old if they wait."""
-        return self._traffic.is_live
+        return self._frames.is_live
 
     @is_live.setter
     def is_live(self, is_live: bool) -> None:
-        self._traffic.is_live = is_live
+        self._frames.is_live = is_live
 
     @property
     def window(self) -> int:
-        return self._traffic.dispatcher.window
+        return self._frames.dispatcher.window
 
     @property
     def window_is_fixed(self) -> bool:
@@ -97,11 +100,11 @@ class Pipeline:
 
     @property
     def in_flight(self) -> int:
-        return self._traffic.dispatcher.in_flight
+        return self._frames.dispatcher.in_flight
 
     @property
     def replayed(self) -> int:
-        return self._traffic.dispatcher.replayed
+        return self._frames.dispatcher.replayed
 
     @property
     def capacity(self) -> int:
@@ -110,31 +113,29 @@ class Pipeline:
         With files, that keeps the window full while frames decode ahead, and while results wait
         for an earlier, slower one. No live frame is taken ahead.
         """
-        return self._traffic.capacity
+        return self._frames.capacity
 
     @property
     def has_route(self) -> bool:
-        return self._traffic.active.has_route
+        return self._frames.active.has_route
 
     async def start(self) -> None:
         """Returns once frames can flow. `close` must follow, even if this raises."""
-        first = self._traffic.active
+        first = self._frames.active
         try:
             await first.prepare()
-            first.is_serving = first is self._traffic.active
+            first.is_serving = first is self._frames.active
         except ClusterError:
             async with self._changing:  # A change may get round the node that is missing.
-                if first is self._traffic.active:
+                if first is self._frames.active:
                     raise
         self._running = not self._is_closed
 
     async def close(self) -> None:
         self._running, self._is_closed = False, True
-        if self._rescue:
-            self._rescue.cancel()
-        self._traffic.close(
-            ClusterError("the cluster was closed before this frame had its result.")
-        )
+        if self._route_waiter:
+            self._route_waiter.cancel()
+        self._frames.close(ClusterError("the cluster was closed before this frame had its result."))
         await asyncio.gather(*(active.close() for active in self._deployments))
 
     def submit(self, frame: Frame) -> Future[Result]:
@@ -158,11 +159,11 @@ class Pipeline:
             if self._is_closed:
                 raise ClusterError("the cluster is closed.")
             patience = self.group.wait if wait is None else wait
-            return self._activate(self._traffic, compiled, config, patience)
+            return self._activate(self._frames, compiled, config, patience)
 
         async with self._changing:
             with self.expecting_a_change():
-                await change_over(self._traffic, activate(compiled, config), activate)
+                await change_over(self._frames, activate(compiled, config), activate)
             self._changes += 1
 
     @contextmanager
@@ -176,10 +177,10 @@ class Pipeline:
 
     def relocate(self, config: Config) -> None:
         """Go on with the same roles at these addresses. Not for a config with spares."""
-        self._traffic.active.relocate(config)
+        self._frames.active.relocate(config)
 
     async def stats(self) -> Stats:
-        active = self._traffic.active
+        active = self._frames.active
         nodes = await active.node_stats()
         latest = active.meter.stats(nodes, self.window, active.fault_log.faults)
         faults = self._earlier_faults + sum(each.fault_log.faults for each in self._deployments)
@@ -192,7 +193,7 @@ class Pipeline:
         )
 
     def _activate(
-        self, traffic: Traffic, compiled: Compiled, config: Config, wait: float
+        self, frames: Frames, compiled: Compiled, config: Config, wait: float
     ) -> ActiveDeployment:
         for gone in [active for active in self._deployments if active.group.is_closed]:
             self._earlier_faults += gone.fault_log.faults
@@ -200,7 +201,7 @@ class Pipeline:
         name = next(self._names)
         scoring = self._scoring(compiled, config)
         active = ActiveDeployment(
-            compiled, config, scoring, traffic, name=name, window=self._fixed_window, wait=wait
+            compiled, config, scoring, frames, name=name, window=self._fixed_window, wait=wait
         )
         self._deployments.append(active)
         return active
@@ -214,28 +215,32 @@ class Pipeline:
         return self._scored[1]
 
     def _accept(self, frame: Frame, result: Future[Result]) -> None:
-        if self._running:
-            self._traffic.accept(
+        if not self._running:
+            result.set_exception(ClusterError("the cluster is closed, so it takes no more frames."))
+            return
+        try:
+            self._frames.accept(
                 self.frame_hook(frame, result) if self.frame_hook else frame, result
             )
-        else:
-            result.set_exception(ClusterError("the cluster is closed, so it takes no more frames."))
+        except Exception as error:  # Or its caller would wait for ever.
+            log.exception("A frame could not be taken")
+            result.set_exception(ClusterError(own_fault(error)))
 
     def _when_stuck(self) -> None:
-        if self._running and not self._rescue:
-            self._rescue = asyncio.create_task(self._wait_for_route())
+        if self._running and not self._route_waiter:
+            self._route_waiter = asyncio.create_task(self._wait_for_route())
 
     async def _wait_for_route(self) -> None:
         try:
-            while self._traffic.is_stuck:
+            while self._frames.traffic.is_stuck:
                 await self._wait_for(self.group)
         except Exception as error:
-            self._traffic.fail_all(error)
+            self._frames.fail_all(error)
         finally:
-            self._rescue = None
+            self._route_waiter = None
 
     async def _wait_for(self, group: NodeGroup) -> None:
         await group.wait_until(
-            lambda _: group is not self.group or not self._traffic.is_stuck,
+            lambda _: group is not self.group or not self._frames.traffic.is_stuck,
             is_change_pending=lambda: self._pending_changes > 0,
         )

@@ -185,7 +185,7 @@ def _need(part: wire.Part, assignment: wire.Assignment) -> Need:
 
 
 def check_file_names(graph: bytes, weights: Collection[str]) -> None:
-    """A graph may name its own weight files and no others. This spares a node the `onnx` package."""
+    """A graph may name only its own weight files. OnnxOutline spares a node the `onnx` package."""
     try:
         pending: list[Message] = [wire.OnnxOutline.FromString(graph)]
     except DecodeError:

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import ssl
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -11,7 +12,7 @@ import grpc
 
 from ..core.values import Address
 from . import wire_pb2 as wire
-from .faults import Fault, LinkError, diagnose
+from .faults import Fault, LinkError
 from .keys import MEMBER_NAME, Key
 
 SERVICE = "layerline.Node"
@@ -41,6 +42,16 @@ _SERVER_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.http2.ping_timeout_ms", 300_000),
     ("grpc.keepalive_permit_without_calls", 1),
 ]
+
+
+_SIGNS = {
+    "CERTIFICATE_VERIFY_FAILED": Fault.OTHER_KEY,
+    "WRONG_VERSION_NUMBER": Fault.HAS_NO_KEY,
+    "refused": Fault.NOT_LISTENING,
+    "unreachable": Fault.UNREACHABLE,
+    "No route": Fault.UNREACHABLE,
+    "timed out": Fault.UNREACHABLE,
+}
 
 
 def new_server() -> grpc.aio.Server:
@@ -135,3 +146,28 @@ async def calling(address: Address, key: Key | None) -> AsyncIterator[Stub]:
             yield stub
     except grpc.aio.AioRpcError as error:
         raise await diagnose(error, address, key is not None) from None
+
+
+async def diagnose(error: grpc.aio.AioRpcError, address: Address, has_key: bool) -> LinkError:
+    """For a call that failed before the node had answered. gRPC calls them all UNAVAILABLE."""
+    details = error.details() or ""
+    if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+        return LinkError(Fault.UNREACHABLE)
+    for sign, fault in _SIGNS.items():
+        if sign in details:
+            return LinkError(fault)
+    # A node with a key just hangs up on a caller without one, as a dying node would.
+    if not has_key and await _speaks_tls(address):
+        return LinkError(Fault.WANTS_KEY)
+    return LinkError(Fault.NOT_A_NODE)
+
+
+async def _speaks_tls(address: Address) -> bool:
+    trusts_nobody = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    trusts_nobody.set_alpn_protocols(["h2"])
+    try:
+        async with asyncio.timeout(2):
+            await asyncio.open_connection(address.host, address.port, ssl=trusts_nobody)
+    except OSError as error:
+        return isinstance(error, ssl.SSLCertVerificationError)
+    return True

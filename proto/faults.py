@@ -1,12 +1,7 @@
-"""Why a node cannot be reached, in words. gRPC reports every such failure as UNAVAILABLE."""
+"""Why a node cannot be reached, in words."""
 
-import asyncio
-import ssl
 from enum import Enum
 
-import grpc
-
-from ..core.values import Address
 from ..errors import ClusterError
 
 
@@ -25,6 +20,7 @@ class Fault(Enum):
     HAS_NO_KEY = "it runs without a key, but one was given"
     OTHER_VERSION = "it speaks another version of the protocol"
     CANNOT_PREPARE = "it cannot take its slice"
+    OWN_FAULT = "a bug in Layerline ended the link from this side"
 
     @property
     def needs_a_person(self) -> bool:
@@ -42,38 +38,3 @@ class LinkError(ClusterError):
     def __init__(self, fault: Fault, detail: str | None = None) -> None:
         super().__init__(detail or fault.value)
         self.fault = fault
-
-
-_SIGNS = {
-    "CERTIFICATE_VERIFY_FAILED": Fault.OTHER_KEY,
-    "WRONG_VERSION_NUMBER": Fault.HAS_NO_KEY,
-    "refused": Fault.NOT_LISTENING,
-    "unreachable": Fault.UNREACHABLE,
-    "No route": Fault.UNREACHABLE,
-    "timed out": Fault.UNREACHABLE,
-}
-
-
-async def diagnose(error: grpc.aio.AioRpcError, address: Address, has_key: bool) -> LinkError:
-    """For a call that failed before the node had answered anything."""
-    details = error.details() or ""
-    if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
-        return LinkError(Fault.UNREACHABLE)
-    for sign, fault in _SIGNS.items():
-        if sign in details:
-            return LinkError(fault)
-    # A node with a key just hangs up on a caller without one, as a dying node would.
-    if not has_key and await _speaks_tls(address):
-        return LinkError(Fault.WANTS_KEY)
-    return LinkError(Fault.NOT_A_NODE)
-
-
-async def _speaks_tls(address: Address) -> bool:
-    trusts_nobody = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    trusts_nobody.set_alpn_protocols(["h2"])
-    try:
-        async with asyncio.timeout(2):
-            await asyncio.open_connection(address.host, address.port, ssl=trusts_nobody)
-    except OSError as error:
-        return isinstance(error, ssl.SSLCertVerificationError)
-    return True

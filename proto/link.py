@@ -14,9 +14,10 @@ from google.protobuf.message import DecodeError
 
 from ..core.tasks import first_of
 from ..core.values import Address, Digest
+from ..errors import own_fault
 from . import wire_pb2 as wire
-from .channels import CONNECT_TIMEOUT_S, Stub, open_stub, resolve
-from .faults import Fault, LinkError, diagnose
+from .channels import CONNECT_TIMEOUT_S, Stub, diagnose, open_stub, resolve
+from .faults import Fault, LinkError
 from .framing import PIECE_BYTES, Decoder, ProtocolError, Tensor
 from .heartbeat import BEAT_S, Liveness, PeerClock
 from .keys import Key
@@ -89,7 +90,10 @@ class Link:
             for item in self._decoder.read(payload):
                 if isinstance(item, wire.Message) and item.HasField("leaving"):
                     raise LinkError(Fault.LEFT)
-                receive(item)
+                try:
+                    receive(item)
+                except Exception as error:  # It may be of a kind that a stream raises too.
+                    raise _own_fault(error) from None
         raise LinkError(Fault.CLOSED)
 
     async def _ping(self) -> NoReturn:
@@ -153,12 +157,16 @@ def _as_link_errors() -> Iterator[None]:
         raise LinkError(Fault.NOT_A_NODE, str(error)) from None
     except LinkError:
         raise
-    except Exception:
-        # A fault of our own must not leave frames waiting on a link that nobody keeps.
-        log.exception("Dropping a link after an unexpected error")
-        raise LinkError(Fault.CLOSED) from None
+    except Exception as error:
+        raise _own_fault(error) from None
     except asyncio.CancelledError:
         # grpc.aio also raises this in the reader of a stream that its peer has cancelled.
         if (task := asyncio.current_task()) and task.cancelling():
             raise
         raise LinkError(Fault.CLOSED) from None
+
+
+def _own_fault(error: Exception) -> LinkError:
+    """The link is made anew, so that no frame waits on it. The peer has not crashed."""
+    log.error("Dropping a link", exc_info=error)
+    return LinkError(Fault.OWN_FAULT, own_fault(error))

@@ -41,6 +41,7 @@ _ADVICE = {
         "Install the same release of Layerline on every machine. Compare:\n  layerline --version"
     ),
     Fault.CANNOT_PREPARE: "",  # The node has said what to do.
+    Fault.OWN_FAULT: "",
 }
 
 _LOOK_UP = "\n  getent hosts {host}"

@@ -54,34 +54,34 @@ class NodeGroup:
         self._store = store
         self._listener = listener
         self._pipeline = pipeline or uuid.uuid4().hex
-        self._keepers: dict[Address, asyncio.Task[None]] = {}
-        self._departed: set[Address] = set()
+        self._tasks: dict[Address, asyncio.Task[None]] = {}
+        self._removed: set[Address] = set()
 
     @property
     def working(self) -> list[NodeConnection]:
         """All but the spares that have no parts, and the addresses that nodes have left."""
-        present = (m for m in self.nodes.values() if m.address not in self._departed)
+        present = (m for m in self.nodes.values() if m.address not in self._removed)
         return [node for node in present if node.assignment.parts]
 
     @property
     def crowded(self) -> list[Address]:
         return [node.address for node in self.working if node.is_crowded]
 
-    def enlist(self, address: Address, assignment: wire.Assignment) -> None:
-        self._departed.discard(address)
+    def add(self, address: Address, assignment: wire.Assignment) -> None:
+        self._removed.discard(address)
         self.nodes[address] = NodeConnection(address, assignment, self._store, self._listener)
         self._keep(address)
 
-    def dismiss(self, node: NodeConnection) -> None:
+    def remove(self, node: NodeConnection) -> None:
         """It stays in `nodes`, for its figures."""
-        self._departed.add(node.address)
+        self._removed.add(node.address)
         node.reassign(node.assignment)  # Silences it at once.
-        if keeper := self._keepers.pop(node.address, None):
-            keeper.cancel()
+        if task := self._tasks.pop(node.address, None):
+            task.cancel()
 
     def call_all(self) -> None:
         for address in self.nodes:
-            if address not in self._keepers and address not in self._departed:
+            if address not in self._tasks and address not in self._removed:
                 self._keep(address)
 
     async def start(
@@ -149,19 +149,19 @@ class NodeGroup:
         if self.is_closed:
             return
         self.is_closed = True
-        for address, keeper in self._keepers.items():
+        for address, task in self._tasks.items():
             self.nodes[address].reassign(self.nodes[address].assignment)
-            keeper.cancel()
+            task.cancel()
         self.changed.set()
 
     async def close(self) -> None:
         self.leave()
-        await asyncio.gather(*self._keepers.values(), return_exceptions=True)
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
 
     def _keep(self, address: Address) -> None:
         if not self.is_closed:
             keeping = self.nodes[address].keep(self.key, self._pipeline)
-            self._keepers[address] = asyncio.create_task(keeping)
+            self._tasks[address] = asyncio.create_task(keeping)
 
     def _is_overdue(self, waited: float, limit: float) -> bool:
         """A link that failed before its far end was ready needs the time for another try."""

@@ -1,4 +1,4 @@
-"""Which frame is sent when, and what is sent again. No I/O, no threads and no clock.
+"""Which frame is sent when, and what is sent again.
 
     admit -> waiting -> in flight -> finished or failed
                 ^           |
@@ -192,6 +192,7 @@ class Dispatcher:
             self._abandon(number)
         self._frames.clear()
         self._waiting.clear()
+        self._given_up.clear()
 
     def decide(self, now: float) -> list[Action]:
         """Call after any event, and again at `paused_until`."""

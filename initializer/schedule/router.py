@@ -1,4 +1,4 @@
-"""Choosing a replica of each part for an attempt. No I/O, no threads and no clock.
+"""Choosing a replica of each part for an attempt.
 
 Replicas take strict turns, so the jitter of equal machines does not tip the balance. When turns
 would leave one idle while another has a queue, they are unequal: for a while, frames then go to
@@ -9,7 +9,7 @@ A replica that is at its limit comes last.
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from ...core.values import INITIALIZER, Address, Edge, Placement, Route
 
@@ -128,33 +128,3 @@ class Router:
         """Whether the turn is that of a replica with a queue, while another has nothing to do."""
         loads = [self._unfinished[part, address] for address in self._in_turn(part)]
         return 0 in loads and loads[0] > 1
-
-
-def with_spares(
-    placement: Placement, spares: Sequence[Address], down: Collection[Address]
-) -> Placement:
-    """The placement, with a spare for each part whose replicas are all down, while spares last.
-
-    A spare takes only parts that were on one node together, so it needs no more memory than that
-    node did. It keeps them until it is needed elsewhere and they have another replica again.
-    """
-    replicas = [list(addresses) for addresses in placement]
-
-    def is_orphan(addresses: list[Address], without: Address | None = None) -> bool:
-        return all(address in down or address == without for address in addresses)
-
-    for addresses in replicas:
-        free = [
-            spare
-            for spare in (spares if is_orphan(addresses) else ())
-            if spare not in down
-            and not any(spare in others and is_orphan(others, spare) for others in replicas)
-        ]
-        if free:
-            spare = min(free, key=lambda spare: any(spare in others for others in replicas))
-            for others in replicas:
-                if spare in others:
-                    others.remove(spare)
-                elif addresses[0] in others and is_orphan(others):
-                    others.append(spare)
-    return tuple(map(tuple, replicas))

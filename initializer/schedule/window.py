@@ -3,7 +3,6 @@
 A frame's time is either needed (computing, and travelling on an idle link) or spent in a queue.
 If frames need half of their time, half as many would fill the pipeline too. So the window moves
 to the needed share of itself, with some slack: it grows until queues form, and stops there.
-No I/O, no threads and no clock.
 
 Results leave in order, and only so many may wait for an earlier one. If the others finish more
 than that while a slow replica works on its frames, they all stand still, and the cluster is

@@ -10,7 +10,7 @@ from layerline.results.result import Result
 
 def test_fps_leaves_out_the_warm_up_and_latency_is_each_frames_own():
     meter, hop = Meter(warm_up=4), Hop(0, Address("pi1:1"), 0, compute_ms=50, bytes_out=7)
-    meter.sent(now=100)
+    meter.sent(size=0, now=100)
     for number in range(100):
         result = Result(number, "", {}, latency_ms=400 + number, hops=(hop,))
         meter.record(result, now=110.1 + number / 10)  # The first takes ten seconds to come.

@@ -1,4 +1,4 @@
-from layerline.initializer.schedule.router import with_spares
+from layerline.initializer.schedule.placement import with_spares
 
 
 def placed(placement, spares, down):
