@@ -31,8 +31,9 @@ PAUSE_GROWTH = 1.25
 SUSPECT_AFTER_CRASHES = 2
 """Such a frame may be the cause. It travels alone, so that one more crash settles the matter."""
 
-PAUSE_BEFORE_TRIAL_S = 0.5
-"""So that nodes which died together are all known to be down before a suspect is sent again."""
+PAUSE_FOR_EACH_CRASH_S = 0.25
+"""So that nodes which died together are all known to be down before a frame is sent again. It
+would otherwise go to the next of them, and be blamed for that crash too."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class Dispatcher:
         self.full_window = window
         self.window = window
         self.replayed = 0
-        self.paused_until = 0.0
+        self._after_refusal = self._after_crash = 0.0
         self._pause = SHORTEST_PAUSE_S
         self._chance = chance
         self._frames: dict[int, _Frame] = {}
@@ -97,6 +98,10 @@ class Dispatcher:
     def abandoned(self) -> list[Attempt]:
         """The last abandoned attempt of each frame from `oldest` on."""
         return [Attempt(*item) for item in self._abandoned.items() if item[0] >= self.oldest]
+
+    @property
+    def paused_until(self) -> float:
+        return max(self._after_refusal, self._after_crash)
 
     @property
     def in_flight(self) -> int:
@@ -154,7 +159,7 @@ class Dispatcher:
             return
         self._replay(attempt.frame)
         self._resize(max(self.window // 2, 1))
-        self.paused_until = now + self._pause * (0.5 + self._chance())
+        self._after_refusal = now + self._pause * (0.5 + self._chance())
         # A frame that is refused on its own has met another pipeline, or its own earlier attempt
         # still running. Longer pauses let that drain, and chance keeps rivals out of step.
         if not self._in_flight:
@@ -227,13 +232,13 @@ class Dispatcher:
         frame.lost_at.clear()
         if number in self._in_flight:  # It may be a suspect now, and must then travel alone.
             self._replay(number)
-        if frame.crashes == SUSPECT_AFTER_CRASHES:
-            self.paused_until = max(self.paused_until, now + PAUSE_BEFORE_TRIAL_S)
         if frame.crashes > SUSPECT_AFTER_CRASHES:
             self._waiting.remove(number)
             heapq.heapify(self._waiting)
             del self._frames[number]
             self._given_up.append(GiveUp(number, crashed))
+        else:
+            self._after_crash = max(self._after_crash, now + frame.crashes * PAUSE_FOR_EACH_CRASH_S)
 
     def _replay(self, number: int) -> None:
         self._abandon(number)

@@ -216,11 +216,32 @@ def test_a_frame_that_fails_is_not_sent_again_and_its_nodes_are_told():
     assert dispatcher.oldest == 1
 
 
+def test_two_nodes_that_die_together_count_as_one_crash():
+    dispatcher = chain("ab", "xy", frames=1)
+    dispatcher.link_down("b", "y")
+    assert routes(dispatcher) == ["ax"]
+    dispatcher.node_down("a", crashed=True, now=100)
+    sends(dispatcher, now=100)
+    dispatcher.node_down("x", crashed=True, now=100.1)
+    dispatcher.link_up("b", "y")
+    dispatcher.admit(1)
+    assert [frame for frame, _ in attempts(dispatcher)] == [0, 1]  # A suspect would go alone.
+
+
+def test_a_refusal_does_not_cut_the_pause_after_a_crash_short():
+    dispatcher = chain("ab", frames=2)
+    _, second = attempts(dispatcher)
+    dispatcher.node_down("a", crashed=True, now=100)
+    after_crash = dispatcher.paused_until
+    dispatcher.refused(second, now=100)
+    assert dispatcher.paused_until == after_crash > 100 + SHORTEST_PAUSE_S
+
+
 def test_a_suspect_waits_until_nodes_that_died_together_are_known():
     dispatcher = chain("abcd", frames=1)
-    for address in "ab":
-        assert [send.route for send in sends(dispatcher, now=100)] == [(address,)]
-        dispatcher.node_down(address, crashed=True, now=100)
+    for address, now in [("a", 50), ("b", 100)]:
+        assert [send.route for send in sends(dispatcher, now)] == [(address,)]
+        dispatcher.node_down(address, crashed=True, now=now)
     assert sends(dispatcher, now=100) == []
     dispatcher.node_down("c", crashed=True, now=100.01)
     assert [send.route for send in sends(dispatcher, now=dispatcher.paused_until)] == [("d",)]
