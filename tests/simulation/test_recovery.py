@@ -1,13 +1,21 @@
 """The promise, the bounds and the end of the run, under random faults: see support/simulator."""
 
+import inspect
+import textwrap
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import pytest
 
+from layerline.engine.part import PartRunner
 from layerline.initializer.schedule import dispatcher
 from layerline.initializer.schedule.dispatcher import Dispatcher
+from layerline.initializer.schedule.traffic import Traffic
+from layerline.node.schedule import forwarding
+from layerline.node.schedule.forwarding import Forwarder
 from layerline.node.schedule.join import JoinBuffer, JoinKey
-from support.simulator import Violation, node, simulate
+from support.simulator import Violation, simulate
 from support.simulator.mishaps import MISHAPS
 from support.simulator.run import World
 
@@ -16,6 +24,9 @@ ALL_SEEDS = 100_000
 BATCH = 5000
 
 SITUATIONS = {
+    "a batch fails, and its frames run apart",
+    "a batch of several frames",
+    "a batch of two initializers' frames",
     "a frame is overtaken",
     "a frame on a broken link between running nodes",
     "a frame on a crashed node",
@@ -26,9 +37,11 @@ SITUATIONS = {
     "a refusal for another initializer's frames",
     "a result from a replay",
     "a result",
+    "a short step overtakes a long one",
     "a slow consumer fills the reorder buffer",
     "a spare moves on",
     "a spare steps in",
+    "a step that is cancelled before it runs",
     "a suspect travels alone",
     "a tensor that stays on its node",
     "an error for a frame in three crashes",
@@ -50,8 +63,8 @@ def test_a_thousand_seeds_keep_the_promise_through_every_situation():
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("first", range(0, ALL_SEEDS, BATCH))
 def test_a_hundred_thousand_seeds_keep_the_promise(first):
-    for seed in range(first, first + BATCH):
-        simulate(seed)
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        list(pool.map(simulate, range(first, first + BATCH), chunksize=100))
 
 
 def test_a_seed_repeats_exactly():
@@ -85,7 +98,7 @@ class KeyWithoutAttemptNumber(JoinKey):
 
 
 def test_without_the_attempt_number_in_the_join_key_attempts_mix(monkeypatch):
-    monkeypatch.setattr(node, "JoinKey", KeyWithoutAttemptNumber)
+    monkeypatch.setattr(forwarding, "JoinKey", KeyWithoutAttemptNumber)
     assert_some_seed_fails("got the data of another frame or attempt")
 
 
@@ -112,3 +125,56 @@ def test_without_a_window_the_bound_is_passed(monkeypatch):
 def test_without_refusals_a_node_overflows(monkeypatch):
     monkeypatch.setattr(JoinBuffer, "_has_room", lambda self, key, reserve: True)
     assert_some_seed_fails("frames and")
+
+
+# A method, a piece of its source, the bug to put in its place, and the referee's complaint.
+BUGS = {
+    "a replay keeps the outputs of an earlier attempt": (
+        (Traffic, "_send", "route, {}", "route, flight.outputs"),
+        "got the data of another frame or attempt",
+    ),
+    "a late result is taken": (
+        (
+            Traffic,
+            "_collect",
+            "self.dispatcher.is_current(attempt)",
+            "attempt.frame in self.dispatcher._in_flight",
+        ),
+        "got the data of another frame or attempt",
+    ),
+    "a broken link is ignored": (
+        (Traffic, "received", "self.dispatcher.link_down(", "False and self.dispatcher.link_down("),
+        "was lost",
+    ),
+    "nodes are not told of abandoned attempts": (
+        (Traffic, "_tell_abandoned", "in self._targets", "in ()"),
+        "is left with",
+    ),
+    "a frame is sent again before all dead nodes are known": (
+        (Dispatcher, "_blame", "now + ", "now - "),
+        "blamed twice",
+    ),
+    "room is kept when the next hop is down": (
+        (Forwarder, "_release_when_sent", "if not links:", "if False:"),
+        "is left with",
+    ),
+    "a refusal is not reported": (
+        (Forwarder, "finish", "self._report(refusal, key.attempt, step.part)", "pass"),
+        "was lost",
+    ),
+    "a batch's outputs go to the wrong frames": (
+        (PartRunner, "compute", "np.split(array, ", "np.split(array[::-1], "),
+        "got the data of another frame or attempt",
+    ),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_bug_planted_in_the_products_own_code_is_caught(monkeypatch, bug):
+    (owner, name, right, wrong), complaint = BUGS[bug]
+    method, changed = getattr(owner, name), {}
+    source = textwrap.dedent(inspect.getsource(method))
+    assert source.count(right) == 1
+    exec(source.replace(right, wrong), method.__globals__, changed)
+    monkeypatch.setattr(owner, name, changed[name])
+    assert_some_seed_fails(complaint)

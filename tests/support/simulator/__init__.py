@@ -1,12 +1,14 @@
 """A whole cluster in one thread, on simulated time, repeatable from a seed.
 
-The deciding code is the product's own: Dispatcher, Router, with_spares and JoinBuffer. What
-carries its decisions out is mirrored here without the I/O, and must change when the original does:
+Every rule is the product's own: initializer/schedule/, node/schedule/ and node/run.py, with the
+protocol's real messages. Only what surrounds them is simulated:
 
-    initializer.py   initializer/traffic.py, crew.py and member.py
-    reader.py        initializer/ordering.py
-    node.py          node/service.py, session.py, next_hops.py and worker.py
-    network.py       proto/link.py, outbox.py and liveness.py
+    clock.py         time, and processes that freeze or die
+    network.py       links that delay, break and are made anew
+    engine.py        slices, whose outputs tell what they were made from
+    node.py          a node's connections and its two workers
+    initializer.py   an initializer's connections and timers
+    reader.py        a source of frames, and the consumer of their results
 
 scenario.py draws the cluster and its frames, mishaps.py breaks things, and referee.py judges.
 To study a seed that fails, call `simulate(seed)` under a debugger.

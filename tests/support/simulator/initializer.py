@@ -1,14 +1,18 @@
-"""An initializer around the real Dispatcher, Router and with_spares."""
+"""An initializer's connections and timers, around the real Traffic, Dispatcher and Router."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from layerline.core.values import INITIALIZER, Attempt, Route
-from layerline.initializer.schedule.dispatcher import Abandon, Dispatcher, GiveUp, Send
-from layerline.initializer.schedule.router import Router, with_spares
-from layerline.proto.faults import Fault
+from layerline.core.values import INITIALIZER, Attempt
+from layerline.initializer.schedule.dispatcher import Dispatcher, GiveUp
+from layerline.initializer.schedule.placement import assign
+from layerline.initializer.schedule.router import Router
+from layerline.initializer.schedule.traffic import Flight, Traffic
+from layerline.proto import wire_pb2 as wire
+from layerline.proto.faults import Fault, LinkError
+from layerline.proto.framing import Tensor, encode
 
 from .clock import Process
-from .messages import Abandoned, Assignment, Failure, LinkState, Prepared, Refusal, Tensor
+from .engine import Stamp
 from .network import Caller
 from .reader import Reader
 from .scenario import Frame
@@ -21,105 +25,97 @@ WAIT_S = 600.0
 class Job:
     number: int
     frame: Frame
+    flight: Flight
     attempt: Attempt | None = None
-    route: Route = ()
-    outputs: dict[int, Tensor] = field(default_factory=dict)
 
 
 class Initializer(Process):
-    def __init__(self, name, workload, world):
-        super().__init__(name, world)
+    """Both the Target and the Listener of its Traffic."""
+
+    def __init__(self, number, workload, world):
+        super().__init__(f"initializer{number}", world)
+        self.number = number
         self.workload = workload
         self.layout = layout = workload.layout
-        router = Router(layout.placement, layout.edges)
-        self.dispatcher = Dispatcher(router, workload.window, world.chance.random)
+        self.deployment, self.spares = layout.deployment, layout.spares
+        self.router = Router(layout.placement, layout.edges)
+        self.dispatcher = Dispatcher(self.router, workload.window, world.chance.random)
+        self.traffic = Traffic(self, self.dispatcher, self)
         self.jobs = {}
         self.reader = Reader(self, workload)
+        self.peers = {at: Peer(self, at, each) for at, each in self.assignments().items()}
         self._referee = world.referee
         self._stuck_since = None
-        self._members = {
-            address: Member(self, address, self._assignment(address))
-            for address in world.scenario.machines
-        }
+        self._has_sent = False
         self.after(world.chance.choice((0, 0.3)), self.reader.feed)
 
+    def assignments(self):
+        placement, addresses = self.router.placement, self.world.scenario.machines
+        return {at: assign(self.deployment, placement, self.spares, at) for at in addresses}
+
     def submit(self, number):
-        self.jobs[number] = Job(number, self.workload.frames[number])
-        self.dispatcher.admit(number)
+        job = self.jobs[number] = Job(number, self.workload.frames[number], Flight())
+        job.flight.inputs = {str(INITIALIZER): self._input(job, attempt=0)}
+        self.traffic.admit(number, job.flight)
         self._act()
 
-    def member_changed(self, member):
-        if member.fault:
-            crashed = member.fault is Fault.CLOSED
-            self._referee.node_lost(self, member.address, crashed)
-            self.dispatcher.node_down(member.address, crashed=crashed, now=self.clock.now)
-        else:
-            self.dispatcher.node_up(member.address)
-        self._call_in_spares()
+    def node_changed(self, peer):
+        if peer.fault:
+            self._referee.node_lost(self, peer.address, peer.fault is Fault.CLOSED)
+        self.traffic.node_changed(self, peer, self.clock.now)
+        self.traffic.call_in_spares(self)
         self._act()
-        self._wake_after_pause()
 
-    def received(self, member, message):
-        dispatcher = self.dispatcher
-        match message:
-            case Tensor():
-                self._collect(message)
-            case LinkState(target, None):
-                dispatcher.link_up(member.address, target)
-            case LinkState(target):
-                self._referee.link_lost(self, member.address, target)
-                dispatcher.link_down(member.address, target)
-            case Refusal(attempt):
-                dispatcher.refused(attempt, self.clock.now)
-                self._wake_after_pause()
-            case Failure(attempt) if dispatcher.failed(attempt):
-                self._resolve(attempt.frame, message)
+    def received(self, peer, item):
+        if isinstance(item, Tensor):
+            attempt = item.head.attempt
+            if not self.dispatcher.is_current(Attempt(attempt.frame, attempt.number)):
+                self._referee.saw("a late result")
+        elif item.link_state.fault:
+            self._referee.link_lost(self, peer.address, item.link_state.address)
+        self.traffic.received(self, peer, item, self.clock.now)
+        self._act()
+
+    # What the traffic reports
+
+    def sent(self, frame, size):
+        """A real frame's attempts have equal data. These differ, so that a mix of them shows."""
+        job = self.jobs[frame]
+        job.attempt = Attempt(frame, job.attempt.number + 1 if job.attempt else 0)
+        job.flight.inputs = {str(INITIALIZER): self._input(job, job.attempt.number + 1)}
+        self._referee.frame_sent(job)
+        self._has_sent = True
+
+    def finished(self, frame):
+        self._resolve(frame, self.jobs[frame].flight.outputs)
+
+    def failed(self, frame, error):
+        self._resolve(frame, error)
+
+    def given_up(self, frame, crashed):
+        self._resolve(frame, GiveUp(frame, crashed))
+
+    def wake_at(self, time):
+        self.clock.at(time, self, self._wake)
+
+    def _input(self, job, attempt):
+        stamp = Stamp(self.number, job.number, attempt, INITIALIZER)
+        return encode(self.world.stamps.tensor([stamp], self.layout.size(INITIALIZER, job.frame)))
+
+    def _wake(self):
+        self.traffic.wake()
         self._act()
 
     def _act(self):
-        dispatcher = self.dispatcher
-        actions = dispatcher.decide(self.clock.now)
-        for action in actions:
-            match action:
-                case Send(attempt, route):
-                    self._send(attempt, route)
-                case Abandon(address):
-                    self._members[address].send(Abandoned(dispatcher.abandoned, dispatcher.oldest))
-                case GiveUp(frame):
-                    self._resolve(frame, action)
-        if actions and isinstance(actions[-1], Send):
+        self._has_sent = False
+        self.traffic.act(self.clock.now)
+        if self._has_sent:
             self._referee.check_frames_in_flight(self)
-        if dispatcher.in_flight or not dispatcher.has_waiting or dispatcher.router.find():
+        if self.dispatcher.in_flight or not self.traffic.is_stuck:
             self._stuck_since = None
         elif self._stuck_since is None:
             self._stuck_since = self.clock.now
             self.after(WAIT_S, self._stop_waiting, self._stuck_since)
-
-    def _send(self, attempt, route):
-        job = self.jobs[attempt.frame]
-        job.attempt, job.route, job.outputs = attempt, route, {}
-        self._referee.frame_sent(job)
-        size, oldest = self.layout.size(INITIALIZER, job.frame), self.dispatcher.oldest
-        made_from = frozenset([(self.name, attempt)])
-        for target in self.layout.targets[INITIALIZER]:
-            tensor = Tensor(attempt, oldest, route, INITIALIZER, target, size, job.frame, made_from)
-            self._members[route[target]].send(tensor, size)
-
-    def _wake_after_pause(self):
-        if self.dispatcher.paused_until > self.clock.now:
-            self.clock.at(self.dispatcher.paused_until, self, self._wake_after_pause)
-        else:
-            self._act()
-
-    def _collect(self, tensor):
-        if not self.dispatcher.is_current(tensor.attempt):
-            self._referee.saw("a late result")
-            return
-        job = self.jobs[tensor.attempt.frame]
-        job.outputs[tensor.source] = tensor
-        if len(job.outputs) == len(self.layout.sources[INITIALIZER]):
-            self.dispatcher.finished(tensor.attempt)
-            self._resolve(job.number, job.outputs)
 
     def _resolve(self, number, ending):
         self._referee.check_ending(self, number, ending)
@@ -129,58 +125,37 @@ class Initializer(Process):
     def _stop_waiting(self, stuck_since):
         if stuck_since == self._stuck_since:
             self._stuck_since = None
-            self.dispatcher.drop_all()
+            self.traffic.drop_all()
             for number in list(self.jobs):
                 self._resolve(number, TimeoutError())
 
-    def _call_in_spares(self):
-        router = self.dispatcher.router
-        down = {address for address, member in self._members.items() if member.fault}
-        placement = with_spares(router.placement, self.layout.spares, down)
-        if placement == router.placement:
-            return
-        router.placement = placement
-        for address, member in self._members.items():
-            assignment = self._assignment(address)
-            if assignment.parts != member.assignment.parts:
-                self._referee.saw(
-                    "a spare moves on" if member.assignment.parts else "a spare steps in"
-                )
-                self.dispatcher.node_down(address, crashed=False)
-                member.reassign(assignment)
 
-    def _assignment(self, address):
-        layout, placement = self.layout, self.dispatcher.router.placement
-        parts = tuple(part for part, replicas in enumerate(placement) if address in replicas)
-        targets = {target for part in parts for target in layout.targets[part]} - {INITIALIZER}
-        hops = {hop for target in targets for hop in (*placement[target], *layout.spares)}
-        return Assignment(layout, parts, tuple(sorted(hops - {address})))
-
-
-class Member(Caller):
+class Peer(Caller):
     def __init__(self, initializer, address, assignment):
         super().__init__(initializer, initializer.name, address)
         self.assignment = assignment
-        self._is_ready = False
+        self.outbox = None
 
-    def send(self, message, size=0):
-        if self._is_ready:
-            self.end.send(message, size)
+    @property
+    def error(self):
+        return self.fault and LinkError(self.fault)
 
     def reassign(self, assignment):
-        self.assignment, self._is_ready = assignment, False
+        situation = "a spare moves on" if self.assignment.parts else "a spare steps in"
+        self.process.world.referee.saw(situation)
+        self.assignment, self.outbox = assignment, None
         self.call_anew()
 
     def connected(self):
-        self.end.send(self.assignment)
+        self.end.send(wire.Message(assignment=self.assignment))
 
     def disconnected(self):
-        self._is_ready = False
-        self.process.member_changed(self)
+        self.outbox = None
+        self.process.node_changed(self)
 
-    def receive(self, message):
-        if isinstance(message, Prepared):
-            self._is_ready = True
-            self.process.member_changed(self)
+    def receive(self, item):
+        if isinstance(item, wire.Message) and item.HasField("prepared"):
+            self.outbox = self.end
+            self.process.node_changed(self)
         else:
-            self.process.received(self, message)
+            self.process.received(self, item)

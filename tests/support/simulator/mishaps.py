@@ -12,6 +12,11 @@ def kill(world):
     _a_node(world).stop(Fault.CLOSED, _outage(world))
 
 
+def kill_two_together(world):
+    for _ in range(min(sum(node.alive for node in world.nodes.values()), 2)):
+        kill(world)
+
+
 def stop_politely(world):
     _a_node(world).stop(Fault.LEFT, _outage(world))
 
@@ -61,7 +66,7 @@ def kill_second_initializer(world):
         initializer.die(world.chance.choice((Fault.CLOSED, None)))
 
 
-NODE_MISHAPS = (kill, kill, stop_politely, cut_power, lose_for_good, freeze)
+NODE_MISHAPS = (kill, kill, kill_two_together, stop_politely, cut_power, lose_for_good, freeze)
 LINK_MISHAPS = (cut_between_nodes, cut_between_nodes, cut_towards_initializer, cut_from_initializer)
 MISHAPS = (*NODE_MISHAPS, *LINK_MISHAPS, reset_link, kill_second_initializer)
 

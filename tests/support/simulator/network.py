@@ -10,12 +10,13 @@ from collections import defaultdict, deque
 from layerline.node.service import CALLER_TIMEOUT_S
 from layerline.proto.channels import CONNECT_TIMEOUT_S
 from layerline.proto.faults import Fault
+from layerline.proto.framing import Tensor, decode
 from layerline.proto.heartbeat import BEAT_S, SILENT_BEATS
 from layerline.proto.link import RETRY_S
 
 CALLER_PATIENCE_S = (SILENT_BEATS + 1) * BEAT_S
 LATENCIES_S = (0.0002, 0.001, 0.001, 0.005, 0.005, 0.05)
-BYTES_PER_S = 5000
+BYTES_PER_S = 20_000
 
 
 class Network:
@@ -30,7 +31,7 @@ class Network:
 
 
 class End:
-    """One end of a link, with the stream that leaves from it. Its owner sets the callbacks."""
+    """One end of a link, and the Sender of its stream. Its owner sets the callbacks."""
 
     def __init__(self, process, patience):
         self.process = process
@@ -43,14 +44,21 @@ class End:
         self._free_at = 0.0
         process.ends.append(self)
 
-    def send(self, message, size=0, then=None):
-        """`then` is called once the message has gone out, or is lost with the stream."""
+    def send_tensors(self, tensors):
+        for head, tensor in tensors:
+            head.size, head.shape[:] = len(tensor.data), tensor.shape
+            self.send(Tensor(head, decode(tensor)), head.size)
+
+    def then(self, callback):
+        self._queue[-1][2] = callback
+
+    def send(self, message, size=0):
         latency = self._world.network.latency[self.process.name, self.peer.process.name]
         self._free_at = max(self._free_at, self._clock.now) + size / BYTES_PER_S
         arrival = self._free_at + self._world.roughly(latency)
         if not self._queue:
             self._clock.at(arrival, None, self._deliver)
-        self._queue.append([arrival, message, then])
+        self._queue.append([arrival, message, None])
 
     def close(self, farewell=Fault.CLOSED):
         """What has left already may still arrive, and after it the farewell, if there is one."""

@@ -1,16 +1,22 @@
-"""A node around the real JoinBuffer."""
+"""A node's connections and workers, around the real Forwarder, lanes and `run_steps`."""
 
 import math
-from collections import deque
 
-from layerline.core.values import INITIALIZER
-from layerline.node.schedule.join import JoinBuffer, JoinKey, Outcome
+from layerline.core.values import Address, Attempt
+from layerline.engine.part import PartRunner
+from layerline.node.run import run_steps
+from layerline.node.schedule.batches import Batches
+from layerline.node.schedule.forwarding import Forwarder
+from layerline.node.schedule.join import JoinBuffer, JoinKey
+from layerline.node.schedule.lanes import StepTimes, enqueue
+from layerline.node.schedule.step import LoadedPart
+from layerline.proto import wire_pb2 as wire
 from layerline.proto.faults import Fault
+from layerline.proto.framing import Tensor
 
 from .clock import Process
-from .messages import Abandoned, Assignment, Failure, LinkState, Prepared, Refusal, Tensor
+from .engine import Engine
 from .network import Caller
-from .scenario import Flaw
 
 RESTART_S = 1.0
 
@@ -22,7 +28,11 @@ class Node(Process):
         self.joins = JoinBuffer(self.machine.max_frames, self.machine.max_bytes)
         self.sessions = {}
         self.back_at = math.inf
-        self.steps = deque()
+        self.steps = {}
+        """The session of each step that is waiting or running."""
+        self.engines = {}
+        self.times = StepTimes()
+        self.main, self.express = Lane(self), Lane(self)
         world.nodes[address] = self
 
     def stop(self, farewell, seconds):
@@ -41,11 +51,6 @@ class Node(Process):
         session = self.sessions[pipeline] = Session(self, end)
         end.on_message, end.on_fault = session.receive, lambda _: self._close(pipeline, session)
 
-    def submit(self, session, key, inputs):
-        self.steps.append((session, key, inputs))
-        if len(self.steps) == 1:
-            self._start_step()
-
     def _pass_to(self, pipeline, tensor):
         if session := self.sessions.get(pipeline):
             session.receive(tensor)
@@ -55,144 +60,138 @@ class Node(Process):
         if self.sessions.get(pipeline) is session:
             del self.sessions[pipeline]
 
-    def _start_step(self):
-        """A step that has begun runs to its end, whether or not it is still wanted."""
-        runs = self.joins.wants(self.steps[0][1])
-        self.after(self.world.roughly(self.machine.step_s) if runs else 0, self._finish_step, runs)
 
-    def _finish_step(self, ran):
-        session, key, inputs = self.steps.popleft()
-        frame = inputs[0].frame
-        flaw = frame.flaw if ran and frame.flawed_part == key.part else None
-        if flaw is Flaw.CRASHES:
-            self.world.referee.frame_crashed(self.name, session.name, key.attempt)
-            self.stop(Fault.CLOSED, self.world.roughly(RESTART_S))
+class Lane:
+    """A worker. A batch that has begun takes its time, whether or not it is still wanted."""
+
+    def __init__(self, node):
+        self.is_busy = False
+        self._node = node
+        self._batches = Batches()
+
+    def submit(self, step):
+        enqueue(step, self._batches)
+        self._start()
+
+    def _start(self):
+        node, world = self._node, self._node.world
+        if self.is_busy:
             return
-        if self.steps:
-            self._start_step()
-        session.send_on(key, inputs, failed=flaw is Flaw.FAILS)
+        if not (steps := self._batches.take(node.clock.now)):
+            if self._batches.next_due < math.inf:
+                node.clock.at(self._batches.next_due, node, self._start)
+            return
+        live = [step for step in steps if not step.token.is_cancelled]
+        world.referee.batch_begun(node, self, steps, live)
+        run_steps(steps)
+        world.referee.check_outputs(node, live)
+        part, engine = steps[0].key.part, steps[0].part.runner.engine
+        cost = node.steps[steps[0]].layout.costs[part]
+        seconds = world.roughly(node.machine.step_s * cost) if live else 0
+        for step in live:
+            step.hop.compute_ms = seconds * 1000
+        culprits, engine.culprits, self.is_busy = engine.culprits, [], True
+        node.after(seconds, self._finish, steps, culprits)
+
+    def _finish(self, steps, culprits):
+        node, world = self._node, self._node.world
+        if culprits:
+            world.referee.frames_crashed(node.name, culprits)
+            node.stop(Fault.CLOSED, world.roughly(RESTART_S))
+            return
+        for step in steps:
+            node.times.record(step)
+            session = node.steps.pop(step)
+            if session.forwarder.finish(step, node.clock.now) and any(
+                step.stays_here(send) for send in step.part.spec.sends
+            ):
+                world.referee.saw("a tensor that stays on its node")
+            world.referee.check_room(node)
+        self.is_busy = False
+        self._start()
 
 
 class Session:
+    """The Forwarder's Host."""
+
+    is_changing = False
+
     def __init__(self, node, initializer):
         self.name = initializer.peer.process.name
         """Its pipeline's, which is its initializer's."""
+        self.number, self.layout = initializer.peer.process.number, initializer.peer.process.layout
+        self.forwarder = Forwarder(node.name, initializer, node.joins, self)
         self._node = node
-        self._joins = node.joins
         self._referee = node.world.referee
         self._initializer = initializer
-        self._layout = None
-        self._parts = ()
         self._next_hops = {}
-        self._joins.open(self)
+
+    def next_hop(self, address):
+        return self._next_hops[address].end
+
+    def submit(self, step):
+        node = self._node
+        node.steps[step] = self
+        (node.express if node.times.is_express(step) else node.main).submit(step)
 
     def close(self):
-        self._joins.close(self)
-        self._parts = ()
+        self.forwarder.close()
         for hop in self._next_hops.values():
             hop.hang_up()
 
-    def receive(self, message):
-        match message:
-            case Tensor():
-                self._join(message)
-            case Abandoned(attempts, oldest):
-                self._joins.abandon(self, oldest, attempts)
-            case Assignment():
-                self._node.after(self._node.world.roughly(0.01), self._prepare, message)
-
-    def tell(self, message):
-        if self._initializer.is_open:
-            self._initializer.send(message)
-
-    def send_on(self, key, inputs, failed):
-        if failed:
-            self.tell(Failure(key.attempt, key.part, too_large=False))
-        if failed or not self._joins.wants(key):
-            self._joins.release(key)
-            return
-        first = inputs[0]
-        size = self._layout.size(key.part, first.frame)
-        refusal = self._joins.ran(key, size)
-        self._referee.check_room(self._node)
-        if refusal:
-            self._report(refusal, key)
-            return
-        made_from = first.made_from.union(*[tensor.made_from for tensor in inputs])
-        own, leaving = [], []
-        for target in self._layout.targets[key.part]:
-            tensor = Tensor(
-                key.attempt,
-                first.oldest,
-                first.route,
-                key.part,
-                target,
-                size,
-                first.frame,
-                made_from,
-            )
-            if target == INITIALIZER:
-                leaving.append((self._initializer, tensor))
-            elif first.route[target] == self._node.name:
-                own.append(tensor)
-            elif end := self._next_hops[first.route[target]].end:
-                leaving.append((end, tensor))
-        self._release_when_sent(key, leaving)
-        for tensor in own:
-            self._referee.saw("a tensor that stays on its node")
-            self._join(tensor)
-
-    def _prepare(self, assignment):
-        if self._initializer.is_open:
-            self._layout, self._parts, hops = assignment
-            self._next_hops = {hop: NextHop(self._node, self.name, hop, self.tell) for hop in hops}
-            self.tell(Prepared())
+    def receive(self, item):
+        node = self._node
+        if isinstance(item, Tensor):
+            self._join(item)
+        elif item.HasField("abandoned"):
+            self.forwarder.abandon(item.abandoned)
+        else:
+            node.after(node.world.roughly(0.01), self._prepare, item.assignment)
 
     def _join(self, tensor):
-        if tensor.target not in self._parts:
-            return
-        key = JoinKey(self, "deployment", tensor.target, tensor.attempt)
-        self._joins.abandon(self, tensor.oldest)
-        needed = self._layout.sources[tensor.target]
-        outcome = self._joins.add(key, tensor.source, tensor, tensor.size, needed)
-        if isinstance(outcome, dict):
-            self._node.submit(self, key, list(outcome.values()))
-        elif outcome is Outcome.UNWANTED:
+        node, head = self._node, tensor.head
+        attempt = Attempt(head.attempt.frame, head.attempt.number)
+        key = JoinKey(self.forwarder, head.deployment, head.target, attempt)
+        was_wanted = node.joins.wants(key)
+        self.forwarder.join(tensor, node.clock.now)
+        if not was_wanted:
             self._referee.saw("a late tensor at a node")
-        elif outcome is Outcome.REFUSED and len({self._layout.sizes[s] for s in needed}) > 1:
-            self._referee.saw("a refusal at a join of unequal shards")
-        self._referee.check_room(self._node)
-        self._report(outcome, key)
+        elif not node.joins.wants(key) and tensor.size <= node.machine.max_bytes:
+            self._referee.refused(node, key, self.layout)
+        self._referee.check_room(node)
 
-    def _report(self, outcome, key):
-        if outcome is Outcome.REFUSED:
-            self._referee.refused(self._node, key)
-            self.tell(Refusal(key.attempt))
-        elif outcome is Outcome.TOO_LARGE:
-            self.tell(Failure(key.attempt, key.part, too_large=True))
-
-    def _release_when_sent(self, key, leaving):
-        left = len(leaving)
-
-        def one_sent():
-            nonlocal left
-            left -= 1
-            if not left:
-                self._joins.release(key)
-
-        if not leaving:
-            self._joins.release(key)
-        for end, tensor in leaving:
-            end.send(tensor, tensor.size, then=one_sent)
+    def _prepare(self, assignment):
+        node = self._node
+        if not self._initializer.is_open:
+            return
+        for spec in assignment.parts:
+            engine = node.engines.setdefault(
+                spec.index, Engine(node.world, self.layout, spec.index)
+            )
+            part = LoadedPart(spec, PartRunner(engine))
+            self.forwarder.parts[assignment.deployment, spec.index] = part
+        self._next_hops = {
+            hop: NextHop(node, self.name, Address(hop), self._initializer)
+            for hop in assignment.next_hops
+        }
+        self._initializer.send(wire.Message(prepared=wire.Prepared()))
 
 
 class NextHop(Caller):
-    def __init__(self, node, pipeline, address, report):
+    def __init__(self, node, pipeline, address, initializer):
         super().__init__(node, pipeline, address)
-        self._report = report
+        self._initializer = initializer
 
     def connected(self):
-        self._report(LinkState(self.address, None))
+        self._report("")
 
     def disconnected(self):
-        self._report(LinkState(self.address, self.fault))
+        self._report(self.fault.value)
+
+    def receive(self, message):
+        raise AssertionError("a node answers no tensor")
+
+    def _report(self, fault):
+        if self._initializer.is_open:
+            state = wire.LinkState(address=self.address, fault=fault)
+            self._initializer.send(wire.Message(link_state=state))

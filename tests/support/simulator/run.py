@@ -3,6 +3,7 @@
 import random
 
 from .clock import Clock
+from .engine import Stamps
 from .initializer import Initializer
 from .mishaps import draw_mishaps
 from .network import Network
@@ -21,12 +22,13 @@ class World:
         self.clock = Clock()
         self.network = Network(self.chance)
         self.referee = Referee(self)
+        self.stamps = Stamps()
         self.lost_for_good = None
         self.nodes = {}
         for address in self.scenario.machines:
             Node(address, self)
         self.initializers = [
-            Initializer(f"initializer{number}", workload, self)
+            Initializer(number, workload, self)
             for number, workload in enumerate(self.scenario.workloads)
         ]
 

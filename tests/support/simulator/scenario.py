@@ -5,8 +5,18 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from layerline.core.values import INITIALIZER, Address, Edge, Placement
+from layerline.core.values import (
+    INITIALIZER,
+    Address,
+    Batch,
+    Deployment,
+    Edge,
+    Part,
+    Placement,
+    Slice,
+)
 
+VALUE_BYTES = 4
 AMPLE_BYTES = 100_000
 AMPLE_FRAMES = 256
 
@@ -31,18 +41,22 @@ class Layout:
     sizes: dict[int, int]
     placement: Placement
     spares: tuple[Address, ...]
+    batches: tuple[Batch, ...]
+    costs: tuple[float, ...]
+    """Each part's time, as a share of its machine's `step_s`."""
+
+    @cached_property
+    def deployment(self):
+        parts = (Part(str(index), Slice(""), batch=each) for index, each in enumerate(self.batches))
+        return Deployment("deployment", tuple(parts), self.edges, inputs=(), outputs={})
 
     @cached_property
     def sources(self):
         return {end: [e.source for e in self.edges if e.target == end] for end in self.sizes}
 
-    @cached_property
-    def targets(self):
-        return {end: [e.target for e in self.edges if e.source == end] for end in self.sizes}
-
     def size(self, source, frame):
         if frame.flaw is Flaw.OVERSIZED and frame.flawed_part == source:
-            return AMPLE_BYTES + 1
+            return AMPLE_BYTES + VALUE_BYTES
         return self.sizes[source] * frame.scale
 
     def room_needed(self, part, frame):
@@ -115,9 +129,15 @@ def _draw_layout(chance):
         if source != target
     }
     edges = tuple(Edge(str(source), source, target) for source, target in sorted(flows))
-    sizes = {source: chance.choice((1, 2, 5, 20)) for source in range(INITIALIZER, parts)}
+    sizes = {
+        source: VALUE_BYTES * chance.choice((1, 2, 5, 20)) for source in range(INITIALIZER, parts)
+    }
     spares = tuple(Address(f"spare{n}") for n in range(chance.choice((0, 0, 0, 1, 1, 2))))
-    return Layout(edges, sizes, _draw_placement(parts, chance), spares)
+    batches = tuple(
+        Batch(chance.choice((1, 1, 2, 4)), chance.choice((0, 0, 20, 500))) for _ in range(parts)
+    )
+    costs = tuple(chance.choice((1, 1, 0.05)) for _ in range(parts))
+    return Layout(edges, sizes, _draw_placement(parts, chance), spares, batches, costs)
 
 
 def _draw_placement(parts, chance):
