@@ -34,7 +34,7 @@ bench: .venv/.all
 lint: typecheck $(FRESH_STUBS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	cd build/link && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/link && ../../$(BIN)/lint-imports ../../pyproject.toml --no-cache
 	@for stub in $(STUBS) $(STUBS:.py=.pyi); do \
 	  cmp $$stub build/stubs/layerline/$$stub || { echo "Run: make stubs"; exit 1; }; \
 	done

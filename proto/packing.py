@@ -22,6 +22,7 @@ class _Contexts(threading.local):
     def __init__(self) -> None:
         self.compressor = zstandard.ZstdCompressor(level=_LEVEL)
         # Codes gain from their skewed counts and hardly from repeats, so few are looked for.
+        # Without entropy coding it is 3 times faster, but `q4` shrinks 9 times, not 12 to 14.
         few_repeats = zstandard.ZstdCompressionParameters.from_level(
             _LEVEL, hash_log=6, min_match=7
         )

@@ -149,7 +149,7 @@ def test_the_page_of_commands_has_every_command_and_option(name):
 
 
 def test_the_architecture_has_every_layer():
-    [layers, _] = PROJECT["tool"]["importlinter"]["contracts"]
+    [layers, *_] = PROJECT["tool"]["importlinter"]["contracts"]
     table = NAMED["architecture.md"].section("Layout").partition("| --- |")[2]
     listed = re.findall(r"`(\w+)(?:\.py|/)`", "".join(re.findall(r"\n\|[^|]*", table)))
     assert listed == layers["layers"][::-1]
