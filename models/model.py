@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 import onnx
+from pydantic import TypeAdapter
 
 from ..cluster.config import InputSettings
 from ..core.store import Store
@@ -33,14 +34,7 @@ class Traits:
     @classmethod
     def of(cls, model: onnx.ModelProto) -> "Traits":
         text = next((entry.value for entry in model.metadata_props if entry.key == _TRAITS_KEY), "")
-        if not text:
-            return cls()
-        fields = json.loads(text, object_hook=_with_tuples)
-        return cls(InputSettings(**fields["input"]), fields["names"], fields.get("layers", {}))
-
-
-def _with_tuples(fields: dict[str, object]) -> dict[str, object]:
-    return {key: tuple(item) if isinstance(item, list) else item for key, item in fields.items()}
+        return TypeAdapter(cls).validate_json(text or "{}")
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ from .weights import move_to_store, open_probe, save_slice
 IR_VERSION = 10
 
 
-def tidy(model: ModelProto, folder: Path, store: Store) -> Slice:
+def store_in_normal_form(model: ModelProto, folder: Path, store: Store) -> Slice:
     """Store the whole model as one slice. `folder` holds its data files. Alters `model`."""
     model.ir_version = IR_VERSION
     move_to_store(model, folder, store)

@@ -2,11 +2,11 @@
 
 import logging
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-from ..cluster.config import WHOLE, Config
+from ..cluster.config import WHOLE, Config, Replicas, Role
 from ..core.values import Address, Batch
 from ..engine.memory import Need
 from ..errors import ClusterError, ModelError
@@ -16,15 +16,14 @@ from ..models.load.importer import import_model
 from ..proto.heartbeat import BEAT_S
 from ..sources.frame import Frame
 from .costs.estimates import in_kinds
-from .costs.facts import Chain, Fleet, Machine
-from .costs.forecast import forecast, holdings
+from .costs.facts import Chain, Fleet, Layout, Machine, Split, Stage
+from .costs.forecast import forecast, memory_use
 from .costs.parts import Costs
 from .measure.chain import chain_of
 from .measure.figures import NodeFigures
 from .measure.trace import take_sample, trace
 from .measure.trials import ModelTrials
-from .roles import layout_of, roles_of
-from .search.search import Plan, SearchOptions, missing_memory, nodes_that_would_do, search
+from .search.search import Plan, SearchOptions, extra_nodes_needed, missing_memory, search
 
 log = logging.getLogger(__name__)
 
@@ -97,20 +96,16 @@ class Planning:
             elif lacks := _lacks(compiled, config, fleet):
                 trimmed = _with_less_memory(Costs(chain, trimmed), plan, lacks)
             else:
-                return Planned(
-                    config,
-                    Plan(plan.layout, forecast(Costs(chain, fleet), plan.layout)),
-                    chain,
-                    fleet,
-                )
+                plan = replace(plan, forecast=forecast(Costs(chain, fleet), plan.layout))
+                return Planned(config, plan, chain, fleet)
         raise _nothing_fits(self.model.name, chain, trimmed)
 
     def check(self, config: Config, fleet: Fleet) -> Planned:
         """The forecast for a config's own roles."""
         deployment = compile_model(self.model, config).deployment
         unbatched = {part.role for part in deployment.parts if part.why_no_batch}
-        stretches, layers = divide(self.model, config), self.model.layers.all
-        owner = {node: number for number, each in enumerate(stretches) for node in each.nodes}
+        spans, layers = divide(self.model, config), self.model.layers.all
+        owner = {node: number for number, each in enumerate(spans) for node in each.nodes}
         owners = [next((owner[n] for n in layer.nodes if n in owner), 0) for layer in layers]
         order = sorted(range(len(layers)), key=owners.__getitem__)
         chain = chain_of(self._whole, self._trace, self._sample.size, [layers[i] for i in order])
@@ -125,15 +120,52 @@ class Planning:
         fleet = replace(fleet, nodes={node: reordered[kind] for node, kind in fleet.nodes.items()})
         roles = tuple(
             replace(each.role, batch=Batch()) if each.role.name in unbatched else each.role
-            for each in stretches
+            for each in spans
         )
-        layout = layout_of(roles, [0, *accumulate(map(owners.count, range(len(roles))))])
+        layout = _layout_of(roles, [0, *accumulate(map(owners.count, range(len(roles))))])
         plan = Plan(layout, forecast(Costs(chain, fleet), layout))
         return Planned(replace(config, roles=roles), plan, chain, fleet)
 
 
+def roles_of(layout: Layout, chain: Chain) -> tuple[Role, ...]:
+    return tuple(
+        Role(
+            name=f"stage{number}" if len(layout) > 1 else "whole",
+            parts=tuple(
+                Replicas(nodes, share=share)
+                for nodes, share in zip(stage.parts, stage.shares, strict=True)
+            ),
+            until=chain.layers[stage.stop - 1].until if stage.stop < len(chain) else (),
+            tiled=stage.split == "tiles",
+            compress=stage.codec,
+            batch=Batch(stage.batch),
+        )
+        for number, stage in enumerate(layout, 1)
+    )
+
+
+def _layout_of(roles: Sequence[Role], cuts: Sequence[int]) -> Layout:
+    """`roles` are in running order, and `cuts` are those before, between and after them."""
+
+    def split(role: Role) -> Split:
+        return "nodes" if len(role.parts) == 1 else "tiles" if role.tiled else "shards"
+
+    return tuple(
+        Stage(
+            start,
+            stop,
+            tuple(part.addresses for part in role.parts),
+            split(role),
+            tuple(part.share for part in role.parts),
+            role.compress,
+            role.batch.size,
+        )
+        for role, start, stop in zip(roles, cuts, cuts[1:], strict=False)
+    )
+
+
 def _lacks(compiled: Compiled, config: Config, fleet: Fleet) -> dict[Address, int]:
-    """By the nodes' own reckoning."""
+    """The bytes that each node is short of, counted as the node will count them."""
     roles, store = {role.name: role for role in config.roles}, compiled.model.store
     needs: Counter[Address] = Counter()
     for part in compiled.deployment.parts:
@@ -148,7 +180,7 @@ def _lacks(compiled: Compiled, config: Config, fleet: Fleet) -> dict[Address, in
 
 def _with_less_memory(costs: Costs, plan: Plan, lacks: Mapping[Address, int]) -> Fleet:
     """So much less that the planner must give these nodes less than it did."""
-    held, fleet = holdings(costs, plan.layout), costs.fleet
+    held, fleet = memory_use(costs, plan.layout), costs.fleet
     poorer = {}
     for node, lack in lacks.items():
         machine = fleet.nodes[node]
@@ -161,7 +193,7 @@ def _nothing_fits(model: str, chain: Chain, fleet: Fleet) -> ClusterError:
     largest = max(chain.layers, key=lambda layer: layer.weights + 2 * layer.held)
     rooms = sum(max(machine.room, 0) for machine in fleet.nodes.values())
     each = f"each of the {count} nodes needs" if count > 1 else "the node needs"
-    if added := nodes_that_would_do(chain, fleet):
+    if added := extra_nodes_needed(chain, fleet):
         roomiest = max(fleet.nodes, key=lambda node: fleet.nodes[node].room)
         nodes = f", or add nodes: `layerline plan --what-if {added},like={roomiest}` fits it."
     else:

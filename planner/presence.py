@@ -1,7 +1,7 @@
 """Which nodes a plan may count on. No I/O, no threads and no clock.
 
 A node is lost when it has been unreachable for a while, and is taken back when it has answered for
-a while. That second while grows with each loss, so a node that comes and goes is soon left out.
+a while. That probation grows with each loss, so a node that comes and goes is soon left out.
 """
 
 import math
@@ -12,12 +12,12 @@ from ..core.values import Address
 
 LOST_AFTER_S = 10.0
 
-FIRST_TRIAL_S = 2.0
+FIRST_PROBATION_S = 2.0
 """So that machines which are switched on together mostly join in one change."""
 
-SECOND_TRIAL_S = 60.0
-LONGEST_TRIAL_S = 3600.0
-"""A node that has answered for this long is forgiven its losses."""
+SECOND_PROBATION_S = 60.0
+LONGEST_PROBATION_S = 3600.0
+"""A node that has answered for this long has its losses forgotten."""
 
 
 @dataclass
@@ -28,10 +28,10 @@ class _Record:
     losses: int = 0
 
     @property
-    def trial_s(self) -> float:
+    def probation_s(self) -> float:
         if self.losses < 2:
-            return FIRST_TRIAL_S
-        return min(math.ldexp(SECOND_TRIAL_S, min(self.losses - 2, 32)), LONGEST_TRIAL_S)
+            return FIRST_PROBATION_S
+        return min(math.ldexp(SECOND_PROBATION_S, min(self.losses - 2, 32)), LONGEST_PROBATION_S)
 
 
 class Presence:
@@ -56,14 +56,14 @@ class Presence:
         if record.is_up != is_up:
             record.is_up, record.since = is_up, now
         lasted = now - record.since
-        if is_up and lasted >= record.trial_s:
+        if is_up and lasted >= record.probation_s:
             record.is_trusted = True
-            record.losses *= lasted < LONGEST_TRIAL_S
+            record.losses *= lasted < LONGEST_PROBATION_S
         elif not is_up and record.is_trusted and lasted >= LOST_AFTER_S:
             record.is_trusted = False
             record.losses += 1
 
-    def pardon_all(self) -> None:
+    def trust_answering(self) -> None:
         """For when frames stand still without them."""
         for record in self._records.values():
             record.is_trusted |= record.is_up

@@ -22,7 +22,6 @@ from .presence import Presence
 
 log = logging.getLogger(__name__)
 
-
 _CALL_EVERY_S = 2.0
 _NEW_NODES_WAIT_S = 3.0
 """They have just answered. If one is gone again, another plan is better than waiting."""
@@ -82,7 +81,7 @@ class Replanner:
             if presence.is_in_doubt:
                 continue
             if not self._pipeline.has_route and retry_at < math.inf:
-                presence.pardon_all()
+                presence.trust_answering()
             present = presence.trusted
             if present != tried:
                 tried, pause = present, _FIRST_RETRY_S

@@ -33,6 +33,7 @@ STAGE_ENDS = (
     "layer3.4.conv2",
     "layer4.0.conv3",
 )
+"""One 3x3 convolution is 14% of the slowest stage, so moving a cut only moves the bottleneck."""
 TILED_ENDS = ("block2", "block3", "block4_conv2", "block4", "block5_conv2", "block5")
 """As `layerline plan --goal latency` cuts it."""
 

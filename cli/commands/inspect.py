@@ -34,7 +34,7 @@ _HEADINGS = (
     "Also ends",
 )
 
-_MIN_NEEDED = ("Operators", ">Work", "Output")
+_DROPPED_IF_NARROW = ("Operators", ">Work", "Output")
 
 
 @click.command()
@@ -81,7 +81,7 @@ def inspect(
         )
     listing, left_out = table(_HEADINGS, rows), []
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
-    for heading in _MIN_NEEDED:
+    for heading in _DROPPED_IF_NARROW:
         if max(map(len, listing.splitlines())) > width:
             left_out.append(heading)
             kept = [name not in left_out for name in _HEADINGS]

@@ -27,7 +27,7 @@ _ONE_NODE = (
     "these addresses all lead to one node.\nList it once. If they should be different hosts, look "
     "for an old line in this machine's /etc/hosts:\n  getent hosts {hosts}"
 )
-_IN_DOUBT = (
+_MAYBE_UNUSED = (
     "The model may not need every one of these links. Once `layerline verify` has cut it on this "
     "machine, only those that it needs are counted."
 )
@@ -54,7 +54,7 @@ class Checkup:
             *explain(errors, self.config),
             *self._host_faults(),
             *explain_links(broken),
-            *([_IN_DOUBT] if self.is_in_doubt else []),
+            *([_MAYBE_UNUSED] if self.is_in_doubt else []),
         ]
 
     def remarks(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""How each tensor travels, given its role's `compress`.
+"""Which tensors travel in a role's `compress`. The codecs themselves are in codec_graphs.py.
 
 Only activations lose anything. Integers, results, and floats that come from shapes or masks alone
 are compressed without loss.

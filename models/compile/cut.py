@@ -11,7 +11,7 @@ from ...core.values import INITIALIZER, Edge
 from ...errors import ModelError
 from ..graph import Graph
 from ..model import Model
-from .roles import Stretch, divide, nearest_cuts
+from .roles import Span, divide, nearest_cuts
 from .shards import shard
 from .tiles.axes import TiledRole
 from .tiles.rewrite import tile
@@ -33,10 +33,13 @@ class Cut:
 def cut(
     model: Model, config: Config, outputs: Sequence[str], size: tuple[int, int] | None = None
 ) -> Cut:
-    """`size` is that of the pictures, if the deployment takes any."""
-    stretches = divide(model, config)
-    parts = [(s.role, number) for s in stretches for number in range(len(s.role.parts))]
-    graph, owners = _split_shards(model, config, stretches)
+    """`size` is that of the pictures, if the deployment takes any.
+
+    Tensors cross a cut in the plain ONNX layout: the runtime's blocked one is no faster.
+    """
+    spans = divide(model, config)
+    parts = [(s.role, number) for s in spans for number in range(len(s.role.parts))]
+    graph, owners = _split_shards(model, config, spans)
     if tiled := _tiled_roles(config, parts, owners):
         graph, owners = tile(model, graph, owners, tiled, outputs, size)
     _keep_shapes_with_their_tensors(graph, owners)
@@ -60,20 +63,20 @@ def cut(
 
 
 def _split_shards(
-    model: Model, config: Config, stretches: list[Stretch]
+    model: Model, config: Config, spans: list[Span]
 ) -> tuple[Graph, list[int | None]]:
     """The graph with its sharded layers rewritten, and the part that owns each of its nodes."""
     graph = model.graph
     weights, types = dict(graph.weights), dict(graph.types)
     placed: dict[int, list[tuple[NodeProto, int | None]]] = {}
     first = 0
-    for stretch in stretches:
-        role = stretch.role
+    for span in spans:
+        role = span.role
         if len(role.parts) == 1 or role.tiled:
-            placed |= {index: [(graph.nodes[index], first)] for index in stretch.nodes}
+            placed |= {index: [(graph.nodes[index], first)] for index in span.nodes}
         else:
             subject = f"{config.origin.at('roles', role.name, 'shards')}role '{role.name}'"
-            rewrite = shard(model, stretch, subject)
+            rewrite = shard(model, span, subject)
             weights |= rewrite.weights
             types |= rewrite.types
             for index, nodes in rewrite.nodes.items():

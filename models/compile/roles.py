@@ -14,7 +14,7 @@ from ..model import Model
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Span:
     """The nodes that one role runs."""
 
     role: Role
@@ -31,7 +31,7 @@ def as_sent(graph: Graph, tensor: str) -> str:
     return graph.nodes[node].input[0] if floats(graph, node) and graph.variables(node) else tensor
 
 
-def divide(model: Model, config: Config) -> list[Stretch]:
+def divide(model: Model, config: Config) -> list[Span]:
     """The roles in running order, each with the nodes that it takes."""
     graph = model.graph
     ends = {role.name: _ends(model, config, role) for role in config.roles}
@@ -44,20 +44,20 @@ def divide(model: Model, config: Config) -> list[Stretch]:
         ),
     )
     taken: set[int] = set()
-    stretches: list[Stretch] = []
+    spans: list[Span] = []
     for role in roles:
         nodes = graph.ancestors(ends[role.name], stop=taken)
         nodes |= _quantisers_after(graph, nodes) - taken
         taken |= nodes
-        stretch = Stretch(role, frozenset(node for node in nodes if not floats(graph, node)))
-        only_joins = not role.until and stretches and len(stretches[-1].role.parts) > 1
-        if not stretch.nodes and stretches and not only_joins:
+        span = Span(role, frozenset(node for node in nodes if not floats(graph, node)))
+        only_joins = not role.until and spans and len(spans[-1].role.parts) > 1
+        if not span.nodes and spans and not only_joins:
             raise ModelError(
                 f"{config.origin.at('roles', role.name)}role '{role.name}' has nothing to run: "
-                f"the roles up to '{stretches[-1].role.name}' already take all its layers. "
+                f"the roles up to '{spans[-1].role.name}' already take all its layers. "
                 "End them earlier, or remove this role."
             )
-        stretches.append(stretch)
+        spans.append(span)
     left = [node for node in range(len(graph.nodes)) if not (node in taken or floats(graph, node))]
     if left:
         raise ModelError(
@@ -65,7 +65,7 @@ def divide(model: Model, config: Config) -> list[Stretch]:
             f"'{model.layers.of_node[left[0]].name}' or what follows it. Remove `until` from role "
             f"'{roles[-1].name}', or add a role without `until` to run the rest."
         )
-    return stretches
+    return spans
 
 
 def find_layer(model: Model, name: str, subject: str) -> tuple[str, ...]:

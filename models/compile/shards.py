@@ -21,7 +21,7 @@ from ..graph import Shape, attribute_of, is_random
 from ..layers import ACTIVATIONS, ARITHMETIC, PASSIVE
 from ..model import Model
 from ..weights import constant_value, stored_tensor
-from .roles import Stretch
+from .roles import Span
 
 _DIVISIBLE = frozenset({"Gemm", "MatMul", "Conv"})
 _HEAVY = _DIVISIBLE | frozenset(
@@ -55,16 +55,16 @@ class Rewrite:
     types: dict[str, TypeProto] = field(default_factory=dict)
 
 
-def shard(model: Model, stretch: Stretch, subject: str) -> Rewrite:
+def shard(model: Model, span: Span, subject: str) -> Rewrite:
     """`subject` opens the sentence of an error, and names the role."""
-    return _Splitter(model, stretch, subject).split()
+    return _Splitter(model, span, subject).split()
 
 
 def units_to_share(model: Model, nodes: Iterable[int]) -> int:
     """The most shards that a role of these nodes could have; 0 if it cannot be split."""
     graph = model.graph
     try:
-        node = graph.nodes[_Splitter(model, Stretch(Role("", ()), frozenset(nodes)), "").layer()]
+        node = graph.nodes[_Splitter(model, Span(Role("", ()), frozenset(nodes)), "").layer()]
     except ModelError:
         return 0
     kernel = graph.shape(node.input[1]) or ()
@@ -81,10 +81,10 @@ def divide_units(units: int, shares: Sequence[float]) -> list[slice]:
 
 
 class _Splitter:
-    def __init__(self, model: Model, stretch: Stretch, subject: str) -> None:
+    def __init__(self, model: Model, span: Span, subject: str) -> None:
         self._model = model
         self._graph = model.graph
-        self._stretch = stretch
+        self._span = span
         self._subject = subject
         self._rewrite = Rewrite()
         self._runs: list[slice] = []
@@ -93,7 +93,7 @@ class _Splitter:
 
     def split(self) -> Rewrite:
         self._split_layer(self.layer())
-        for index in sorted(self._stretch.nodes - self._rewrite.nodes.keys()):
+        for index in sorted(self._span.nodes - self._rewrite.nodes.keys()):
             self._split_follower(index)
         return self._rewrite
 
@@ -102,7 +102,7 @@ class _Splitter:
         graph = self._graph
         heavy = [
             index
-            for index in sorted(self._stretch.nodes)
+            for index in sorted(self._span.nodes)
             if graph.nodes[index].op_type in _HEAVY or is_random(graph.nodes[index])
         ]
         names = [self._model.layers.of_node[index].name for index in heavy]
@@ -144,14 +144,15 @@ class _Splitter:
             raise self._refusal(index, "has a single output")
         kernel_axis, axis = _kernel_axis(node), 1 - kernel.ndim if node.op_type == "Conv" else -1
         groups, pieces = attribute_of(node, "group", 1), _pieces(node, kernel.shape)
-        shares = [part.share for part in self._stretch.role.parts]
+        shares = [part.share for part in self._span.role.parts]
         if pieces < len(shares):
             raise ModelError(
                 f"{self._subject} has {len(shares)} shards, but its layer has only {pieces} "
                 f"{'groups' if groups > 1 else 'outputs'} to share out. Use at most that many."
             )
         runs = divide_units(pieces, shares)
-        self._runs = [_scaled(run, kernel.shape[kernel_axis] // pieces) for run in runs]
+        units = kernel.shape[kernel_axis] // pieces
+        self._runs = [slice(run.start * units, run.stop * units) for run in runs]
         copies = self._copy(index, axis, {1: kernel_axis, 2: -1})
         if groups > 1:
             for number, run in enumerate(runs):
@@ -243,7 +244,3 @@ def _pieces(node: NodeProto, kernel: Shape) -> int:
     """A grouped convolution is split between its groups, each with its own input channels."""
     groups: int = attribute_of(node, "group", 1)
     return groups if groups > 1 else kernel[_kernel_axis(node)] or 0
-
-
-def _scaled(run: slice, factor: int) -> slice:
-    return slice(run.start * factor, run.stop * factor)

@@ -14,7 +14,7 @@ from ...engine.base import EngineError
 from ...errors import ModelError, did_you_mean
 from ..cache import CachedOnlyStore, NotCachedError, cached, code_digest
 from ..model import Model
-from ..normal_form import tidy
+from ..normal_form import store_in_normal_form
 from ..weights import data_file
 from . import builtin, hub
 from .formats import MODEL_SUFFIXES, Format, data_files, format_of, read_onnx
@@ -89,7 +89,7 @@ def _import_classifier(name: str, weights: str, store: Store, cached_only: bool)
 
     def make() -> Slice:
         if is_builtin:
-            return tidy(builtin.build(name, file, store), store.folder, store)
+            return store_in_normal_form(builtin.build(name, file, store), store.folder, store)
         return import_job(name, Application(name.removeprefix("keras:"), weights), store)
 
     model = _once(name, (name, digest_of_file(file) if file else weights), make, store)
@@ -113,7 +113,7 @@ def _import_object(name: str, held: object, store: Store) -> Slice:
         raise ModelError("the onnx.ModelProto has no outputs, so there is nothing to run.")
     copy = ModelProto()
     copy.CopyFrom(held)
-    return tidy(copy, Path.cwd(), store)
+    return store_in_normal_form(copy, Path.cwd(), store)
 
 
 def _import_onnx(name: str, path: Path, store: Store, cached_only: bool) -> Model:
@@ -124,7 +124,9 @@ def _import_onnx(name: str, path: Path, store: Store, cached_only: bool) -> Mode
     if name.startswith("hf:"):
         hub.download_beside(name, path, beside, cached_only)
     identity = (digest, [digest_of_file(data_file(path.parent, file)) for file in beside])
-    model = _once(name, identity, lambda: tidy(read_onnx(path), path.parent, store), store)
+    model = _once(
+        name, identity, lambda: store_in_normal_form(read_onnx(path), path.parent, store), store
+    )
     return replace(model, original=path)
 
 

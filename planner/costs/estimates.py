@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from ...core.values import Address
+from ...core.values import LOSSY_CODECS, Address
 from .facts import Chain, CodecCost, Layer, Machine
 
 # One core of a desktop processor. Only the proportions matter.
@@ -15,6 +15,7 @@ _LAYER_MS = 0.005
 
 LEAN_FACTOR = 1.3
 
+# Nodes count as one kind while their figures are within these factors.
 _SPEED = 1.15
 _LINK = 1.3
 _MEMORY = 1.05
@@ -62,7 +63,7 @@ def usual_machine(chain: Chain, model_ms: float) -> Machine:
         megabyte_ms=1.0 * pace,
         codecs={
             "lossless": CodecCost(4.0 * pace, 1.5 * pace),
-            **dict.fromkeys(("fp16", "q8", "q4", "q2"), quantising),
+            **dict.fromkeys(sorted(LOSSY_CODECS), quantising),
         },
         batched_dense=0.4,
     )

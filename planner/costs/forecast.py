@@ -29,15 +29,15 @@ class Busy(NamedTuple):
     outgoing: float = 0.0
 
 
-class Holding(NamedTuple):
+class MemoryUse(NamedTuple):
     """All that a node's parts take."""
 
     lean: int = 0
     fast: int = 0
     queue: int = 0
 
-    def plus(self, need: Need, queue: int) -> "Holding":
-        return Holding(self.lean + need.lean, self.fast + need.fast, max(self.queue, queue))
+    def plus(self, need: Need, queue: int) -> "MemoryUse":
+        return MemoryUse(self.lean + need.lean, self.fast + need.fast, max(self.queue, queue))
 
     @property
     def least(self) -> int:
@@ -82,16 +82,16 @@ class Forecast:
 
 
 def forecast(costs: Costs, layout: Layout) -> Forecast:
-    held = holdings(costs, layout)
-    lean = {node for node, holding in held.items() if holding.fast > costs.machines[node].room}
+    held = memory_use(costs, layout)
+    lean = {node for node, use in held.items() if use.fast > costs.machines[node].room}
     busy = _balanced(_parts(costs, layout, lean))
     feeder = busy[INITIALIZER_HOST]
     busy[INITIALIZER_HOST] = feeder._replace(processor=max(feeder.processor, costs.fleet.decode_ms))
     nodes = {}
     for node, times in busy.items():
-        machine, holding = costs.machines[node], held.get(node, Holding())
-        memory = machine.own_memory + (holding.lean if node in lean else holding.fast)
-        nodes[node] = NodeForecast(times, memory, max(holding.least - machine.room, 0))
+        machine, use = costs.machines[node], held.get(node, MemoryUse())
+        memory = machine.own_memory + (use.lean if node in lean else use.fast)
+        nodes[node] = NodeForecast(times, memory, max(use.least - machine.room, 0))
     stages = (costs.feeding(), *layout, costs.collecting())
     latency = sum(crossing_ms(costs, one, other, one.codec) for one, other in pairwise(stages))
     latency += sum(running_ms(costs, stage, lean) for stage in layout)
@@ -121,12 +121,12 @@ def _links(stages: Layout, node: Address) -> int:
     return len(callers - {node}) + len(called - {node})
 
 
-def holdings(costs: Costs, layout: Layout) -> dict[Address, Holding]:
-    held: dict[Address, Holding] = {}
+def memory_use(costs: Costs, layout: Layout) -> dict[Address, MemoryUse]:
+    held: dict[Address, MemoryUse] = {}
     for stage in layout:
         for replicas, piece in zip(stage.parts, costs.pieces(stage), strict=True):
             for node in replicas:
-                held[node] = held.get(node, Holding()).plus(piece.need, costs.queue_bytes(stage))
+                held[node] = held.get(node, MemoryUse()).plus(piece.need, costs.queue_bytes(stage))
     return held
 
 

@@ -39,7 +39,7 @@ class NodeFigures:
     def __init__(self, config: Config, trials: ModelTrials) -> None:
         self._config, self._trials = config, trials
         self._known: dict[Address, Machine] = {}
-        self.passing: Collection[Address] = ()
+        self.temporary: Collection[Address] = ()
         """Nodes on ports that were picked for them, which are not worth keeping."""
         shapes = {name: array.shape for name, array in trials.sample.items()}
         name = digest_of_values(trials.model.whole.graph, shapes, _CODE)[:16]
@@ -75,7 +75,7 @@ class NodeFigures:
             machines, measured, guessed = blocking.run(measure(chosen, self._trials, self._key))
             own = max(own or measured, measured, key=lambda machine: machine.megabits)
             for node, machine in machines.items():
-                # A doubt takes the hardware's place, so that the node is measured again.
+                # Written in place of the hardware, it has the node measured again next time.
                 doubt = "not timed" if node in guessed else "in use" if node in busy else ""
                 records.pop(node, None)
                 records[node] = Record(machine, (node,), hardware=doubt or hardware[node])
@@ -84,7 +84,7 @@ class NodeFigures:
             machine = replace(records[node].machine, memory=memory, own_memory=itself)
             records[node] = replace(records[node], machine=machine)
         self.initializer = own or cached.initializer
-        lasting = [record for node, record in records.items() if node not in self.passing]
+        lasting = [record for node, record in records.items() if node not in self.temporary]
         self._save(Records(lasting[-_MAX_CACHED:], self.initializer))
         return {node: records[node].machine for node in nodes}
 

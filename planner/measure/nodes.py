@@ -46,17 +46,14 @@ _USUAL_CONVOLUTION_MS = 3.0
 _UNAFFORDABLE_MS = 1e6
 _LARGEST_TRIAL = 15_000_000
 _SILENT_S = 60.0
+_GAUGING_TIMEOUT_S = 60.0
 _LIKE_CODECS: dict[Codec, Codec] = {"fp16": "q8", "q2": "q4"}
-
-T = TypeVar("T")
+"""Plans never choose these, so they are not timed."""
 
 _TOO_SLOW_TO_WAIT_FOR = 6
 """Against the usual node. Its times are then scaled from another's."""
 
-_CALLS_FOR_A_MESSAGE = 1.0
-"""Sending or receiving a tensor takes about as much of a processor as an empty call."""
-
-_GAUGING_TIMEOUT_S = 60.0
+T = TypeVar("T")
 
 
 @dataclass
@@ -93,7 +90,7 @@ class MeasuredNode:
         self.codecs |= {codec: self.codecs[like] for codec, like in _LIKE_CODECS.items()}
 
     async def time_dense_layers(self, is_tight: bool) -> None:
-        """`is_tight`: the whole model does not fit it at ease, so slices may be lean."""
+        """`is_tight`: the whole model does not fit it when loaded fast, so slices may be lean."""
         units = max(min(_DENSE_BYTES, self.room // 3) // (4 * DENSE_WIDTH), 1)
         layer = Layer("dense", weights=4 * DENSE_WIDTH * units, reuse=1)
         for lean in (False, True)[: 1 + is_tight]:
@@ -158,6 +155,7 @@ class Measurements(NamedTuple):
 class _Link(NamedTuple):
     round_trip_ms: float
     calls: Gauged
+    """Empty ones, which take about as much of a processor as sending or receiving a tensor."""
     there: Gauged
     back: Gauged
 
@@ -180,7 +178,7 @@ async def measure(
     async with AsyncExitStack() as channels:
         nodes = []
         for address, candidate in candidates.items():
-            async with _blaming(address):
+            async with _naming_on_failure(address):
                 stub = await channels.enter_async_context(open_stub(await resolve(address), key))
             nodes.append(MeasuredNode(address, stub, *candidate))
         links = [(await _each([node], _link))[0] for node in nodes]
@@ -193,7 +191,7 @@ async def measure(
             layers_ms=times[node.address][0],
             lean_ms=times[node.address][1],
             round_trip_ms=link.round_trip_ms,
-            message_ms=_CALLS_FOR_A_MESSAGE * link.calls.their_cpu_ms * node.pace,
+            message_ms=link.calls.their_cpu_ms * node.pace,
             megabyte_ms=link.megabyte_ms(node.pace),
             codecs=node.codecs,
             batched_dense=node.batched_dense,
@@ -218,7 +216,7 @@ async def _own_link(nodes: Sequence[MeasuredNode], links: Sequence[_Link]) -> Ma
     quickest = max(links, key=lambda link: link.megabits)
     return Machine(
         megabits=max(sum(each.megabits for each in at_once), quickest.megabits),
-        message_ms=_CALLS_FOR_A_MESSAGE * median(link.calls.our_cpu_ms for link in links),
+        message_ms=median(link.calls.our_cpu_ms for link in links),
         megabyte_ms=quickest.there.our_cpu_ms,
     )
 
@@ -229,7 +227,7 @@ async def _rates(nodes: Sequence[MeasuredNode], links: Sequence[_Link]) -> list[
     doubtful = [n for n, rate in enumerate(rates) if rate > 0.7 * max(rates)]
 
     async def between(one: int, other: int) -> None:
-        async with _blaming(nodes[one].address):
+        async with _naming_on_failure(nodes[one].address):
             target = wire.Target(address=nodes[other].address)
             rate = await nodes[one].stub.gauge(target, timeout=_GAUGING_TIMEOUT_S)
         rates[one], rates[other] = (max(rates[n], rate.megabits) for n in (one, other))
@@ -243,7 +241,7 @@ async def _rates(nodes: Sequence[MeasuredNode], links: Sequence[_Link]) -> list[
 async def _layer_times(
     nodes: Sequence[MeasuredNode], trials: ModelTrials
 ) -> dict[Address, tuple[tuple[float, ...], tuple[float, ...]]]:
-    """At ease, and lean."""
+    """Loaded fast, and lean."""
     chain = trials.chain
 
     async def both_ways(node: MeasuredNode) -> tuple[tuple[float, ...], tuple[float, ...]]:
@@ -270,7 +268,7 @@ async def _each(
     nodes: Sequence[MeasuredNode], work: Callable[[MeasuredNode], Awaitable[T]]
 ) -> list[T]:
     async def one(node: MeasuredNode) -> T:
-        async with _blaming(node.address):
+        async with _naming_on_failure(node.address):
             return await work(node)
 
     tasks = [asyncio.create_task(one(node)) for node in nodes]
@@ -282,7 +280,7 @@ async def _each(
 
 
 @asynccontextmanager
-async def _blaming(address: Address) -> AsyncIterator[None]:
+async def _naming_on_failure(address: Address) -> AsyncIterator[None]:
     try:
         yield
     except (grpc.aio.AioRpcError, LinkError):

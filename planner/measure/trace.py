@@ -21,7 +21,7 @@ from ...initializer.inputs import DECODERS, prepare
 from ...models.cache import cached, code_digest
 from ...models.compile.compiler import Compiled
 from ...models.compile.roles import floats
-from ...models.compile.tiles.axes import Survey, TiledRole, find_sizes
+from ...models.compile.tiles.axes import RowAxes, TiledRole, find_sizes
 from ...models.graph import Graph
 from ...models.local_run import made_up_inputs, normalise
 from ...models.model import Model
@@ -174,11 +174,11 @@ def _bands(whole: Compiled, found: Trace) -> dict[str, tuple[int, float]]:
     except ModelError:
         return {}
 
-    def survey(count: int) -> Survey | None:
+    def survey(count: int) -> RowAxes | None:
         nodes = sorted(node for layer in layers[:count] for node in layer.nodes)
         nodes = [node for node in nodes if not floats(model.graph, node)]
         try:
-            return Survey(model, sized, [TiledRole(range(2), (1, 1), nodes, "")])
+            return RowAxes(model, sized, [TiledRole(range(2), (1, 1), nodes, "")])
         except ModelError:
             return None
 

@@ -46,7 +46,7 @@ class ModelTrials:
         return self.chain.need(0, len(self.chain))
 
     def runs(self, room: int) -> Iterator[range]:
-        """As long as fit at ease. Layers that do not even fit alone are left out."""
+        """The longest that fit when loaded fast. Layers that do not even fit alone are left out."""
         chain, start = self.chain, 0
         ends = chain.cuts[1:]
         while ends:

@@ -1,4 +1,4 @@
-"""Nodes that exist only in a question: `--what-if`."""
+"""The hypothetical nodes of `--what-if`."""
 
 import re
 from collections import Counter
@@ -18,7 +18,7 @@ _EXAMPLE = "Write it as 4, or as 4,like=pi1.local,speed=2,memory=2GB,megabits=10
 
 
 @dataclass(frozen=True)
-class More:
+class ExtraNodes:
     """So many more nodes like one that is known, but for these figures."""
 
     count: int
@@ -28,7 +28,7 @@ class More:
     megabits: float | None = None
 
     @classmethod
-    def parse(cls, text: str) -> "More | None":
+    def parse(cls, text: str) -> "ExtraNodes | None":
         """None if it does not begin with a count, and so names a file."""
         first, *pairs = (word.strip() for word in text.split(","))
         if not re.fullmatch(r"[+-]?[0-9]{1,9}", first):
@@ -58,7 +58,7 @@ class More:
         )
         return with_new(nodes, machine, self.count)
 
-    def _with(self, key: str, value: str) -> "More":
+    def _with(self, key: str, value: str) -> "ExtraNodes":
         if key == "like":
             return replace(self, like=Address.parse(value))
         if key == "memory":
@@ -84,5 +84,5 @@ def with_new(
     return {**nodes, **dict.fromkeys(islice((n for n in names if n not in nodes), more), machine)}
 
 
-def is_imagined(node: Address) -> bool:
+def is_hypothetical(node: Address) -> bool:
     return node.host.endswith(".invalid")

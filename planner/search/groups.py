@@ -1,11 +1,7 @@
-"""Which nodes serve in which stage: the groups to try, and moves that improve them.
+"""Which nodes serve in which stage: the groups to try, and a local search that improves them.
 
-A pool is a list of moves. A move takes a group of nodes, and leads from one state to a later one.
-State 0 has taken none, and no path takes a node twice.
-
-It makes small changes at random, and gives each the best cuts. At first it also keeps changes
-that lose a little, since one that helps often needs another before it. The seed is fixed, so a
-case always gets the same plan.
+A move takes a group of nodes, and leads from one state to a later one. State 0 has taken none, and
+no path takes a node twice.
 """
 
 from collections import defaultdict
@@ -24,7 +20,7 @@ _MAX_STEPS = 40
 
 _TRIES = 3000
 _WORK = 4e8
-"""Stages times pairs of joints, over all tries: about a second."""
+"""Stages times pairs of boundaries, over all tries: about a second."""
 
 _FIRST_LOSS = 0.02
 
@@ -86,7 +82,11 @@ def in_order(nodes: Group) -> Iterator[Move]:
 
 
 def regrouped(table: Table, groups: Sequence[Group]) -> list[Group]:
-    """In the order of their stages. The last ones may be left without any."""
+    """In the order of their stages. The last ones may be left without any.
+
+    It makes small changes from a fixed seed, and gives each the best cuts. At first it also keeps
+    those that lose a little, since one that helps often needs another before it.
+    """
     random, first = Random(0), table.first_rates().astype(np.float32)
 
     def rate(groups: list[Group]) -> float:
@@ -98,7 +98,7 @@ def regrouped(table: Table, groups: Sequence[Group]) -> list[Group]:
 
     best = current = list(groups)
     best_rate = current_rate = rate(best)
-    tries = min(_TRIES, int(_WORK / len(groups) / len(table.joints) ** 2))
+    tries = min(_TRIES, int(_WORK / len(groups) / len(table.boundaries) ** 2))
     for left in range(tries, 0, -1):
         changed = _changed(current, random)
         if (found := rate(changed)) >= current_rate * (1 - _FIRST_LOSS * left / tries):

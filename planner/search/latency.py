@@ -11,7 +11,7 @@ from itertools import accumulate, combinations
 
 from ...core.values import Address, Codec
 from ..costs.facts import Group, Layout, Stage
-from ..costs.forecast import Holding, crossing_ms, running_ms
+from ..costs.forecast import MemoryUse, crossing_ms, running_ms
 from ..costs.parts import Costs
 from .cuts import heaviest_shardable, thinned
 from .splits import USUAL_PARTS, sharded, tiled
@@ -24,10 +24,10 @@ _EXACT_TRIES = 50_000
 
 
 @dataclass(frozen=True)
-class _Begun:
+class _Partial:
     stages: Layout
     """The first is the initializer's."""
-    held: dict[Address, Holding]
+    held: dict[Address, MemoryUse]
     lean: frozenset[Address] = frozenset()
     running_ms: float = 0.0
     crossing_ms: float = 0.0
@@ -43,14 +43,14 @@ def quickest(costs: Costs, codecs: Sequence[Codec]) -> Layout | None:
     search = _Search(costs, codecs)
     search.with_a_beam()
     if len(costs.fleet.nodes) <= _EXACT_NODES and len(costs.chain.cuts) <= _EXACT_CUTS:
-        search.through_all(search.empty)
+        search.exhaustively(search.empty)
     return search.best.stages[1:-1] if search.best else None
 
 
 class _Search:
     def __init__(self, costs: Costs, codecs: Sequence[Codec]) -> None:
-        self.best: _Begun | None = None
-        self.empty = _Begun((costs.feeding(),), {})
+        self.best: _Partial | None = None
+        self.empty = _Partial((costs.feeding(),), {})
         self._costs, self._chain, self._codecs = costs, costs.chain, codecs
         machines = costs.fleet.nodes
         self._by_speed = tuple(sorted(machines, key=lambda node: machines[node].model_ms))
@@ -73,24 +73,24 @@ class _Search:
         keep = [*starts, *(chain.shardable[start] for start in starts)]
         keep.append(max(cut for cut in chain.cuts if cut <= chain.tileable))
         cuts = thinned(self._costs, _BEAM_CUTS, keep)
-        beams: dict[int, list[_Begun]] = {0: [self.empty]}
+        beams: dict[int, list[_Partial]] = {0: [self.empty]}
         for stop in cuts[1:]:
             # For each last group: the quickest, and the one that leaves most room.
-            kept: dict[object, list[_Begun]] = {}
+            kept: dict[object, list[_Partial]] = {}
             for start in reversed(cuts[: cuts.index(stop)]):
                 shared = list(self._splits(start, stop, self._groups))
-                for begun in beams[start]:
-                    for stage in (*self._likely_singles(begun, start, stop), *shared):
-                        self._keep(kept, begun, stage)
+                for partial in beams[start]:
+                    for stage in (*self._likely_singles(partial, start, stop), *shared):
+                        self._keep(kept, partial, stage)
             found = {id(each): each for pair in kept.values() for each in pair}.values()
-            beams[stop] = sorted(found, key=lambda begun: begun.time_ms)
-        for begun in beams[len(chain)]:
-            self._finish(begun)
+            beams[stop] = sorted(found, key=lambda partial: partial.time_ms)
+        for partial in beams[len(chain)]:
+            self._finish(partial)
 
-    def through_all(self, begun: _Begun) -> None:
-        start, nodes = begun.stages[-1].stop, self._by_speed
+    def exhaustively(self, partial: _Partial) -> None:
+        start, nodes = partial.stages[-1].stop, self._by_speed
         if start == len(self._chain):
-            self._finish(begun)
+            self._finish(partial)
         groups = [g for size in range(2, len(nodes) + 1) for g in combinations(nodes, size)]
         for stop in (cut for cut in reversed(self._chain.cuts) if cut > start):
             singles = (Stage(start, stop, ((node,),)) for node in nodes)
@@ -98,21 +98,21 @@ class _Search:
                 self._tries += 1
                 if self._tries > _EXACT_TRIES:
                     return
-                longer = self._with_room_for(begun, stage)
+                longer = self._with_room_for(partial, stage)
                 if (
                     longer
                     and self._may_win(longer)
                     and self._may_win(longer := self._joined(longer))
                 ):
-                    self.through_all(longer)
+                    self.exhaustively(longer)
 
-    def _may_win(self, begun: _Begun) -> bool:
+    def _may_win(self, partial: _Partial) -> bool:
         """Even if all nodes shared the rest of the model at no cost."""
-        min_ms = begun.time_ms + self._least_after[begun.stages[-1].stop]
+        min_ms = partial.time_ms + self._least_after[partial.stages[-1].stop]
         return self.best is None or min_ms < self.best.time_ms
 
-    def _keep(self, kept: dict[object, list[_Begun]], begun: _Begun, stage: Stage) -> None:
-        if (longer := self._with_room_for(begun, stage)) is None:
+    def _keep(self, kept: dict[object, list[_Partial]], partial: _Partial, stage: Stage) -> None:
+        if (longer := self._with_room_for(partial, stage)) is None:
             return
         pair = kept.get((stage.split, stage.parts))
         is_roomier = pair is None or (pair[0].lean and longer.fullest < pair[1].fullest)
@@ -125,18 +125,18 @@ class _Search:
             if is_roomier or not pair[0].lean:
                 pair[1] = longer if is_roomier else pair[0]
 
-    def _likely_singles(self, begun: _Begun, start: int, stop: int) -> Iterator[Stage]:
-        """The node that has the frame, and the quickest that have room, with and without ease."""
+    def _likely_singles(self, partial: _Partial, start: int, stop: int) -> Iterator[Stage]:
+        """The node that has the frame, and the quickest that have room, loaded fast or lean."""
         machines, sample = self._costs.machines, Stage(start, stop, ((),))
         need, queue = self._costs.pieces(sample)[0].need, self._costs.queue_bytes(sample)
-        nodes = [begun.stages[-1].nodes[0]] if start else []
+        nodes = [partial.stages[-1].nodes[0]] if start else []
         for node in self._by_speed:
-            holding = begun.held.get(node, Holding()).plus(need, queue)
-            if holding.least <= machines[node].room:
-                is_at_ease = holding.fast <= machines[node].room
-                if is_at_ease or len(nodes) < 2:
+            use = partial.held.get(node, MemoryUse()).plus(need, queue)
+            if use.least <= machines[node].room:
+                fits_fast = use.fast <= machines[node].room
+                if fits_fast or len(nodes) < 2:
                     nodes.append(node)
-                if is_at_ease:
+                if fits_fast:
                     break
         return (Stage(start, stop, ((node,),)) for node in dict.fromkeys(nodes))
 
@@ -146,39 +146,39 @@ class _Search:
             if self._chain.shardable.get(start) == stop:
                 yield from filter(None, [sharded(self._costs, start, nodes)])
 
-    def _with_room_for(self, begun: _Begun, stage: Stage) -> _Begun | None:
+    def _with_room_for(self, partial: _Partial, stage: Stage) -> _Partial | None:
         """Without the time of the new cut, which costs more to find."""
-        costs, held, fullest = self._costs, dict(begun.held), begun.fullest
-        queue, lean = costs.queue_bytes(stage), set(begun.lean)
+        costs, held, fullest = self._costs, dict(partial.held), partial.fullest
+        queue, lean = costs.queue_bytes(stage), set(partial.lean)
         for [node], piece in zip(stage.parts, costs.pieces(stage), strict=True):
-            holding = held[node] = held.get(node, Holding()).plus(piece.need, queue)
+            use = held[node] = held.get(node, MemoryUse()).plus(piece.need, queue)
             room = costs.machines[node].room
-            if holding.least > room:
+            if use.least > room:
                 return None
-            fullest = max(fullest, holding.least / max(room, 1))
-            if holding.fast > room:
+            fullest = max(fullest, use.least / max(room, 1))
+            if use.fast > room:
                 lean.add(node)
-        stages = (*begun.stages, stage)
-        if len(lean) == len(begun.lean):
-            running = begun.running_ms + running_ms(costs, stage, lean)
+        stages = (*partial.stages, stage)
+        if len(lean) == len(partial.lean):
+            running = partial.running_ms + running_ms(costs, stage, lean)
         else:  # A node that turns lean does so for all its parts.
             running = sum(running_ms(costs, each, lean) for each in stages[1:])
-        return _Begun(stages, held, frozenset(lean), running, begun.crossing_ms, fullest)
+        return _Partial(stages, held, frozenset(lean), running, partial.crossing_ms, fullest)
 
-    def _joined(self, begun: _Begun) -> _Begun:
-        *earlier, before, after = begun.stages
+    def _joined(self, partial: _Partial) -> _Partial:
+        *earlier, before, after = partial.stages
         # How many layers the stage before has matters only through its last.
         time, codec = self._crossing(replace(before, start=max(before.stop - 1, 0)), after)
         stages = (*earlier, replace(before, codec=codec), after)
-        return replace(begun, stages=stages, crossing_ms=begun.crossing_ms + time)
+        return replace(partial, stages=stages, crossing_ms=partial.crossing_ms + time)
 
     def _best_crossing(self, before: Stage, after: Stage) -> tuple[float, Codec]:
         codecs = self._codecs if 0 < after.start < len(self._chain) else self._codecs[:1]
         times = [(crossing_ms(self._costs, before, after, codec), codec) for codec in codecs]
         return min(times, key=lambda pair: pair[0])
 
-    def _finish(self, begun: _Begun) -> None:
-        whole = self._joined(replace(begun, stages=(*begun.stages, self._costs.collecting())))
+    def _finish(self, partial: _Partial) -> None:
+        whole = self._joined(replace(partial, stages=(*partial.stages, self._costs.collecting())))
         if self.best is None or whole.time_ms < self.best.time_ms:
             self.best = whole
 

@@ -16,14 +16,14 @@ from .splits import sharded
 _CACHED_BYTES = 200e6
 
 
-class Joint(NamedTuple):
+class Boundary(NamedTuple):
     cut: int
     codec: Codec
     copies: int = 1
 
 
 class Table:
-    """The rate of a stage between any two joints, in frames a millisecond."""
+    """The rate of a stage between any two boundaries, in frames a millisecond."""
 
     def __init__(
         self,
@@ -35,31 +35,33 @@ class Table:
     ) -> None:
         """`shards` has the counts of them to try, by the cut before their layer."""
         self._costs, self._batches, self._shards, chain = costs, batches, shards, costs.chain
-        self.joints = [
-            Joint(cut, codec, copies)
+        self.boundaries = [
+            Boundary(cut, codec, copies)
             for cut in cuts
             for codec in (codecs if 0 < cut < len(chain) else codecs[:1])
             for copies in (1, *shards.get(cut, ()))
         ]
-        self._cuts = np.array([joint.cut for joint in self.joints])
-        self._copies = np.array([joint.copies for joint in self.joints], float)
-        self._plain = np.array([chain.sent(joint.cut) for joint in self.joints], float)
-        self._packed = np.array([chain.sent(*joint[:2]) for joint in self.joints], float)
-        self._messages = np.array([chain.messages(joint.cut) for joint in self.joints], float)
+        self._cuts = np.array([boundary.cut for boundary in self.boundaries])
+        self._copies = np.array([boundary.copies for boundary in self.boundaries], float)
+        self._plain = np.array([chain.sent(boundary.cut) for boundary in self.boundaries], float)
+        self._packed = np.array([chain.sent(*boundary[:2]) for boundary in self.boundaries], float)
+        self._messages = np.array(
+            [chain.messages(boundary.cut) for boundary in self.boundaries], float
+        )
         self._at = np.searchsorted(cuts, self._cuts)
         self._all_cuts = np.array(cuts)
         weights = np.array(chain.weights_before, float)[self._all_cuts]
         self._weights = weights - weights[:, None]
         runs = np.array([0, *map(costs.held, cuts, cuts[1:])], float)
         self._held = np.maximum.accumulate(np.triu(np.tile(runs, (len(cuts), 1)), 1), axis=1)
-        kept = max(int(_CACHED_BYTES / 4 / len(self.joints) ** 2 / len(batches) / 2), 2)
+        kept = max(int(_CACHED_BYTES / 4 / len(self.boundaries) ** 2 / len(batches) / 2), 2)
         self._alone = lru_cache(kept)(self._rates_alone)
         self._together = lru_cache(kept)(self._rates_together)
-        self._ends = cache(self._costs_at_joints)
+        self._ends = cache(self._costs_at_boundaries)
         self._sharded = cache(self._rates_as_shards)
 
     def first_rates(self) -> Array:
-        """What the initializer can send to each joint at the model's start."""
+        """What the initializer can send to each boundary at the model's start."""
         receive, _, send, out = self._ends(self._costs.machines[INITIALIZER_HOST])
         rates: Array = (self._cuts == 0) / np.maximum(np.maximum(send + receive[-1], out), 1e-9)
         # Every layout bears the cost of one copy, so it must not hide which of them is best.
@@ -67,7 +69,7 @@ class Table:
         return rates
 
     def rates(self, nodes: Group) -> Array:
-        """By batch size, first joint and last joint."""
+        """By batch size, first boundary and last boundary."""
         machines = tuple(self._costs.machines[node] for node in nodes)
         rates = self._together(machines)
         if starts := [start for start, counts in self._shards.items() if len(nodes) in counts]:
@@ -79,7 +81,7 @@ class Table:
         return rates
 
     def stage(self, nodes: Group, first: int, last: int) -> Stage:
-        start, stop, rates = self.joints[first], self.joints[last], self.rates(nodes)
+        start, stop, rates = self.boundaries[first], self.boundaries[last], self.rates(nodes)
         batch = self._batches[int(rates[:, first, last].argmax())]
         if start.copies > 1 and (shards := sharded(self._costs, start.cut, nodes, batch)):
             return replace(shards, codec=stop.codec)
@@ -87,9 +89,9 @@ class Table:
         able = (n for n in nodes if self._alone(self._costs.machines[n])[number, first, last])
         return Stage(start.cut, stop.cut, (tuple(able),), codec=stop.codec, batch=batch)
 
-    def _costs_at_joints(self, machine: Machine) -> tuple[Array, Array, Array, Array]:
+    def _costs_at_boundaries(self, machine: Machine) -> tuple[Array, Array, Array, Array]:
         """To receive, on the processor and the link; and to send, likewise."""
-        encode, decode = np.array([machine.codec(joint.codec) for joint in self.joints]).T
+        encode, decode = np.array([machine.codec(boundary.codec) for boundary in self.boundaries]).T
         handling = handling_ms(machine, self._messages, self._packed)
         link = link_ms(machine, self._packed)
         send = encode * self._plain / 1e6 + handling * self._copies

@@ -10,8 +10,8 @@ from ..costs.forecast import Forecast, forecast
 from ..costs.parts import QUEUED_FRAMES, Costs
 from . import groups
 from .latency import quickest
-from .shared_nodes import everyone_in_everything, with_help_for_the_heaviest
-from .simplify import WORTH_A_CODEC, merit, tidied
+from .shared_nodes import sharded_on_all_nodes, with_heaviest_replicated
+from .simplify import WORTH_A_CODEC, merit, simplified
 from .splits import replicated
 from .throughput import pipeline
 
@@ -78,7 +78,7 @@ def missing_memory(chain: Chain, fleet: Fleet) -> int:
     return high
 
 
-def nodes_that_would_do(chain: Chain, fleet: Fleet) -> int | None:
+def extra_nodes_needed(chain: Chain, fleet: Fleet) -> int | None:
     """About how many more like the roomiest would make it fit. None if many would not."""
     roomiest = max(fleet.nodes.values(), key=lambda machine: machine.room)
 
@@ -105,7 +105,7 @@ def _best(costs: Costs, options: SearchOptions) -> Plan | None:
         best = _most_frames(costs, options)
     if best is None:
         return None
-    layout = tidied(costs, best.layout, options.goal, options.codecs)
+    layout = simplified(costs, best.layout, options.goal, options.codecs)
     plan = Plan(layout, forecast(costs, layout))
     if _batched(layout) < _batched(best.layout):
         # Its cuts were chosen for batches that it no longer has.
@@ -124,8 +124,8 @@ def _most_frames(costs: Costs, options: SearchOptions) -> Plan | None:
     whole = _fastest_of(costs, [_replicas(costs, batch) for batch in batches])
     best = _preferring(whole, cut, _GAIN_TO_CUT)
     shared = [
-        *everyone_in_everything(costs),
-        *with_help_for_the_heaviest(costs, best.layout if best else ()),
+        *sharded_on_all_nodes(costs),
+        *with_heaviest_replicated(costs, best.layout if best else ()),
     ]
     best = _preferring(best, _fastest_of(costs, shared), _GAIN_TO_SHARE)
     # Tiles never beat replicas, but each needs room for only a part of the picture.

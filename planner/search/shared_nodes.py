@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..costs.facts import Layout, Stage
-from ..costs.forecast import Holding, holdings
+from ..costs.forecast import MemoryUse, memory_use
 from ..costs.parts import Costs
 from .cuts import heaviest_shardable
 from .splits import MAX_PARTS, sharded
@@ -15,7 +15,7 @@ from .splits import MAX_PARTS, sharded
 _MAX_SHARDED = 3
 
 
-def everyone_in_everything(costs: Costs) -> Iterator[Layout]:
+def sharded_on_all_nodes(costs: Costs) -> Iterator[Layout]:
     """The heaviest layers as shards on all nodes, and the rest as replicas wherever they fit."""
     chain, machines = costs.chain, costs.fleet.nodes
     roomiest = tuple(sorted(machines, key=lambda node: -machines[node].room))[:MAX_PARTS]
@@ -33,20 +33,17 @@ def everyone_in_everything(costs: Costs) -> Iterator[Layout]:
             yield layout
 
 
-def with_help_for_the_heaviest(costs: Costs, layout: Layout) -> Iterator[Layout]:
+def with_heaviest_replicated(costs: Costs, layout: Layout) -> Iterator[Layout]:
     """The stage with most to compute, on every node that has room for it too."""
     if whole := [stage for stage in layout if stage.split == "nodes"]:
         yield _with_replicas(costs, layout, max(whole, key=lambda s: _time_ms(costs, s)), True)
 
 
 def _with_replicas(costs: Costs, layout: Layout, stage: Stage, on_all: bool) -> Layout:
-    held, need, queue = (
-        holdings(costs, layout),
-        costs.pieces(stage)[0].need,
-        costs.queue_bytes(stage),
-    )
+    held = memory_use(costs, layout)
+    need, queue = costs.pieces(stage)[0].need, costs.queue_bytes(stage)
     left = {
-        node: machine.room - held.get(node, Holding()).plus(need, queue).least
+        node: machine.room - held.get(node, MemoryUse()).plus(need, queue).least
         for node, machine in costs.fleet.nodes.items()
         if node not in stage.nodes
     }

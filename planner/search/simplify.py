@@ -1,4 +1,4 @@
-"""Taking out of a layout what does not pay its way."""
+"""Taking out of a layout the nodes, stages, batches and codecs that gain too little."""
 
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ def merit(seen: Forecast, goal: Goal) -> float:
     return seen.fits * (seen.fps if goal == "throughput" else 1 / max(seen.latency_ms, 1e-9))
 
 
-def tidied(costs: Costs, layout: Layout, goal: Goal, codecs: Sequence[Codec]) -> Layout:
+def simplified(costs: Costs, layout: Layout, goal: Goal, codecs: Sequence[Codec]) -> Layout:
     layout = _without_stragglers(costs, layout)
     if goal == "throughput":
         layout = _with_fewer_stages(costs, layout)

@@ -1,8 +1,8 @@
 """The most frames a second, with each node in one stage: by all ways, or by the likely ones.
 
 A pipeline is as fast as its slowest stage, and a stage's rate depends only on its nodes and on
-its two *joints*: the cut, the codec there, and how many shards want a copy. So the best way to
-reach a joint with certain nodes taken is all that must be remembered. Given every cut and every
+its two *boundaries*: the cut, the codec there, and how many shards want a copy. So the best way to
+reach a boundary with certain nodes taken is all that must be remembered. Given every cut and every
 way to take nodes, that is exact.
 """
 
@@ -22,43 +22,12 @@ from .rates import Table
 from .splits import MAX_PARTS, USUAL_PARTS
 
 _WORK = 3e8
-"""Moves times pairs of joints, for one pass: about a second."""
+"""Moves times pairs of boundaries, for one pass: about a second."""
 
 _MAX_MOVES = 7000
-_MAX_JOINTS = 600
+_MAX_BOUNDARIES = 600
 _MIN_CUTS = 24
 _MAX_SHARDABLE = 4
-
-
-def fastest(table: Table, moves: Iterable[Move]) -> Layout | None:
-    """`moves` come in the order of the states that they start from."""
-    best = {0: table.first_rates().astype(np.float32)}
-    came: dict[int, list[Move]] = {}
-    for before, onward in groupby(moves, key=lambda move: move.before):
-        reached = np.flatnonzero(best.get(before, ()))
-        for move in onward if len(reached) else ():
-            rates = _onward(table, best[before], reached, move).max(axis=0)
-            best[move.after] = np.maximum(best.get(move.after, rates), rates)
-            came.setdefault(move.after, []).append(move)
-    state = max(sorted(best), key=lambda state: best[state][-1])
-    if not best[state][-1]:
-        return None
-    stages, joint = [], len(table.joints) - 1
-    while state:
-        for move in came[state]:
-            reached = np.flatnonzero(best[move.before])
-            rates = _onward(table, best[move.before], reached, move)[:, joint]
-            if rates.max() >= best[state][joint]:
-                break
-        first = int(reached[rates.argmax()])
-        stages.append(table.stage(move.nodes, first, joint))
-        state, joint = move.before, first
-    return tuple(reversed(stages))
-
-
-def _onward(table: Table, best: Array, reached: Array, move: Move) -> Array:
-    rates: Array = table.rates(move.nodes)[:, reached].max(axis=0)
-    return np.minimum(rates, best[reached, None], out=rates)
 
 
 def pipeline(costs: Costs, codecs: Sequence[Codec], batches: Sequence[int]) -> Layout | None:
@@ -75,8 +44,39 @@ def pipeline(costs: Costs, codecs: Sequence[Codec], batches: Sequence[int]) -> L
     table = Table(costs, thinned(costs, _MIN_CUTS, keep), shards, _extremes(codecs), batches)
     unused = tuple(node for node in fleet.nodes if node not in nodes_of(likely))
     groups = regrouped(table, [*(stage.nodes for stage in likely), *filter(None, [unused])])
-    better = fastest(table, in_turn(groups))
+    better = _best_path(table, in_turn(groups))
     return _fastest_of(costs, [likely, better and _recut(costs, better, codecs, batches)])
+
+
+def _best_path(table: Table, moves: Iterable[Move]) -> Layout | None:
+    """`moves` come in the order of the states that they start from."""
+    best = {0: table.first_rates().astype(np.float32)}
+    came: dict[int, list[Move]] = {}
+    for before, onward in groupby(moves, key=lambda move: move.before):
+        reached = np.flatnonzero(best.get(before, ()))
+        for move in onward if len(reached) else ():
+            rates = _onward(table, best[before], reached, move).max(axis=0)
+            best[move.after] = np.maximum(best.get(move.after, rates), rates)
+            came.setdefault(move.after, []).append(move)
+    state = max(sorted(best), key=lambda state: best[state][-1])
+    if not best[state][-1]:
+        return None
+    stages, boundary = [], len(table.boundaries) - 1
+    while state:
+        for move in came[state]:
+            reached = np.flatnonzero(best[move.before])
+            rates = _onward(table, best[move.before], reached, move)[:, boundary]
+            if rates.max() >= best[state][boundary]:
+                break
+        first = int(reached[rates.argmax()])
+        stages.append(table.stage(move.nodes, first, boundary))
+        state, boundary = move.before, first
+    return tuple(reversed(stages))
+
+
+def _onward(table: Table, best: Array, reached: Array, move: Move) -> Array:
+    rates: Array = table.rates(move.nodes)[:, reached].max(axis=0)
+    return np.minimum(rates, best[reached, None], out=rates)
 
 
 def _among(
@@ -87,30 +87,32 @@ def _among(
     batches: Sequence[int],
 ) -> Layout | None:
     chain = costs.chain
-    joints = min(sqrt(_WORK / sum(map(len, ways)) / len(batches)), _MAX_JOINTS)
-    if len(chain.cuts) <= max(joints / len(codecs), _MIN_CUTS):
+    boundaries = min(sqrt(_WORK / sum(map(len, ways)) / len(batches)), _MAX_BOUNDARIES)
+    if len(chain.cuts) <= max(boundaries / len(codecs), _MIN_CUTS):
         table = Table(costs, chain.cuts, shards, codecs, batches)
-        return _fastest_of(costs, (fastest(table, moves) for moves in ways))
+        return _fastest_of(costs, (_best_path(table, moves) for moves in ways))
 
     # First the groups of nodes, with few cuts and codecs. Then those, with the groups settled.
     extremes, keep = _extremes(codecs), _ends(costs, shards)
-    cuts = thinned(costs, max(int(joints / len(extremes)), _MIN_CUTS), keep)
+    cuts = thinned(costs, max(int(boundaries / len(extremes)), _MIN_CUTS), keep)
     table = Table(costs, cuts, shards, extremes, batches)
-    if rough := _fastest_of(costs, (fastest(table, moves) for moves in ways)):
+    if rough := _fastest_of(costs, (_best_path(table, moves) for moves in ways)):
         return _recut(costs, rough, codecs, batches)
     # Few cuts may be too few to fill small nodes.
-    table = Table(costs, thinned(costs, _MAX_JOINTS // len(codecs), keep), shards, codecs, batches)
-    return fastest(table, in_turn((node,) for node in costs.fleet.nodes))
+    table = Table(
+        costs, thinned(costs, _MAX_BOUNDARIES // len(codecs), keep), shards, codecs, batches
+    )
+    return _best_path(table, in_turn((node,) for node in costs.fleet.nodes))
 
 
 def _recut(
     costs: Costs, rough: Layout, codecs: Sequence[Codec], batches: Sequence[int]
 ) -> Layout | None:
     """The same groups of nodes, with many more cuts and every codec."""
-    cuts = thinned(costs, _MAX_JOINTS // len(codecs), [stage.stop for stage in rough])
+    cuts = thinned(costs, _MAX_BOUNDARIES // len(codecs), [stage.stop for stage in rough])
     shards = {stage.start: [len(stage.parts)] for stage in rough if stage.split == "shards"}
     table = Table(costs, cuts, shards, codecs, batches)
-    return _fastest_of(costs, [rough, fastest(table, in_turn(s.nodes for s in rough))])
+    return _fastest_of(costs, [rough, _best_path(table, in_turn(s.nodes for s in rough))])
 
 
 def _extremes(codecs: Sequence[Codec]) -> list[Codec]:
@@ -129,7 +131,7 @@ def _shard_counts(
 
 
 def _worth_sharding(costs: Costs, batch: int) -> list[int]:
-    """Where every node could run the layer at ease, replicas are faster than shards."""
+    """Where every node could run the layer loaded fast, replicas are faster than shards."""
     poorest = min(machine.room for machine in costs.fleet.nodes.values())
     stages = [Stage(*ends, ((),), batch=batch) for ends in costs.chain.shardable.items()]
     return [

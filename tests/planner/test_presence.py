@@ -40,9 +40,9 @@ def test_a_flapping_node_is_better_than_none():
     presence.seen("a", False, 0)
     assert presence.is_in_doubt
     presence.seen("a", False, LOST_AFTER_S)
-    presence.pardon_all()
+    presence.trust_answering()
     assert not presence.trusted and not presence.is_in_doubt
     presence.seen("a", True, 11)
     assert not presence.trusted
-    presence.pardon_all()
+    presence.trust_answering()
     assert presence.trusted == {"a"}

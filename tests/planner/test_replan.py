@@ -38,7 +38,7 @@ def planner(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "layerline")
     monkeypatch.setattr(running, "_planner_for", FirstTwo)
     monkeypatch.setattr(presence, "LOST_AFTER_S", 0.2)
-    monkeypatch.setattr(presence, "FIRST_TRIAL_S", 0)
+    monkeypatch.setattr(presence, "FIRST_PROBATION_S", 0)
     monkeypatch.setattr(replan, "_CALL_EVERY_S", 0.2)
     monkeypatch.setattr(first_plan, "SPARE_REPLICA_WAIT_S", 0)
     return FirstTwo

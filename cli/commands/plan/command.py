@@ -13,7 +13,7 @@ from ....cluster.write import planned_config
 from ....core.values import Address
 from ....errors import ConfigError
 from ....planner.costs.facts import Goal
-from ....planner.measure.what_if import More, is_imagined
+from ....planner.measure.what_if import ExtraNodes, is_hypothetical
 from ....planner.plan import Planned
 from ....planner.search.search import SearchOptions
 from ....sources.feed import open_feed
@@ -21,7 +21,7 @@ from ....sources.frame import Frame
 from ...options import with_config
 from ...tables import amount, counted
 from ...terminal import say
-from .nodes import imagined_fleet, measured_fleet
+from .nodes import hypothetical_fleet, measured_fleet
 from .report import describe, report, verdict, why_left_out
 
 
@@ -72,15 +72,15 @@ def plan(
         raise ConfigError("--check forecasts the roles' own `compress`. Leave out --lossy.")
     if output:
         _refuse_to_lose(output, overwrite)
-    more = [each for each in map(More.parse, what_if) if each]
-    files = [Path(text) for text in what_if if not More.parse(text)]
+    more = [each for each in map(ExtraNodes.parse, what_if) if each]
+    files = [Path(text) for text in what_if if not ExtraNodes.parse(text)]
     if len(files) > 1:
         raise ConfigError("--what-if takes one file. List all the machines in it.")
     if files and remeasure:
         raise ConfigError(f"with --what-if {files[0]}, no node is measured. Leave out --remeasure.")
     frame = _first_frame(source) if source else None
     if files:
-        planning, placed, fleet = imagined_fleet(config, frame, files[0], more, check)
+        planning, placed, fleet = hypothetical_fleet(config, frame, files[0], more, check)
     else:
         planning, placed, fleet = measured_fleet(config, frame, more, check, remeasure)
     planned = (
@@ -110,12 +110,12 @@ def _refuse_to_lose(output: Path, overwrite: bool) -> None:
 
 def _write(planned: Planned, listed: Sequence[Address], goal: Goal, output: Path) -> None:
     config, chain, seen = planned.config, planned.chain, planned.plan.forecast
-    real = [node for node in (*listed, *planned.fleet.nodes) if not is_imagined(node)]
+    real = [node for node in (*listed, *planned.fleet.nodes) if not is_hypothetical(node)]
     spares = tuple(node for node in dict.fromkeys(real) if node not in config.addresses)
     config = replace(config, spares=spares)
     names = {"default", *config.addresses, *(node.host for node in config.addresses)}
     hosts = {name: settings for name, settings in config.hosts.items() if name in names}
-    for node in (n for n in config.addresses if is_imagined(n) or n not in listed):
+    for node in (n for n in config.addresses if is_hypothetical(n) or n not in listed):
         # Its figures were given, and the plan counts on all of that memory.
         memory = planned.fleet.nodes[node].memory
         if (config.settings_for(node).memory or memory) < memory:
@@ -137,7 +137,7 @@ def _write(planned: Planned, listed: Sequence[Address], goal: Goal, output: Path
     heading.append("After an edit, `layerline plan --check` forecasts it again.")
     if goal == "latency":
         heading.append("For that time, run it with `--window 1`, or on a camera.")
-    if any(map(is_imagined, config.addresses)):
+    if any(map(is_hypothetical, config.addresses)):
         heading.append("The nodes named .invalid do not exist yet. Put their addresses in.")
     if not (config.key or config.insecure or all(node.is_loopback for node in config.addresses)):
         heading.append("Nodes on other machines need a key: `layerline keygen cluster.key`.")

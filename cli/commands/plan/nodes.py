@@ -16,7 +16,7 @@ from ....launchers.local import LocalNodes, with_addresses
 from ....node.ports import is_on_this_host
 from ....planner.costs.facts import Fleet, Machine
 from ....planner.measure.records import read_records
-from ....planner.measure.what_if import More, is_imagined, with_new
+from ....planner.measure.what_if import ExtraNodes, is_hypothetical, with_new
 from ....planner.plan import Planning
 from ....proto.faults import Fault, LinkError
 from ....proto.keys import read_key
@@ -24,7 +24,7 @@ from ....sources.frame import Frame
 from ...terminal import say
 
 
-class Known(NamedTuple):
+class PlanInputs(NamedTuple):
     planning: Planning
     config: Config
     """With addresses in place of its counts."""
@@ -32,18 +32,18 @@ class Known(NamedTuple):
 
 
 def measured_fleet(
-    config: Config, frame: Frame | None, more: Sequence[More], check: bool, anew: bool
-) -> Known:
+    config: Config, frame: Frame | None, more: Sequence[ExtraNodes], check: bool, anew: bool
+) -> PlanInputs:
     """This host's nodes are started for the purpose, if they do not run."""
     if not check and config.counted:
         raise ConfigError(
             f"{config.origin.at('roles')}a plan needs the nodes' addresses, but the roles have "
             "counts. Put a list in their place, as in `nodes: [pi1.local, pi2.local]`."
         )
-    imagined = [node for node in config.addresses if is_imagined(node)]
-    real = [node for node in config.addresses if node not in imagined]
-    if imagined and not real:
-        raise _not_there(imagined[0])
+    hypothetical = [node for node in config.addresses if is_hypothetical(node)]
+    real = [node for node in config.addresses if node not in hypothetical]
+    if hypothetical and not real:
+        raise _not_there(hypothetical[0])
     answers = blocking.run(probe(real, read_key(config.key)))
     down = {n: a for n, a in zip(real, answers, strict=True) if isinstance(a, LinkError)}
     own = [
@@ -62,22 +62,22 @@ def measured_fleet(
     with closing(LocalNodes()) as nodes:
         counted = (Role("counted", (Replicas(count=counts),)),) if counts else ()
         started = nodes.provide(replace(config, roles=counted, spares=tuple(own)))
-        passing = started.roles[0].addresses if counts else ()
-        config = with_addresses(config, passing)
+        temporary = started.roles[0].addresses if counts else ()
+        config = with_addresses(config, temporary)
         planning = Planning(config, frame)
-        planning.figures.passing = passing
-        present = [node for node in config.addresses if node not in (*dict(absent), *imagined)]
+        planning.figures.temporary = temporary
+        present = [node for node in config.addresses if node not in (*dict(absent), *hypothetical)]
         machines = planning.figures.machines(present, anew)
     say(f"The nodes' figures are in {planning.figures.path}")
     machines = _with(machines, more)
-    for node in (node for node in imagined if node in needed and node not in machines):
+    for node in (node for node in hypothetical if node in needed and node not in machines):
         raise _not_there(node)
-    return Known(planning, config, planning.fleet(machines, planning.figures.initializer))
+    return PlanInputs(planning, config, planning.fleet(machines, planning.figures.initializer))
 
 
-def imagined_fleet(
-    config: Config, frame: Frame | None, file: Path, more: Sequence[More], check: bool
-) -> Known:
+def hypothetical_fleet(
+    config: Config, frame: Frame | None, file: Path, more: Sequence[ExtraNodes], check: bool
+) -> PlanInputs:
     if not file.exists():
         raise ConfigError(
             f"--what-if {file}: there is no such file. Name a file of measurements, or give a "
@@ -91,7 +91,7 @@ def imagined_fleet(
     machines = _with(machines, more)
     if check:
         config = _placed_on(list(machines), config, file)
-    return Known(planning, config, planning.fleet(machines, records.initializer))
+    return PlanInputs(planning, config, planning.fleet(machines, records.initializer))
 
 
 def _not_there(node: Address) -> ConfigError:
@@ -101,7 +101,7 @@ def _not_there(node: Address) -> ConfigError:
     )
 
 
-def _with(machines: dict[Address, Machine], more: Sequence[More]) -> dict[Address, Machine]:
+def _with(machines: dict[Address, Machine], more: Sequence[ExtraNodes]) -> dict[Address, Machine]:
     for each in more:
         machines = each.added_to(machines)
     return machines

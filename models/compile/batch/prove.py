@@ -15,7 +15,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from ....errors import ModelError
 from ...graph import Graph, is_random
-from .rules import RULES, Mixes, Step, need
+from .rules import RULES, MixesFrames, Step, need
 from .sizes import Sizes
 
 
@@ -43,7 +43,7 @@ def for_batches(whole: ModelProto, piece: ModelProto) -> ModelProto:
         step = Step(node, sizes, stacked)
         try:
             stacked.update(_stacked_outputs(step, names))
-        except Mixes as reason:
+        except MixesFrames as reason:
             raise CannotBatch(node.output[0], f"{node.op_type} {reason}") from None
         if step.fixed_target is None:
             batched.graph.node.append(node)
@@ -91,7 +91,7 @@ def _stacked_outputs(step: Step, reads: tuple[str, ...]) -> list[str]:
         return []
     if node.domain or node.op_type not in RULES:
         step.allow(step.given())
-        raise Mixes("is not known to keep frames apart")
+        raise MixesFrames("is not known to keep frames apart")
     RULES[node.op_type](step)
     graph = sizes.graph
     outputs = [name for name in node.output if graph.consumers[name] or name in graph.outputs]

@@ -13,7 +13,7 @@ from .sizes import Size, Sizes, keeps_plain_axes
 _TO_THE_END = 2**31 - 1
 
 
-class Mixes(Exception):
+class MixesFrames(Exception):
     """Its text follows the operator's name in a sentence."""
 
 
@@ -29,7 +29,7 @@ class Step:
 
     def shape(self, position: int = 0) -> Shape:
         if (shape := self.sizes.shape(self.node.input[position])) is None:
-            raise Mixes("reads a tensor of unknown rank")
+            raise MixesFrames("reads a tensor of unknown rank")
         return shape
 
     def is_stacked(self, position: int) -> bool:
@@ -42,9 +42,9 @@ class Step:
         """All inputs but those at these positions must be shared."""
         for position, name in enumerate(self.node.input):
             if name in self.stacked and position not in stacked:
-                raise Mixes(f"takes '{name}' as a parameter, and each frame has its own")
+                raise MixesFrames(f"takes '{name}' as a parameter, and each frame has its own")
             if self.sizes.counts_frames(name) and position != counting:
-                raise Mixes("computes with the size of axis 0")
+                raise MixesFrames("computes with the size of axis 0")
 
     def spare_axis_0(self, axes: Iterable[int] | None, rank: int | None = None) -> None:
         rank = rank or len(self.shape())
@@ -72,7 +72,7 @@ class Step:
 
 def need(condition: bool, otherwise: str = "works across axis 0") -> None:
     if not condition:
-        raise Mixes(otherwise)
+        raise MixesFrames(otherwise)
 
 
 def _elementwise(step: Step) -> None:
@@ -146,7 +146,7 @@ def _slice(step: Step) -> None:
     starts, ends = sizes.listed(node, 1, "starts"), sizes.listed(node, 2, "ends")
     axes, strides = sizes.numbers(node, 3, "axes"), sizes.numbers(node, 4)
     if not starts or not ends or axes is None or strides is None:
-        raise Mixes("may work across axis 0")
+        raise MixesFrames("may work across axis 0")
     for n, axis in enumerate(axes or range(len(starts))):
         if axis % len(step.shape()) == 0:
             is_whole = starts[n].fixed == 0 and (ends[n].fixed or 0) >= _TO_THE_END
@@ -175,7 +175,7 @@ def _quantise(step: Step) -> None:
 
 
 def _quantise_by_range(step: Step) -> None:
-    raise Mixes("would find one range for all the frames")
+    raise MixesFrames("would find one range for all the frames")
 
 
 def _gemm(step: Step) -> None:
@@ -283,4 +283,4 @@ _FAMILIES: list[tuple[Callable[[Step], None], str]] = [
     (_unsqueeze, "Unsqueeze"),
 ]
 RULES = {operator: rule for rule, operators in _FAMILIES for operator in operators.split()}
-"""Each raises Mixes, or else the node's outputs are stacked."""
+"""Each raises MixesFrames, or else the node's outputs are stacked."""

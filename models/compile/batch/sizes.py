@@ -42,116 +42,11 @@ class Size:
         return None if self.per_frame else self.value
 
 
-UNKNOWN = Size(None, may_be_negative=True)
+_UNKNOWN = Size(None, may_be_negative=True)
 
 
 class _Lost(Exception):
     """The result depends on the count of frames in a way that a Size cannot express."""
-
-
-def _sizes_of(array: Array) -> Array:
-    def size(item: object) -> Size:
-        if isinstance(item, int) or (isinstance(item, float) and item.is_integer()):
-            return Size(int(item), may_be_negative=item < 0)
-        return UNKNOWN
-
-    return np.array([size(item) for item in array.ravel().tolist()], object).reshape(array.shape)
-
-
-def compute(
-    node: NodeProto,
-    inputs: Sequence[Array | None],
-    numbers: Callable[[NodeProto, int, str], list[int] | None],
-) -> Array | None:
-    """A node's output, if it can be told. `numbers` reads an argument of the node."""
-    known = [values for values in inputs if values is not None]
-    if not inputs or len(known) < len(inputs):
-        return None
-
-    def argument(position: int, attribute: str = "") -> list[int]:
-        if (found := numbers(node, position, attribute)) is None:
-            raise _Lost
-        return found
-
-    try:
-        result = _compute(node, known, argument)
-    except (_Lost, IndexError, ValueError):  # The runtime will refuse what NumPy does.
-        return None
-    return None if result is None else np.asarray(result, object)
-
-
-def _compute(
-    node: NodeProto, inputs: list[Array], argument: Callable[..., list[int]]
-) -> Array | Size | None:
-    first = inputs[0]
-    match node.op_type:
-        case "Identity":
-            return first
-        case "Cast" if attribute_of(node, "to", 0) in _WIDE_TYPES:
-            return _each(_cast, first)
-        case "Concat":
-            return np.concatenate(inputs)
-        case "Gather":
-            return np.reshape(first[np.array(argument(1), int)], inputs[1].shape)
-        case "Slice":
-            [start], [end] = argument(1, "starts"), argument(2, "ends")
-            return first[start:end] if argument(4) in ([], [1]) else None
-        case "Unsqueeze":
-            return np.expand_dims(first, tuple(argument(1, "axes")))
-        case "Squeeze":
-            return first.squeeze()
-        case "Reshape":
-            return first.reshape(argument(1))
-        case "ConstantOfShape" if node.attribute and argument(0) in ([n] for n in range(17)):
-            return _sizes_of(numpy_helper.to_array(node.attribute[0].t)).repeat(argument(0)[0])
-        case "Mul":
-            return _each(_times, *inputs)
-        case "ReduceProd" if first.ndim and not attribute_of(node, "noop_with_empty_axes", 0):
-            product = reduce(_times, first.flat, Size(1))
-            return np.array([product]) if attribute_of(node, "keepdims", 1) else product
-        case "Equal":  # This and Where are how PyTorch writes a size of -1 in `expand`.
-            return _each(_equal, *inputs)
-        case "Where":
-            return _each(_choose, *inputs)
-    return None
-
-
-def _each(function: Callable[..., Size], *operands: Array) -> Array:
-    return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
-
-
-def _cast(size: Size) -> Size:
-    if abs(size.value or 0) < _EXACT_IN_ALL:
-        return size
-    if size.per_frame:
-        raise _Lost
-    return UNKNOWN
-
-
-def _times(a: Size, b: Size) -> Size:
-    per_frame, may_be_negative = a.per_frame or b.per_frame, a.may_be_negative or b.may_be_negative
-    if per_frame and (may_be_negative or a.per_frame == b.per_frame):
-        raise _Lost
-    value = None if a.value is None or b.value is None else a.value * b.value
-    return Size(value, per_frame, may_be_negative=may_be_negative)
-
-
-def _equal(a: Size, b: Size) -> Size:
-    if a.fixed is not None and b.fixed is not None:
-        return Size(int(a.fixed == b.fixed))
-    if any((x.fixed or 0) < 0 and not y.may_be_negative for x, y in ((a, b), (b, a))):
-        return Size(0)
-    if a.per_frame or b.per_frame:
-        raise _Lost
-    return UNKNOWN
-
-
-def _choose(condition: Size, a: Size, b: Size) -> Size:
-    if condition.fixed is not None:
-        return a if condition.fixed else b
-    if condition.per_frame or a.per_frame or b.per_frame:
-        raise _Lost
-    return UNKNOWN
 
 
 class Sizes:
@@ -180,9 +75,9 @@ class Sizes:
             return self._values[name]
         match self.shape(name):
             case ():
-                return np.array(UNKNOWN)
+                return np.array(_UNKNOWN)
             case (int(length),) if length <= _LONGEST:
-                return np.array([UNKNOWN] * length)
+                return np.array([_UNKNOWN] * length)
         return None
 
     def counts_frames(self, name: str) -> bool:
@@ -219,7 +114,7 @@ class Sizes:
         elif all(name not in stacked for name in node.input) and any(
             map(self.is_followed, node.input)
         ):
-            values = compute(node, [self.values(name) for name in node.input], self.numbers)
+            values = _output_of(node, [self.values(name) for name in node.input], self.numbers)
         else:
             return
         if values is not None and values.ndim < 2 and values.size <= _LONGEST:
@@ -302,3 +197,108 @@ def _reshaped(before: Shape | None, target: list[Size], allow_zero: bool) -> Sha
         rest = -prod(size or 0 for size in shape)
         shape[shape.index(-1)] = total // rest if total and rest else None
     return tuple(shape)
+
+
+def _sizes_of(array: Array) -> Array:
+    def size(item: object) -> Size:
+        if isinstance(item, int) or (isinstance(item, float) and item.is_integer()):
+            return Size(int(item), may_be_negative=item < 0)
+        return _UNKNOWN
+
+    return np.array([size(item) for item in array.ravel().tolist()], object).reshape(array.shape)
+
+
+def _output_of(
+    node: NodeProto,
+    inputs: Sequence[Array | None],
+    numbers: Callable[[NodeProto, int, str], list[int] | None],
+) -> Array | None:
+    """A node's output, if it can be told. `numbers` reads an argument of the node."""
+    known = [values for values in inputs if values is not None]
+    if not inputs or len(known) < len(inputs):
+        return None
+
+    def argument(position: int, attribute: str = "") -> list[int]:
+        if (found := numbers(node, position, attribute)) is None:
+            raise _Lost
+        return found
+
+    try:
+        result = _compute(node, known, argument)
+    except (_Lost, IndexError, ValueError):  # The runtime will refuse what NumPy does.
+        return None
+    return None if result is None else np.asarray(result, object)
+
+
+def _compute(
+    node: NodeProto, inputs: list[Array], argument: Callable[..., list[int]]
+) -> Array | Size | None:
+    first = inputs[0]
+    match node.op_type:
+        case "Identity":
+            return first
+        case "Cast" if attribute_of(node, "to", 0) in _WIDE_TYPES:
+            return _each(_cast, first)
+        case "Concat":
+            return np.concatenate(inputs)
+        case "Gather":
+            return np.reshape(first[np.array(argument(1), int)], inputs[1].shape)
+        case "Slice":
+            [start], [end] = argument(1, "starts"), argument(2, "ends")
+            return first[start:end] if argument(4) in ([], [1]) else None
+        case "Unsqueeze":
+            return np.expand_dims(first, tuple(argument(1, "axes")))
+        case "Squeeze":
+            return first.squeeze()
+        case "Reshape":
+            return first.reshape(argument(1))
+        case "ConstantOfShape" if node.attribute and argument(0) in ([n] for n in range(17)):
+            return _sizes_of(numpy_helper.to_array(node.attribute[0].t)).repeat(argument(0)[0])
+        case "Mul":
+            return _each(_times, *inputs)
+        case "ReduceProd" if first.ndim and not attribute_of(node, "noop_with_empty_axes", 0):
+            product = reduce(_times, first.flat, Size(1))
+            return np.array([product]) if attribute_of(node, "keepdims", 1) else product
+        case "Equal":  # This and Where are how PyTorch writes a size of -1 in `expand`.
+            return _each(_equal, *inputs)
+        case "Where":
+            return _each(_choose, *inputs)
+    return None
+
+
+def _each(function: Callable[..., Size], *operands: Array) -> Array:
+    return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
+
+
+def _cast(size: Size) -> Size:
+    if abs(size.value or 0) < _EXACT_IN_ALL:
+        return size
+    if size.per_frame:
+        raise _Lost
+    return _UNKNOWN
+
+
+def _times(a: Size, b: Size) -> Size:
+    per_frame, may_be_negative = a.per_frame or b.per_frame, a.may_be_negative or b.may_be_negative
+    if per_frame and (may_be_negative or a.per_frame == b.per_frame):
+        raise _Lost
+    value = None if a.value is None or b.value is None else a.value * b.value
+    return Size(value, per_frame, may_be_negative=may_be_negative)
+
+
+def _equal(a: Size, b: Size) -> Size:
+    if a.fixed is not None and b.fixed is not None:
+        return Size(int(a.fixed == b.fixed))
+    if any((x.fixed or 0) < 0 and not y.may_be_negative for x, y in ((a, b), (b, a))):
+        return Size(0)
+    if a.per_frame or b.per_frame:
+        raise _Lost
+    return _UNKNOWN
+
+
+def _choose(condition: Size, a: Size, b: Size) -> Size:
+    if condition.fixed is not None:
+        return a if condition.fixed else b
+    if condition.per_frame or a.per_frame or b.per_frame:
+        raise _Lost
+    return _UNKNOWN

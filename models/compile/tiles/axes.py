@@ -62,7 +62,7 @@ def find_sizes(
     return Sized(replace(graph, types=types), shapes, certain | graph.constants, model.store)
 
 
-class Survey:
+class RowAxes:
     """Raises ModelError at the first layer that cannot be computed in rows."""
 
     def __init__(self, model: Model, sized: Sized, roles: Sequence[TiledRole]) -> None:

@@ -11,7 +11,7 @@ from onnx import NodeProto, helper
 from ...graph import Graph
 from ...model import Model
 from ...weights import stored_tensor
-from .axes import Survey, TiledRole, find_sizes
+from .axes import RowAxes, TiledRole, find_sizes
 from .rows import Tile, plan_tiles, rows_read
 from .rules import Changes, Rule, Sized, rule_for
 from .windows import hull, overlap
@@ -31,14 +31,14 @@ def tile(
     """`size` is that of the pictures, for a model that leaves it open."""
     made = [name for role in roles for n in role.nodes for name in graph.nodes[n].output if name]
     sized = find_sizes(model, graph, made, size, roles[0].subject)
-    survey = Survey(model, sized, roles)
+    survey = RowAxes(model, sized, roles)
     tiles = {role: plan_tiles(sized, survey, role, outputs) for role in roles}
     return _Writer(sized, survey, owners, tiles).write(outputs)
 
 
 class _Writer:
     def __init__(
-        self, sized: Sized, survey: Survey, owners: Owners, tiles: Mapping[TiledRole, list[Tile]]
+        self, sized: Sized, survey: RowAxes, owners: Owners, tiles: Mapping[TiledRole, list[Tile]]
     ) -> None:
         self._sized, self._graph, self._survey, self._owners = sized, sized.graph, survey, owners
         self._tiles = {index: tiles[role] for index, role in survey.role_of.items()}

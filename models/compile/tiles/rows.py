@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from ....errors import ModelError
-from .axes import Survey, TiledRole
+from .axes import RowAxes, TiledRole
 from .rules import Rule, Sized
 from .windows import divide_rows, hull
 
@@ -19,7 +19,7 @@ class Tile:
 
 
 def plan_tiles(
-    sized: Sized, survey: Survey, role: TiledRole, outputs: Collection[str]
+    sized: Sized, survey: RowAxes, role: TiledRole, outputs: Collection[str]
 ) -> list[Tile]:
     graph, inside, wanted = sized.graph, set(role.nodes), set(map(survey.maker, outputs))
     heights = {n: sized.shapes[graph.nodes[n].output[0]][survey.axes[n]] for n in role.nodes}

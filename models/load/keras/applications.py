@@ -1,9 +1,4 @@
-"""The models of `keras.applications`, each with the preprocessing that it was trained with.
-
-With Keras' own initial weights the signal fades from layer to layer, until a deep model gives the
-same output for every picture, and frames could be mixed up unseen. So a few made-up pictures are
-passed through, and each layer is scaled, as they reach it, to give them outputs of a set size.
-"""
+"""The models of `keras.applications`, each with the preprocessing that it was trained with."""
 
 import inspect
 from collections.abc import Callable
@@ -33,47 +28,13 @@ _USUAL_SIDE = 224
 """For the few applications that take pictures of any size."""
 
 
-def randomise(model: Any, size: tuple[int, int], preprocess: Callable[[Array], Array]) -> None:
-    """`model` must be fresh from its constructor."""
-    for weight in model.weights:
-        if weight.name == "gamma":  # ConvNeXt starts with these near 0, which mutes its blocks.
-            weight.assign(np.ones(weight.shape, np.float32))
-    last = [layer for layer in model.layers if isinstance(layer, _SCALED)][-1]
-
-    def scale_and_run(layer: Any, run: Callable[[], Any]) -> Any:
-        if isinstance(layer, _SCALED):
-            _scale(layer, run, 1.0 if layer is last else _HIDDEN_SIZE)
-        return run()
-
-    with watching(model, scale_and_run):
-        model(preprocess(_patchworks(size)), training=False)
-
-
-def _scale(layer: Any, run: Callable[[], Any], wanted: float) -> None:
-    activation, layer.activation = layer.activation, None
-    size = np.sqrt(np.mean(np.square(run())))
-    layer.activation = activation
-    kernel = layer.weights[0]
-    kernel.assign(kernel * (wanted / size))
-
-
-def _patchworks(size: tuple[int, int]) -> Array:
-    """Random colours in patches, from fine to coarse, with more contrast than most photos have."""
-    random = np.random.default_rng(0)
-    rows, columns = np.indices(size)
-    pictures = [
-        random.uniform(0, 255, (*size, 3))[rows // patch, columns // patch] for patch in (8, 64)
-    ]
-    return np.array(pictures, np.float32)
-
-
 def build(name: str, weights: str, progress: Callable[[str], None] = lambda _: None) -> Any:
     constructor = _constructor(name)
     keras.config.set_image_data_format("channels_last")  # whatever keras.json says
     if weights == "random":
         keras.utils.set_random_seed(0)
         model = constructor(weights=None)
-        randomise(model, _size(model), _preprocess_input(name))
+        _randomise(model, _size(model), _preprocess_input(name))
         return model
     if weights != "imagenet":
         remedy = f"It takes the weights of keras.applications.{name}(), with its 1,000 classes."
@@ -130,3 +91,40 @@ def _constructor(name: str) -> Any:
 
 def _preprocess_input(name: str) -> Any:
     return _constructor(name).__globals__["preprocess_input"]
+
+
+def _randomise(model: Any, size: tuple[int, int], preprocess: Callable[[Array], Array]) -> None:
+    """With Keras' own initial weights the signal fades, until every picture gives the same output.
+
+    So each layer of a fresh `model` is scaled to give a few made-up pictures outputs of a set size.
+    """
+    for weight in model.weights:
+        if weight.name == "gamma":  # ConvNeXt starts with these near 0, which mutes its blocks.
+            weight.assign(np.ones(weight.shape, np.float32))
+    last = [layer for layer in model.layers if isinstance(layer, _SCALED)][-1]
+
+    def scale_and_run(layer: Any, run: Callable[[], Any]) -> Any:
+        if isinstance(layer, _SCALED):
+            _scale(layer, run, 1.0 if layer is last else _HIDDEN_SIZE)
+        return run()
+
+    with watching(model, scale_and_run):
+        model(preprocess(_patchworks(size)), training=False)
+
+
+def _scale(layer: Any, run: Callable[[], Any], wanted: float) -> None:
+    activation, layer.activation = layer.activation, None
+    size = np.sqrt(np.mean(np.square(run())))
+    layer.activation = activation
+    kernel = layer.weights[0]
+    kernel.assign(kernel * (wanted / size))
+
+
+def _patchworks(size: tuple[int, int]) -> Array:
+    """Random colours in patches, from fine to coarse, with more contrast than most photos have."""
+    random = np.random.default_rng(0)
+    rows, columns = np.indices(size)
+    pictures = [
+        random.uniform(0, 255, (*size, 3))[rows // patch, columns // patch] for patch in (8, 64)
+    ]
+    return np.array(pictures, np.float32)

@@ -52,7 +52,39 @@ _SEEDED_DRAW = re.compile(r"Stateless(Random|Truncated|Parameterized|Multinomial
 logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
 
 
-def freeze(function: Any) -> tuple[Any, dict[str, Array]]:
+def convert(trace: Trace, scratch: Path, progress: Callable[[str], None]) -> None:
+    progress("converting it to ONNX")
+    try:
+        model = _as_onnx(trace, Store(scratch))
+    except ModelError:
+        _refuse_seeded_draws(trace)
+        raise
+    (scratch / ONNX_FILE).write_bytes(model.SerializeToString())
+    progress("running it in TensorFlow, to compare")
+    for number, sample in enumerate(samples(trace)):
+        np.savez(scratch / SAMPLE_FILES.format(number), *sample)
+
+
+def _as_onnx(trace: Trace, store: Store) -> onnx.ModelProto:
+    inputs = [tensor.name for tensor in trace.inputs.values()]
+    outputs = [tensor.name for tensor in trace.outputs.values()]
+    renamed = dict(zip(inputs + outputs, [*trace.inputs, *trace.outputs], strict=True))
+    with explained("tf2onnx cannot convert the model", REBUILD_IT):
+        graph, withheld = _freeze(trace.function)
+        layers, other_names = name_calls(trace.calls or mark_scopes(graph, inputs))
+        markers = [tensor for tensors in layers.values() for tensor in tensors]
+        graph = _simplified(graph, keep=[*inputs, *withheld, *outputs, *markers])
+        model = _translated(graph, [*inputs, *withheld], outputs, renamed)
+    _refuse_unconverted(model)
+
+    def in_onnx(names: Names) -> Names:
+        return {name: tuple(renamed.get(t, t) for t in tensors) for name, tensors in names.items()}
+
+    _clean(model, withheld, Traits(trace.pictures, in_onnx(other_names), in_onnx(layers)), store)
+    return model
+
+
+def _freeze(function: Any) -> tuple[Any, dict[str, Array]]:
     """A GraphDef with no variables and no calls, and the value of each input that it has gained."""
     # These are the two halves of convert_variables_to_constants_v2, which cannot leave any out.
     variables = convert_to_constants._FunctionConverterDataInEager(
@@ -97,10 +129,11 @@ def _allow_inlining(graph: Any) -> None:
                 del item.attr[attribute]
 
 
-def clean(model: ModelProto, withheld: dict[str, Array], traits: Traits, store: Store) -> None:
+def _clean(model: ModelProto, withheld: dict[str, Array], traits: Traits, store: Store) -> None:
     """Alters `model`, and empties `withheld`."""
     _mend(model.graph)
-    _put_back(model, withheld, store)
+    while withheld:  # They stay listed as inputs too, which the normal form mends.
+        model.graph.initializer.append(stored_tensor(*withheld.popitem(), store))
     _fold_constants(model, store)
     graph = Graph.of(model)
     layers = _surviving(traits.layers, graph)
@@ -141,14 +174,6 @@ def _copied(tensor: str, graph: Graph) -> str | None:
     return node.input[0] if node and node.op_type == "Identity" else None
 
 
-def _put_back(model: ModelProto, withheld: dict[str, Array], store: Store) -> None:
-    inputs = [value for value in model.graph.input if value.name not in withheld]
-    del model.graph.input[:]
-    model.graph.input.extend(inputs)
-    while withheld:
-        model.graph.initializer.append(stored_tensor(*withheld.popitem(), store))
-
-
 def _fold_constants(model: ModelProto, store: Store) -> None:
     """Else each node would transpose its kernels whenever it loads them, and hold them twice."""
     graph = Graph.of(model)
@@ -160,38 +185,6 @@ def _fold_constants(model: ModelProto, store: Store) -> None:
             model.graph.initializer.append(stored_tensor(name, value, store))
     del model.graph.node[:]
     model.graph.node.extend(graph.nodes[node] for node in kept)
-
-
-def convert(trace: Trace, scratch: Path, progress: Callable[[str], None]) -> None:
-    progress("converting it to ONNX")
-    try:
-        model = _as_onnx(trace, Store(scratch))
-    except ModelError:
-        _refuse_seeded_draws(trace)
-        raise
-    (scratch / ONNX_FILE).write_bytes(model.SerializeToString())
-    progress("running it in TensorFlow, to compare")
-    for number, sample in enumerate(samples(trace)):
-        np.savez(scratch / SAMPLE_FILES.format(number), *sample)
-
-
-def _as_onnx(trace: Trace, store: Store) -> onnx.ModelProto:
-    inputs = [tensor.name for tensor in trace.inputs.values()]
-    outputs = [tensor.name for tensor in trace.outputs.values()]
-    renamed = dict(zip(inputs + outputs, [*trace.inputs, *trace.outputs], strict=True))
-    with explained("tf2onnx cannot convert the model", REBUILD_IT):
-        graph, withheld = freeze(trace.function)
-        layers, other_names = name_calls(trace.calls or mark_scopes(graph, inputs))
-        markers = [tensor for tensors in layers.values() for tensor in tensors]
-        graph = _simplified(graph, keep=[*inputs, *withheld, *outputs, *markers])
-        model = _translated(graph, [*inputs, *withheld], outputs, renamed)
-    _refuse_unconverted(model)
-
-    def in_onnx(names: Names) -> Names:
-        return {name: tuple(renamed.get(t, t) for t in tensors) for name, tensors in names.items()}
-
-    clean(model, withheld, Traits(trace.pictures, in_onnx(other_names), in_onnx(layers)), store)
-    return model
 
 
 def _simplified(graph: Any, keep: list[str]) -> Any:

@@ -18,10 +18,10 @@ from ....engine.ort import OrtEngine
 from ....errors import MissingExtraError, ModelError
 from ...graph import is_random
 from ...model import Model
-from ...normal_form import tidy
+from ...normal_form import store_in_normal_form
 from ...weights import values_of
 from ..formats import read_onnx
-from .process import ONNX_FILE, SAMPLE_FILES, Job, convert_in_process_of_its_own
+from .process import ONNX_FILE, SAMPLE_FILES, Job, convert_in_subprocess
 
 # Of an output's largest value: rounding stays well below these, and a wrong operator does not.
 _TOLERANCE = 1e-3
@@ -36,7 +36,50 @@ _MAKERS_OF_NAN = ("Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Pow", "Sqrt")
 log = logging.getLogger(__name__)
 
 
-def check(model: Model, samples: list[Path]) -> None:
+def import_job(name: str, job: Job, store: Store) -> Slice:
+    _require(name, "tensorflow", "keras", "tf_keras", "tf2onnx")
+    return _imported(name, partial(convert_in_subprocess, job), store)
+
+
+def is_keras_model(candidate: object) -> bool:
+    """Whoever holds one has imported its Keras, so there is no need to."""
+    packages = [sys.modules.get(name) for name in ("keras", "tf_keras")]
+    return any(isinstance(candidate, package.Model) for package in packages if package)
+
+
+def import_keras_model(name: str, model: Any, store: Store) -> Slice:
+    """In this process, the only one that has the code of its custom layers."""
+    keras = sys.modules.get("keras")
+    if keras and isinstance(model, keras.Model) and keras.backend.backend() != "tensorflow":
+        raise ModelError(
+            f"{name} runs on Keras' {keras.backend.backend()} backend. Set KERAS_BACKEND="
+            'tensorflow, or save it with `model.save("model.keras")` and name that file.'
+        )
+    _require(name, "tensorflow", "tf2onnx")
+    from .convert import convert
+    from .trace import trace_keras
+
+    def convert_here(scratch: Path) -> None:
+        convert(trace_keras(model), scratch, partial(log.info, "  %s"))
+
+    return _imported(name, convert_here, store)
+
+
+def _require(name: str, *packages: str) -> None:
+    if not all(map(find_spec, packages)):
+        raise MissingExtraError(f"Importing {name}", "keras")
+
+
+def _imported(name: str, convert: Callable[[Path], None], store: Store) -> Slice:
+    with scratch_folder(store) as scratch:
+        convert(scratch)
+        log.info("  checking the conversion")
+        whole = store_in_normal_form(read_onnx(scratch / ONNX_FILE), scratch, store)
+        _check(Model(name, whole, store), sorted(scratch.glob(SAMPLE_FILES.format("*"))))
+    return whole
+
+
+def _check(model: Model, samples: list[Path]) -> None:
     graph = model.graph
     if any(map(is_random, graph.nodes)):
         return
@@ -108,46 +151,3 @@ def _nudged(inputs: dict[str, Array], part: float) -> dict[str, Array]:
         else array
         for name, array in inputs.items()
     }
-
-
-def import_job(name: str, job: Job, store: Store) -> Slice:
-    _require(name, "tensorflow", "keras", "tf_keras", "tf2onnx")
-    return _imported(name, partial(convert_in_process_of_its_own, job), store)
-
-
-def is_keras_model(candidate: object) -> bool:
-    """Whoever holds one has imported its Keras, so there is no need to."""
-    packages = [sys.modules.get(name) for name in ("keras", "tf_keras")]
-    return any(isinstance(candidate, package.Model) for package in packages if package)
-
-
-def import_keras_model(name: str, model: Any, store: Store) -> Slice:
-    """In this process, the only one that has the code of its custom layers."""
-    keras = sys.modules.get("keras")
-    if keras and isinstance(model, keras.Model) and keras.backend.backend() != "tensorflow":
-        raise ModelError(
-            f"{name} runs on Keras' {keras.backend.backend()} backend. Set KERAS_BACKEND="
-            'tensorflow, or save it with `model.save("model.keras")` and name that file.'
-        )
-    _require(name, "tensorflow", "tf2onnx")
-    from .convert import convert
-    from .trace import trace_keras
-
-    def convert_here(scratch: Path) -> None:
-        convert(trace_keras(model), scratch, partial(log.info, "  %s"))
-
-    return _imported(name, convert_here, store)
-
-
-def _require(name: str, *packages: str) -> None:
-    if not all(map(find_spec, packages)):
-        raise MissingExtraError(f"Importing {name}", "keras")
-
-
-def _imported(name: str, convert: Callable[[Path], None], store: Store) -> Slice:
-    with scratch_folder(store) as scratch:
-        convert(scratch)
-        log.info("  checking the conversion")
-        whole = tidy(read_onnx(scratch / ONNX_FILE), scratch, store)
-        check(Model(name, whole, store), sorted(scratch.glob(SAMPLE_FILES.format("*"))))
-    return whole

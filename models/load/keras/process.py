@@ -55,7 +55,7 @@ class SavedModel:
 Job: TypeAlias = Application | KerasFile | SavedModel
 
 
-def convert_in_process_of_its_own(job: Job, scratch: Path) -> None:
+def convert_in_subprocess(job: Job, scratch: Path) -> None:
     """Raises what the worker raised."""
     described = TypeAdapter[Job](Job).dump_json(job).decode()
     command = [sys.executable, "-P", "-m", f"{__package__}.worker", described, str(scratch)]

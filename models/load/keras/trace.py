@@ -137,22 +137,18 @@ class _Marker:
         self._open.pop()
         if not call.inner:
             outputs = tf.nest.map_structure(_marked, outputs)
-        call.tensors = tuple(item.name for item in tf.nest.flatten(outputs) if _is_plain(item))
+        call.tensors = tuple(t.name for t in tf.nest.flatten(outputs) if tf.is_symbolic_tensor(t))
         self._open[-1].append(call)
         return outputs
 
 
 def _marked(output: Any) -> Any:
-    if not _is_plain(output):
+    if not tf.is_symbolic_tensor(output):
         return output
     marker = tf.identity(output, name="output")
     if (mask := getattr(output, "_keras_mask", None)) is not None:
         marker._keras_mask = mask
     return marker
-
-
-def _is_plain(output: Any) -> bool:
-    return bool(tf.is_symbolic_tensor(output))
 
 
 def _call(model: Any, inputs: Any) -> Any:

@@ -71,6 +71,13 @@ def test_nodes_out_of_order_dead_nodes_and_stale_shapes(sketch, check):
     check(messy, "a", reference=model)
 
 
+def test_a_cycle_is_refused(sketch, tmp_path):
+    model = sketch.model(sketch.add("Relu", sketch.add("Relu", sketch.input("x", [1, 4]))))
+    model.graph.node[0].input[0] = model.graph.node[1].output[0]
+    with pytest.raises(ModelError, match="form a cycle"):
+        compiled(save(model, tmp_path / "m.onnx"), roles_ending_at())
+
+
 def test_weights_in_constant_nodes_and_in_typed_fields(sketch, check):
     value = helper.make_tensor("w", TensorProto.FLOAT, [8, 900], sketch.normal(8 * 900))
     a = sketch.add("MatMul", "x", sketch.add("Constant", value=value), name="a")

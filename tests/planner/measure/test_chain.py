@@ -13,8 +13,7 @@ from layerline.models.compile.roles import divide
 from layerline.planner.costs.estimates import filled_in, usual_machine
 from layerline.planner.costs.facts import Chain, Fleet, Layer, Machine, Stage
 from layerline.planner.costs.parts import Costs
-from layerline.planner.plan import Planning
-from layerline.planner.roles import roles_of
+from layerline.planner.plan import Planning, roles_of
 from layerline.planner.search.search import SearchOptions
 from layerline.planner.search.splits import sharded, tiled
 from layerline.sources.items import as_frame
