@@ -6,7 +6,6 @@ A host that is switched back runs its older copy of `started`, so that call must
 import asyncio
 import json
 import os
-import re
 import runpy
 import subprocess
 import sys
@@ -20,20 +19,27 @@ import psutil
 
 from ..core.values import Address
 from ..errors import ClusterError, LayerlineError
-from ..proto.keys import Key, read_key
+from ..proto.keys import read_key
 
 SETUP = Path("/etc/layerline/current")
 
+_READY = Path("/run/layerline/ready")
+"""The initializer's unit names it in LAYERLINE_READY_FILE."""
 _POLL_S = 0.5
-_INTRODUCTION = re.compile(r" on \d+ nodes?: ")
 _CAMERA_S = 5
 """An initializer opens its cameras last. One that it may not use ends it within this time."""
 
 
-def run_initializer() -> None:
+def _run_initializer() -> None:
     """In this process, so that `ps` shows no password from a camera's URL."""
     sys.argv[1:] = ["initializer", *json.loads((SETUP / "initializer.json").read_bytes())]
     runpy.run_module("layerline", run_name="__main__")
+
+
+def announce_ready() -> None:
+    """Tells a rollout that frames can flow. Type=notify would hold up a boot until they can."""
+    if path := os.environ.get("LAYERLINE_READY_FILE"):
+        Path(path).write_text(os.environ["INVOCATION_ID"], "ascii")
 
 
 def wait_until_started(units: Sequence[str], ports: Mapping[str, int], seconds: float) -> None:
@@ -60,7 +66,10 @@ def _listens(unit: str, port: int) -> bool:
 
 
 def _has_its_nodes(state: Mapping[str, str]) -> bool:
-    return bool(_INTRODUCTION.search(_log(f"_SYSTEMD_INVOCATION_ID={state['InvocationID']}")))
+    """The file of an earlier run may remain, if its unit was switched back to one without it."""
+    with suppress(FileNotFoundError):
+        return _READY.read_text("ascii") == state["InvocationID"]
+    return False
 
 
 def _require_same_run(unit: str, first: Mapping[str, str]) -> None:
@@ -70,7 +79,8 @@ def _require_same_run(unit: str, first: Mapping[str, str]) -> None:
 
 
 def _failure(unit: str, what: str) -> ClusterError:
-    return ClusterError(f"{unit} {what}. Its log ends:\n{_log('--lines=12', f'--unit={unit}')}")
+    log = _output("journalctl", "--output=cat", "--lines=12", f"--unit={unit}")
+    return ClusterError(f"{unit} {what}. Its log ends:\n{log}")
 
 
 def _state(unit: str) -> dict[str, str]:
@@ -78,21 +88,13 @@ def _state(unit: str) -> dict[str, str]:
     return dict(line.split("=", 1) for line in text.splitlines())
 
 
-def _log(*selection: str) -> str:
-    return _output("journalctl", "--output=cat", *selection)
-
-
 def _output(*command: str) -> str:
     return subprocess.run(command, capture_output=True, text=True, errors="replace").stdout.strip()
 
 
-def _key(setup: Mapping[str, Any]) -> Key | None:
-    return read_key(SETUP / "cluster.key" if setup["has_key"] else None)
-
-
 def _main(command: str, seconds: str = "0") -> None:
     if command == "initializer":
-        return run_initializer()
+        return _run_initializer()
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     setup: dict[str, Any] = {"nodes": [], "has_key": False}
     with suppress(FileNotFoundError):  # Nothing is installed yet.
@@ -103,20 +105,15 @@ def _main(command: str, seconds: str = "0") -> None:
 
     from .rejoin import use_of, wait_until_rejoined
 
+    key = read_key(SETUP / "cluster.key" if setup["has_key"] else None)
     probes = {Address(node["address"]): Address(node["probe"]) for node in setup["nodes"]}
     if command == "users":
-        return print(json.dumps(asyncio.run(use_of(probes, _key(setup)))))
+        return print(json.dumps(asyncio.run(use_of(probes, key))))
     told = json.load(sys.stdin)
     others = {Address(address): Address(address) for address in told["addresses"]}
-    return asyncio.run(
-        wait_until_rejoined(
-            {address: told["before"][address] for address in probes if address in told["before"]},
-            others | probes,
-            told["spares"],
-            _key(setup),
-            float(seconds),
-        )
-    )
+    before = {address: told["before"][address] for address in probes if address in told["before"]}
+    cluster = others | probes
+    return asyncio.run(wait_until_rejoined(before, cluster, told["spares"], key, float(seconds)))
 
 
 if __name__ == "__main__":
