@@ -8,6 +8,7 @@ import json
 import re
 import shutil
 import signal
+import subprocess
 import zipfile
 from base64 import b64encode
 from io import BytesIO
@@ -15,6 +16,7 @@ from io import BytesIO
 import psutil
 import pytest
 from PIL import Image
+from release_1 import COMMIT
 
 from layerline.cluster.load import load_config
 from layerline.deploy.wheel import own_wheel
@@ -22,6 +24,7 @@ from layerline.deploy.wheelhouse import Target, wheels_for
 from layerline.initializer.compile import compile_config
 from layerline.proto.keygen import write_new_key
 from layerline.sources.files import sample_files
+from support import CHECKOUT
 from support.broker import Mosquitto
 from support.processes import Processes
 from support.systemd_hosts import LOGIN, Rack, needs_systemd_hosts, wait_until
@@ -81,9 +84,9 @@ class Rollout:
     def __init__(self, rack, processes):
         self.rack, self.processes, self.folder = rack, processes, processes.folder
         self.boards = rack.boards
-        self._state = None
+        self.site, self._state = self.folder / "site", None
         wheel = own_wheel(self.folder / "fetched")
-        zipfile.ZipFile(wheel).extractall(self.folder / "site")
+        zipfile.ZipFile(wheel).extractall(self.site)
         # The laptop has no way out either, so a folder of wheels stands in for PyPI.
         ask = "uname -m; python3 -V | cut -d' ' -f2; getconf GNU_LIBC_VERSION | cut -d' ' -f2"
         for board in self.boards:
@@ -101,7 +104,7 @@ class Rollout:
             "layerline",
             *arguments,
             prefix=self.rack.laptop,
-            PYTHONPATH=str(self.folder / "site"),
+            PYTHONPATH=str(self.site),
             PIP_NO_INDEX="1",
             PIP_FIND_LINKS=str(self.folder / "index"),
             ANSIBLE_HOME=str(self.folder / "ansible"),
@@ -129,7 +132,7 @@ class Rollout:
             self._state = "plain"
 
     def change_code(self, file, old, new):
-        path = self.folder / "site/layerline" / file
+        path = self.site / "layerline" / file
         assert old in path.read_text()
         path.write_text(path.read_text().replace(old, new))
 
@@ -349,6 +352,37 @@ def test_cameras_are_labelled_again_after_a_power_cut(rollout, broker):
     pi3.run(f"test -s /var/lib/layerline/seen/{results()[-1]['frame']:06d}.jpg")
     broker.log.wait_for("New client connected", times=2)
     assert set(changes_in(rollout.apply("--initializer", "pi3", line)).values()) == {0}
+
+
+def test_release_1s_initializer_is_switched_back_to_and_then_upgraded(rollout, monkeypatch):
+    archive = rollout.folder / "release_1.zip"
+    export = ["git", "-C", CHECKOUT, "archive", "--prefix=layerline/", "-o", archive, COMMIT]
+    if not shutil.which("git") or subprocess.call(export):
+        pytest.skip(f"this copy lacks release 1's commit, {COMMIT[:7]}")
+    shutil.unpack_archive(archive, rollout.folder / "release_1")
+    pi3, service = rollout.boards[2], ("--initializer", "pi3", "synthetic --fps 1")
+    rollout.configure()
+    with monkeypatch.context() as patch:
+        patch.setattr(rollout, "site", rollout.folder / "release_1")
+        rollout.apply(*service)
+    unit = pi3.run(f"systemctl cat {INITIALIZER}")
+    assert "READY_FILE" not in unit
+
+    # It says that it is ready, and then ends, as it would over a camera that it may not open.
+    said = '"INVOCATION_ID"], "ascii")'
+    fault = (said, f"{said}; raise ClusterError('no go')")
+    rollout.change_code("deploy/on_host.py", *fault)
+    try:
+        printed = rollout.apply(*service, status=1)
+    finally:
+        rollout.change_code("deploy/on_host.py", *reversed(fault))
+    assert "error: no go" in printed
+    assert "The rollout stops at pi3, which runs its earlier setup again." in printed
+    assert pi3.run(f"systemctl cat {INITIALIZER}") == unit
+
+    rollout.apply(*service)
+    run = pi3.run(f"systemctl show --value --property=InvocationID {INITIALIZER}")
+    assert pi3.run("cat /run/layerline/ready") == run
 
 
 def test_what_leaves_the_config_leaves_the_hosts_and_a_new_key_takes_over(rollout):
