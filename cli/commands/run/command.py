@@ -7,6 +7,7 @@ from dataclasses import replace
 import click
 
 from ....cluster.config import Config
+from ....deploy.on_host import announce_ready
 from ....launchers.running import open_cluster
 from ....sources.feed import open_feed
 from ...options import (
@@ -112,6 +113,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
             if show:
                 show(pipeline)
             say(introduction(pipeline))
+            announce_ready()
             sinks.begin(pipeline.compiled.deployment, feed.cameras)
             total = feed.total and feed.total - bool(done)
             prints = to.output in (None, "-")
