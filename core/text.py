@@ -1,11 +1,19 @@
 """Text: reading it from files, and keeping it from acting on a terminal."""
 
 import codecs
+import logging
+import math
 import re
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ..errors import ConfigError
+
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
+log = logging.getLogger(__name__)
 
 # Controls, line separators, marks that reorder text, and the lone surrogates that stand for the
 # undecodable bytes of a file's name.
@@ -14,9 +22,11 @@ _UNSAFE = re.compile(
 )
 _ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
 
-# UTF-32 comes first: its little-endian mark begins with that of UTF-16.
-_WIDE_ENCODINGS = ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be")
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+# With more code pages to choose from, the library misreads most short files.
+_ENCODINGS = [
+    "utf_8", "cp1252", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"
+]  # fmt: skip
+_MAX_CHAOS = 0.2  # The library's own default for its measure of garbled text.
 _DOS_END_OF_FILE = "\x1a"
 
 
@@ -45,13 +55,17 @@ def read_text(path: Path, what: str, limit: int = 16 * 2**20) -> str:
             f"The {what} '{path}' is larger than the limit of {limit:,} bytes. "
             "Check that it is the right file."
         )
-    text = _decode(data)
-    if text is None or "\0" in text:
+    match = _decode(data.removeprefix(codecs.BOM_UTF8))
+    if match is None:
         raise ConfigError(
-            f"The {what} '{path}' is not text. "
+            f"The {what} '{path}' is not text, or is in an encoding that cannot be told. "
             "Check that it is the right file, and save it as plain text in UTF-8."
         )
-    return re.sub(r"\r\r\n|\r\n?", "\n", text.rstrip(_DOS_END_OF_FILE))
+    if match.encoding == "cp1252":  # Other Latin code pages look the same.
+        log.warning(
+            "The %s '%s' is read as Windows-1252. If it is not, save it as UTF-8.", what, path
+        )
+    return re.sub(r"\r\r\n|\r\n?", "\n", str(match).rstrip(_DOS_END_OF_FILE))
 
 
 def _why_unreadable(path: Path, error: OSError | ValueError) -> str:
@@ -63,26 +77,18 @@ def _why_unreadable(path: Path, error: OSError | ValueError) -> str:
     return f"cannot be read: {error.strerror}. Check its name and permissions."
 
 
-def _decode(data: bytes) -> str | None:
-    for encoding in _WIDE_ENCODINGS:
-        if data.startswith(mark := "\ufeff".encode(encoding)):
-            return _decode_as(data.removeprefix(mark), encoding)
-    data = data.removeprefix(codecs.BOM_UTF8)
-    if b"\0" in data:
-        return _guess(data, *_WIDE_ENCODINGS)
-    text = _decode_as(data, "utf-8")
-    return _guess(data, "cp1252") if text is None else text
+def _decode(data: bytes) -> "CharsetMatch | None":
+    from charset_normalizer import from_bytes
 
-
-def _guess(data: bytes, *encodings: str) -> str | None:
-    """The reading with the most ASCII, which the wrong width or byte order would destroy."""
-    readings = (_decode_as(data, encoding) for encoding in encodings)
-    plausible = [text for text in readings if text and not _CONTROL.search(text)]
-    return max(plausible, key=lambda text: len(text.encode("ascii", "ignore")), default=None)
-
-
-def _decode_as(data: bytes, encoding: str) -> str | None:
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        return None
+    # Its own threshold and `best()` drop valid UTF-8 for having symbols or rare characters.
+    found = from_bytes(
+        data, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    )
+    best = min(
+        (match for match in found if "\0" not in str(match)),
+        key=lambda m: (m.encoding != "utf_8", not str(m).isascii(), m.encoding != "cp1252"),
+        default=None,
+    )
+    return (
+        best if best and (best.bom or best.encoding == "utf_8" or best.chaos < _MAX_CHAOS) else None
+    )

@@ -1,3 +1,4 @@
+# ruff: noqa: RUF001  Texts in Cyrillic and Greek are meant.
 import io
 
 import pytest
@@ -27,6 +28,53 @@ def test_unicode_reads_the_same_with_and_without_a_mark(read, encoding, mark, te
 
 def test_windows_1252_keeps_its_accents(read):
     assert read("café 5€".encode("cp1252")) == "café 5€"
+
+
+def test_a_code_page_is_never_assumed_in_silence(read, caplog):
+    read("kočka\npes\n".encode())
+    assert not caplog.text
+    read("kočka\npes\n".encode("cp1250"))
+    assert "is read as Windows-1252. If it is not, save it as UTF-8" in caplog.text
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "a",
+        "®\n",
+        "♠\n♥\n♦\n♣\n",
+        "✓,▲",
+        "👍,½,😀",
+        '["亞齊語", "未確定"]',
+        "# coding: cp1252\né",
+    ],
+)
+def test_valid_utf_8_is_never_taken_for_anything_else(read, mark, text):
+    assert read((mark + text).encode()) == text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16"])
+def test_the_end_of_file_mark_of_dos_is_dropped(read, encoding):
+    assert read("café\r\nchat\r\n\x1a".encode(encoding)) == "café\nchat\n"
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1251", "кошка\nсобака\n"),
+        ("koi8-r", "кошка\nсобака\nптица\n"),
+        ("cp1253", "γάτα\nσκύλος\n"),
+        ("shift-jis", "ねこ\nいぬ\n自動車\n"),
+        ("gbk", "汽车\n行人\n自行车\n"),
+        ("big5", "汽車\n行人\n腳踏車\n"),
+        ("euc-kr", "고양이\n강아지\n"),
+    ],
+)
+def test_other_code_pages_are_refused_with_advice(read, encoding, text):
+    with pytest.raises(ConfigError, match=r"save it .* in UTF-8"):
+        read(text.encode(encoding))
 
 
 @pytest.mark.parametrize("newline", [b"\r\n", b"\r", b"\r\r\n"])
