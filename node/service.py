@@ -7,25 +7,23 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import grpc
 
 from ..core.store import StoreError
 from ..core.tasks import first_of
 from ..proto import wire_pb2 as wire
-from ..proto.channels import SERVICE
+from ..proto.channels import SERVICE, coders
 from ..proto.framing import Decoder, ProtocolError, Tensor
 from ..proto.outbox import Outbox
 from ..proto.version import OURS, incompatibility, reads_bundles
 from . import host
-from .measure import Measured, Scout
+from .measure import Context, MeasuringCalls
 from .resources import Resources
 from .session import Session
 
 log = logging.getLogger(__name__)
-
-Context: TypeAlias = "grpc.aio.ServicerContext[Any, Any]"
 
 CALLER_TIMEOUT_S = 30
 """A caller whose heartbeat is missing for this long is gone, and what it held is freed."""
@@ -56,36 +54,26 @@ class Service:
         self._instance = secrets.token_hex(8)
 
     def handler(self) -> grpc.GenericRpcHandler:
-        empty, measured = wire.Empty, Measured(self._resources)
-        calls: dict[str, Any] = {
-            "Connect": grpc.stream_stream_rpc_method_handler(self._connect),
-            "Heartbeat": grpc.stream_stream_rpc_method_handler(
-                self._heartbeat, wire.Ping.FromString, wire.Pong.SerializeToString
-            ),
-            "Push": grpc.stream_unary_rpc_method_handler(
-                self._push, wire.FilePiece.FromString, empty.SerializeToString
-            ),
-            "Describe": grpc.unary_unary_rpc_method_handler(
-                self._describe, empty.FromString, wire.Description.SerializeToString
-            ),
-            "Examine": grpc.unary_unary_rpc_method_handler(
-                measured.examine, empty.FromString, wire.Vitals.SerializeToString
-            ),
-            "Measure": grpc.unary_unary_rpc_method_handler(
-                measured.measure, wire.Trial.FromString, wire.Timings.SerializeToString
-            ),
-            "Carry": grpc.unary_unary_rpc_method_handler(
-                measured.carry, wire.Load.FromString, wire.Load.SerializeToString
-            ),
-            "Gauge": grpc.unary_unary_rpc_method_handler(
-                measured.gauge, wire.Target.FromString, wire.Rate.SerializeToString
-            ),
-            "Reach": grpc.unary_unary_rpc_method_handler(
-                Scout(self._resources.key).reach,
-                wire.Target.FromString,
-                wire.Reached.SerializeToString,
-            ),
+        measuring = MeasuringCalls(self._resources)
+        unary: dict[str, Any] = {
+            "Describe": self._describe,
+            "Examine": measuring.examine,
+            "Reach": measuring.reach,
+            "Measure": measuring.measure,
+            "Carry": measuring.carry,
+            "Gauge": measuring.gauge,
         }
+        calls: dict[str, Any] = {
+            name: grpc.unary_unary_rpc_method_handler(call, *coders(name, calling=False))
+            for name, call in unary.items()
+        }
+        calls["Connect"] = grpc.stream_stream_rpc_method_handler(self._connect)
+        calls["Heartbeat"] = grpc.stream_stream_rpc_method_handler(
+            self._heartbeat, *coders("Heartbeat", calling=False)
+        )
+        calls["Push"] = grpc.stream_unary_rpc_method_handler(
+            self._push, *coders("Push", calling=False)
+        )
         return grpc.method_handlers_generic_handler(SERVICE, calls)
 
     def say_goodbye(self) -> None:

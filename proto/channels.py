@@ -4,7 +4,7 @@ import asyncio
 import socket
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -68,36 +68,28 @@ def add_port(server: grpc.aio.Server, address: Address, key: Key | None) -> int:
     return server.add_secure_port(address, credentials)
 
 
+def coders(call: str, *, calling: bool) -> tuple[Any, Any]:
+    """For the request and the answer of one of wire.proto's calls, as its caller or its server."""
+    method = wire.DESCRIPTOR.services_by_name["Node"].methods_by_name[call]
+    request, answer = getattr(wire, method.input_type.name), getattr(wire, method.output_type.name)
+    if calling:
+        return request.SerializeToString, answer.FromString
+    return request.FromString, answer.SerializeToString
+
+
 class Stub:
     """The Node service's calls. `connect` carries bytes: see framing.py."""
 
     def __init__(self, channel: grpc.aio.Channel) -> None:
+        def call(name: str, kind: Any = channel.unary_unary) -> Any:
+            return kind(f"/{SERVICE}/{name}", *coders(name, calling=True))
+
         self.channel = channel
-        self.connect: Callable[..., Any] = channel.stream_stream(f"/{SERVICE}/Connect")
-        self.heartbeat: Callable[..., Any] = channel.stream_stream(
-            f"/{SERVICE}/Heartbeat", wire.Ping.SerializeToString, wire.Pong.FromString
-        )
-        self.push: Callable[..., Any] = channel.stream_unary(
-            f"/{SERVICE}/Push", wire.FilePiece.SerializeToString, wire.Empty.FromString
-        )
-        self.describe: Callable[..., Any] = channel.unary_unary(
-            f"/{SERVICE}/Describe", wire.Empty.SerializeToString, wire.Description.FromString
-        )
-        self.examine: Callable[..., Any] = channel.unary_unary(
-            f"/{SERVICE}/Examine", wire.Empty.SerializeToString, wire.Vitals.FromString
-        )
-        self.reach: Callable[..., Any] = channel.unary_unary(
-            f"/{SERVICE}/Reach", wire.Target.SerializeToString, wire.Reached.FromString
-        )
-        self.measure: Callable[..., Any] = channel.unary_unary(
-            f"/{SERVICE}/Measure", wire.Trial.SerializeToString, wire.Timings.FromString
-        )
-        self.carry: Callable[..., Any] = channel.unary_unary(
-            f"/{SERVICE}/Carry", wire.Load.SerializeToString, wire.Load.FromString
-        )
-        self.gauge: Callable[..., Any] = channel.unary_unary(
-            f"/{SERVICE}/Gauge", wire.Target.SerializeToString, wire.Rate.FromString
-        )
+        self.connect: Any = channel.stream_stream(f"/{SERVICE}/Connect")
+        self.heartbeat = call("Heartbeat", channel.stream_stream)
+        self.push = call("Push", channel.stream_unary)
+        self.describe, self.examine, self.reach = call("Describe"), call("Examine"), call("Reach")
+        self.measure, self.carry, self.gauge = call("Measure"), call("Carry"), call("Gauge")
 
     async def timed_describe(self) -> tuple[wire.Description, float]:
         """With the best round trip in ms, as calls wait on this handshake and on others."""
