@@ -200,8 +200,8 @@ def test_work_stops_when_its_initializer_leaves(processes, tmp_path, small_model
 
 def test_a_batch_stops_when_all_its_frames_are_abandoned(processes, tmp_path, small_model):
     sketch = Sketch()
-    x = sketch.add("MatMul", sketch.input("x", ["n", "rows", 2000]), np.eye(2000, dtype="f4"))
-    for _ in range(1500):
+    x = sketch.add("MatMul", sketch.input("x", ["n", "rows", 128]), np.eye(128, dtype="f4"))
+    for _ in range(3000):
         x = sketch.add("MatMul", x, sketch.weights[0].name)
     node, batch = processes.node("--threads", "1"), {"size": 2, "wait_ms": 10_000}
     config = {"model": str(save(sketch.model(x), tmp_path / "long.onnx"))}
@@ -210,8 +210,8 @@ def test_a_batch_stops_when_all_its_frames_are_abandoned(processes, tmp_path, sm
         config | {"roles": {"all": {"nodes": node.address, "batch": batch}}}
     ) as cluster:
         idle_s = process.cpu_times().user
-        for _ in range(2):  # Together they would take 48 TFLOP.
-            cluster.submit({"x": np.ones((1, 2000, 2000), "f4")})
+        for _ in range(2):  # Together they would take minutes.
+            cluster.submit({"x": np.ones((1, 60_000, 128), "f4")})
         eventually(lambda: process.cpu_times().user > idle_s + 0.5)
     with layerline.connect(
         {"model": str(small_model), "roles": {"all": {"nodes": node.address}}}
