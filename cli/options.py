@@ -83,7 +83,8 @@ def with_config(command: Command) -> Command:
             logging.DEBUG if debug else logging.INFO, stamped=debug or not sys.stderr.isatty()
         )
         overrides = {name: options.pop(name) for name in keys_of(Config) if name in options}
-        loaded = replace(load_config(config, **overrides), trust_model_code=trust_model_code)
-        return command(loaded, **options)
+        score, classes = options.pop("min_score", None), options.pop("classes", None) or None
+        loaded = replace(load_config(config, **overrides), min_score=score, classes=classes)
+        return command(replace(loaded, trust_model_code=trust_model_code), **options)
 
     return wrapper

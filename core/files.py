@@ -1,4 +1,4 @@
-"""Writing a file so that it appears whole or not at all."""
+"""Writing a file so that it appears whole or not at all, and saying why it cannot be written."""
 
 import filecmp
 import os
@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from ..errors import ConfigError, LayerlineError
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -31,3 +33,16 @@ def write_atomically(path: Path, mode: int = 0o666, *, shared: bool = False) -> 
                 raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def explaining_failed_write(
+    what: object, remedy: str = "name another place", kind: type[LayerlineError] = ConfigError
+) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        inner = f"{error.filename}: " if error.filename and str(error.filename) != str(what) else ""
+        raise kind(
+            f"cannot write {what}: {inner}{error.strerror}. Mend that, or {remedy}."
+        ) from None

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
+from ..errors import ConfigError
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
@@ -31,6 +33,10 @@ INITIALIZER = -1
 _ADDRESS = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<name>\w[\w.-]*))(?::(?P<port>[0-9]{1,5}))?")
 
 
+class AddressError(ConfigError, ValueError):
+    """A text is not an address."""
+
+
 class Address(str):
     """`host:port` in one spelling, so that equal addresses are equal strings."""
 
@@ -38,7 +44,7 @@ class Address(str):
 
     @classmethod
     def parse(cls, text: str) -> Address:
-        """Read an address as a user writes it. Raises ValueError with the reason."""
+        """Read an address as a user writes it. Raises AddressError with the reason."""
         text = text.strip()
         bare_v6 = text.count(":") > 1 and not text.startswith("[")
         match = _ADDRESS.fullmatch(f"[{text}]" if bare_v6 else text)
@@ -50,13 +56,13 @@ class Address(str):
                 host = str(ipaddress.ip_address(host))
             host.encode("idna")
         except ValueError:
-            raise ValueError(
+            raise AddressError(
                 f"'{text}' is not an address. Write HOST or HOST:PORT, "
                 "such as pi1.local, 192.168.1.20:7101 or [::1]:7101."
             ) from None
         port = int(match["port"] or DEFAULT_PORT)
         if port > 65535:
-            raise ValueError(f"'{text}' has port {port}, but ports end at 65535.")
+            raise AddressError(f"'{text}' has port {port}, but ports end at 65535.")
         return cls.of(host, port)
 
     @classmethod

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from importlib.metadata import Distribution, PackageNotFoundError, distribution
 from pathlib import Path
 
-from ..core.files import write_atomically
-from ..errors import ConfigError, LayerlineError
+from ..core.files import explaining_failed_write, write_atomically
+from ..errors import LayerlineError
 from ..release import VERSION
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -57,10 +57,8 @@ def own_wheel(folder: Path) -> Path:
     files = code | {f"{info}/{name}": content for name, content in about.items()}
     files[f"{info}/RECORD"] = _record(files) + f"{info}/RECORD,,\n".encode()
     path = folder / f"layerline-{version}-py3-none-any.whl"
-    try:
+    with explaining_failed_write(path):
         write_zip(path, files)
-    except OSError as error:
-        raise ConfigError(f"cannot write {path}: {error.strerror}.") from None
     return path
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from starlette.responses import JSONResponse
 
 from ..cluster.config import Config
+from ..cluster.keys import files_of
 from ..core.store import cache_folder
 from ..errors import ConfigError, FrameError, LayerlineError
 from ..results.result import Result
@@ -62,7 +63,7 @@ def without_folders(text: str, config: Config, *more: Path) -> str:
 
     Only known folders are looked for, since layers and routes have names that look like paths.
     """
-    files = (config.model, config.weights, config.labels, config.key, config.origin.name)
+    files = (*files_of(config).values(), config.origin.name)
     parents = (Path(file).parent for file in (*files, sys.executable) if file)
     folders = {each for each in (*parents, cache_folder(""), *more) if each.is_absolute()}
     for folder in sorted(folders, key=lambda folder: -len(folder.parts)):

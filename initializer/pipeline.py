@@ -22,7 +22,6 @@ from ..sources.frame import Frame
 from .active import ActiveDeployment
 from .changeover import change_over
 from .frames import Frames
-from .meter import Meter
 from .nodes.group import DEFAULT_WAIT_S, NodeGroup
 from .stats import Stats
 
@@ -58,6 +57,8 @@ class Pipeline:
             window,
             first_frame,
         )
+        self.meter, self.dispatcher = self._frames.meter, self._frames.dispatcher
+        self.window_is_fixed = window is not None
 
     @property
     def active(self) -> ActiveDeployment:
@@ -78,10 +79,6 @@ class Pipeline:
         return self._frames.active.group
 
     @property
-    def meter(self) -> Meter:
-        return self._frames.meter
-
-    @property
     def is_live(self) -> bool:
         """Whether its frames come from a camera, and so grow old if they wait."""
         return self._frames.is_live
@@ -89,22 +86,6 @@ class Pipeline:
     @is_live.setter
     def is_live(self, is_live: bool) -> None:
         self._frames.is_live = is_live
-
-    @property
-    def window(self) -> int:
-        return self._frames.dispatcher.window
-
-    @property
-    def window_is_fixed(self) -> bool:
-        return self._fixed_window is not None
-
-    @property
-    def in_flight(self) -> int:
-        return self._frames.dispatcher.in_flight
-
-    @property
-    def replayed(self) -> int:
-        return self._frames.dispatcher.replayed
 
     @property
     def capacity(self) -> int:
@@ -182,11 +163,11 @@ class Pipeline:
     async def stats(self) -> Stats:
         active = self._frames.active
         nodes = await active.node_stats()
-        latest = active.meter.stats(nodes, self.window, active.fault_log.faults)
+        latest = active.meter.stats(nodes, self.dispatcher.window, active.fault_log.faults)
         faults = self._earlier_faults + sum(each.fault_log.faults for each in self._deployments)
         return replace(
-            self.meter.stats(nodes, self.window, faults),
-            replayed=self.replayed,
+            self.meter.stats(nodes, self.dispatcher.window, faults),
+            replayed=self.dispatcher.replayed,
             window_is_fixed=self.window_is_fixed,
             changes=self._changes,
             since_change=latest if latest.frames != self.meter.frames else None,

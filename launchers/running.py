@@ -5,6 +5,7 @@ import os
 import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any
 
 from ..cluster.config import Config
 from ..core.values import Address
@@ -163,13 +164,10 @@ def open_cluster(
     *,
     start_nodes: bool,
     ray: str | None = None,
-    window: int | None = None,
     wait: float | None = None,
-    first_frame: int = 0,
+    **options: Any,
 ) -> RunningCluster:
     """A running pipeline, which ends with `resources`. With `ray`, its nodes start there."""
     launcher: Launcher = LocalNodes() if start_nodes else ExternalNodes()
     launcher = launcher if ray is None else RayNodes(ray, wait)
-    return RunningCluster(
-        resources, config, compiled, launcher, window=window, wait=wait, first_frame=first_frame
-    )
+    return RunningCluster(resources, config, compiled, launcher, wait=wait, **options)

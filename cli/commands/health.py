@@ -8,7 +8,7 @@ import click
 from grpc_health.v1 import health_pb2
 
 from ...core.values import Address
-from ...errors import ClusterError, ConfigError
+from ...errors import ClusterError
 from ...proto.channels import CONNECT_TIMEOUT_S, SERVICE, calling
 from ...proto.faults import Fault, LinkError
 from ...proto.keys import Key, read_key
@@ -28,10 +28,7 @@ _RETRY_S = 0.25
 )
 def health(address: str, key: str | None, wait: float) -> None:
     """Exit with 0 if the node at ADDRESS is serving, or else with 1 and the reason."""
-    try:
-        node = Address.parse(address)
-    except ValueError as error:
-        raise ConfigError(str(error)) from None
+    node = Address.parse(address)
     try:
         asyncio.run(_until_serving(node, read_key(Path(key).expanduser() if key else None), wait))
     except LinkError as error:

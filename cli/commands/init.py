@@ -32,10 +32,7 @@ _KEY_NAME = "cluster.key"
 )
 def init(addresses: tuple[str, ...], model: str, config: Path) -> None:
     """Write a first cluster.yaml: for this machine, or for the nodes at these addresses."""
-    try:
-        nodes = [Address.parse(address) for address in addresses]
-    except ValueError as error:
-        raise ConfigError(str(error)) from None
+    nodes = [Address.parse(address) for address in addresses]
     if Path(model).exists() and not Path(model).is_absolute():
         model = Path(os.path.relpath(model, config.parent)).as_posix()
     needs_key = not all(node.is_loopback for node in nodes)

@@ -4,7 +4,6 @@ import signal
 import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack, closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -51,8 +50,6 @@ def _option(name: str, metavar: str, purpose: str, **more: Any) -> Callable[[Any
 @wait_option
 def serve(
     config: Config,
-    min_score: float | None,
-    classes: tuple[str, ...],
     http: str,
     grpc: str,
     cache: int | None,
@@ -78,7 +75,6 @@ def serve(
     except ModuleNotFoundError:
         raise MissingExtraError("`layerline serve`", "serve") from None
 
-    config = replace(config, min_score=min_score, classes=classes or None)
     http_at = parse_address(http, "--http", _HTTP_PORT)
     grpc_at = parse_address(grpc, "--grpc", _GRPC_PORT)
     access = read_access([http_at, grpc_at], token_file, tls_cert, tls_key)

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ...cluster.config import Config
-from ...core.files import write_atomically
+from ...core.files import explaining_failed_write, write_atomically
 from ...core.store import digest_of_file
 from ...errors import ConfigError
 from ..wheel import own_files, own_wheel, write_zip
@@ -33,18 +33,13 @@ def write_folder(folder: Path, config: Config, initializer: Initializer | None) 
     files["files/.gitignore"] = b"*\n"  # They are large, and one may hold a camera's password.
     if initializer:
         files |= {f"files/{name}": content for name, content in initializer.files.items()}
-    try:
+    with explaining_failed_write(folder, "choose another --output"):
         installed = [record.name for record in (folder / "installed").glob("[!.]*")]
         files["inventory.yml"] = inventory(config, wheel.name, initializer, installed).encode()
         origin = os.path.relpath(Path(config.origin.name).resolve(), folder.resolve())
         _replace_files(folder, origin, files)
         (folder / "installed").mkdir(exist_ok=True)
         _keep_model(folder / "files", initializer)
-    except OSError as error:
-        raise ConfigError(
-            f"cannot write {error.filename or folder}: {error.strerror}. Mend that, or choose "
-            "another --output."
-        ) from None
 
 
 def has_initializer(folder: Path) -> bool:

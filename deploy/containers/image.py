@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TypeAlias
 
 from ...cluster.config import Config
+from ...cluster.keys import files_of
+from ...cluster.paths import files_in
 from ...core.values import DEFAULT_PORT
 from ...errors import ConfigError
 from ...models.load.builtin import NAMES
@@ -87,7 +89,7 @@ def build_folder(config: Config) -> BuildFolder:
     for key, path in _local_paths(config).items():
         place = f"{key}/{path.resolve().name if path.is_dir() else path.name}"
         paths[key] = f"{_OWN_FILES}/{place}"
-        for file in filter(Path.is_file, sorted(path.rglob("*")) if path.is_dir() else [path]):
+        for file in files_in(path):
             own[Path("files", place, file.relative_to(path)).as_posix()] = file
         if key == "model" and format_of(path) is Format.ONNX:
             for name in data_files(read_onnx(path)):
@@ -115,13 +117,9 @@ def build_folder(config: Config) -> BuildFolder:
 
 
 def _local_paths(config: Config) -> dict[str, Path]:
-    is_named = config.model in NAMES or config.model.startswith(("keras:", "hf:"))
-    written = {
-        "model": None if is_named else config.model,
-        "weights": None if config.weights in ("imagenet", "random") else config.weights,
-        "labels": config.labels,
-    }
-    paths = {key: Path(value) for key, value in written.items() if value}
+    paths = {key: path for key, path in files_of(config).items() if key != "key"}
+    if config.model not in NAMES and not config.model.startswith(("keras:", "hf:")):
+        paths = {"model": Path(config.model)} | paths  # An unknown name can only be a file's.
     for key, path in paths.items():
         if not path.exists():
             raise ConfigError(

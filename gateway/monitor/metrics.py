@@ -26,11 +26,15 @@ _LATENCY_BOUNDS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10
 _OF_A_MODEL = (
     ("frames_total", "pipeline.meter.frames", "Frames that have ended, failed ones included."),
     ("frame_errors_total", "pipeline.meter.errors", "Frames that failed."),
-    ("replays_total", "pipeline.replayed", "Frames sent again, after a fault or a refusal."),
+    (
+        "replays_total",
+        "pipeline.dispatcher.replayed",
+        "Frames sent again, after a fault or a refusal.",
+    ),
     ("frames_dropped_total", "dropped", "Live frames that a newer one replaced, unsent."),
     ("input_bytes_total", "pipeline.meter.bytes_in", "Bytes of frames sent to the nodes."),
-    ("frames_in_flight", "pipeline.in_flight", "Frames that are on the nodes."),
-    ("window_frames", "pipeline.window", "The most frames that may be in flight."),
+    ("frames_in_flight", "pipeline.dispatcher.in_flight", "Frames that are on the nodes."),
+    ("window_frames", "pipeline.dispatcher.window", "The most frames that may be in flight."),
     ("route_up", "pipeline.has_route", "1 if frames have a way through the nodes."),
     ("requests_in_hand", "holding", "Requests that are being read, are waiting or are running."),
     ("requests_refused_total", "refused", "Requests that were turned away for overload."),

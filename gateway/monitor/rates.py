@@ -52,7 +52,9 @@ class Rates:
             readings.clear()
         if not readings or now - readings[-1].at > _READ_EVERY_S:
             readings.append(last)
-        while len(readings) > 1 and self._can_start_at(readings[1], last, pipeline.window):
+        while len(readings) > 1 and self._can_start_at(
+            readings[1], last, pipeline.dispatcher.window
+        ):
             readings.popleft()
         return _between(readings[0], last, pipeline) if now > readings[0].at else None
 
@@ -113,7 +115,7 @@ def _between(first: _Reading, last: _Reading, pipeline: Pipeline) -> Recent:
         fps=(frames - errors) / seconds,
         p50_ms=percentile_ms(latencies, 0.5),
         p99_ms=percentile_ms(latencies, 0.99),
-        window=pipeline.window,
+        window=pipeline.dispatcher.window,
         window_is_fixed=pipeline.window_is_fixed,
         window_full=(last.window_full_s - first.window_full_s) / seconds,
         nodes=nodes,

@@ -59,9 +59,7 @@ class Loader:
         self._resources[name] = resources = ExitStack()
         counted = LocalNodes(starts=lambda _: False)
         try:
-            running = RunningCluster(
-                resources, config, compiled, counted, window=None, wait=self._wait, first_frame=0
-            )
+            running = RunningCluster(resources, config, compiled, counted, wait=self._wait)
         except BaseException:
             self.unload(name)
             raise

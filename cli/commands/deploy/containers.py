@@ -1,16 +1,14 @@
 """`layerline deploy compose` and `layerline deploy kubernetes`."""
 
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import click
 
 from ....cluster.config import Config
+from ....core.files import explaining_failed_write
 from ....deploy.containers.compose import write_compose
 from ....deploy.containers.kubernetes import NAMESPACE, write_kubernetes
-from ....errors import ConfigError
 from ...options import with_config
 from ...tables import counted
 from ...terminal import say
@@ -25,7 +23,7 @@ _output_option = click.option(
 @_output_option
 def compose(config: Config, output: Path) -> None:
     """Write a Docker Compose project, with a container for each node."""
-    with _file_errors(output):
+    with explaining_failed_write(output, "choose another --output"):
         layout = write_compose(config, output)
     say(
         f"Wrote {output}, for {counted(len(layout.containers), 'node')}. Start and feed them:\n"
@@ -46,7 +44,7 @@ def compose(config: Config, output: Path) -> None:
 )
 def kubernetes(config: Config, output: Path, image: str) -> None:
     """Write Kubernetes manifests, with a Deployment and a Service for each node."""
-    with _file_errors(output):
+    with explaining_failed_write(output, "choose another --output"):
         images = write_kubernetes(config, output, image)
     builds = "".join(
         "  docker buildx build --platform linux/amd64,linux/arm64 --push \\\n"
@@ -61,14 +59,3 @@ def kubernetes(config: Config, output: Path, image: str) -> None:
         f"  {kubectl} rollout status deployment\n"
         f"  {kubectl} exec deploy/initializer -- layerline initializer sample"
     )
-
-
-@contextmanager
-def _file_errors(output: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ConfigError(
-            f"cannot write {output}: {error.filename or 'a file'}: {error.strerror}. "
-            "Mend that, or name another folder with --output."
-        ) from None

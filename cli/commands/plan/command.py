@@ -10,6 +10,7 @@ import click
 
 from ....cluster.config import Config, HostSettings
 from ....cluster.write import planned_config
+from ....core.files import explaining_failed_write
 from ....core.values import Address
 from ....errors import ConfigError
 from ....planner.costs.facts import Goal
@@ -143,8 +144,6 @@ def _write(planned: Planned, listed: Sequence[Address], goal: Goal, output: Path
         heading.append("Nodes on other machines need a key: `layerline keygen cluster.key`.")
         config = replace(config, key=output.with_name("cluster.key"))
     figures = {"fps": seen.likely_fps, "latency_ms": seen.latency_ms}
-    try:
+    with explaining_failed_write(output):
         output.write_text(planned_config(config, output.parent, heading, notes, figures), "utf-8")
-    except OSError as error:
-        raise ConfigError(f"cannot write {output}: {error.strerror}.") from None
     say(f"Wrote {output}.")

@@ -2,7 +2,6 @@
 
 import math
 from contextlib import ExitStack
-from dataclasses import replace
 
 import click
 
@@ -68,8 +67,6 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
         to: Destinations,
         mqtt: str | None,
         monitor: str | None,
-        min_score: float | None,
-        classes: tuple[str, ...],
         frames: int | None,
         fps: float | None,
         repeat: bool,
@@ -77,7 +74,6 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
         wait: float | None,
         ray: str | None = None,
     ) -> int:
-        config = replace(config, min_score=min_score, classes=classes or None)
         with ExitStack() as resources:
             sinks = resources.enter_context(to.open())
             done = sinks.first_frame if to.existing == "resume" else 0

@@ -11,6 +11,7 @@ from itertools import chain
 from os.path import realpath
 from pathlib import Path
 
+from ....core.files import explaining_failed_write
 from ....errors import ClusterError, ConfigError, LayerlineError
 from ....initializer import blocking
 from ....initializer.in_order import in_order
@@ -112,7 +113,5 @@ def _finishing_on_interrupt(pipeline: Pipeline, feed: Feed) -> Iterator[threadin
 
 
 def _write_stats(stats: Stats, path: Path) -> None:
-    try:
+    with explaining_failed_write(path, kind=LayerlineError):
         path.write_text(json.dumps(stats.as_record(), indent=2) + "\n", encoding="utf-8")
-    except OSError as error:
-        raise LayerlineError(f"cannot write {path}: {error.strerror}.") from None
