@@ -13,8 +13,7 @@ from .cluster.config import Config
 from .cluster.load import load_config
 from .errors import ConfigError, FrameError
 from .initializer import blocking
-from .initializer.blocking import result_of
-from .initializer.in_order import in_order
+from .initializer.blocking import in_order, result_of
 from .launchers.running import RunningCluster, open_cluster
 from .results.result import Result
 from .sources.items import as_frame

@@ -1,17 +1,26 @@
 """The installed commands: `layerline`, `node` and `initializer`."""
 
 import os
+import shutil
+import subprocess
 import sys
 from collections.abc import Mapping
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
 from ..errors import LayerlineError
 from ..release import VERSION
-from .nodejs import hand_over_to_nodejs
 from .terminal import say
+
+NODE_OPTIONS = frozenset(
+    {"--role", "--config", "--listen", "--key", "--insecure", "--threads", "--memory"}
+    | {"--device", "--cache-size", "--attached", "-d", "--debug", "-h", "--help"}
+)
+
+_TRIED = "LAYERLINE_NODE_TRIED"
 
 INTERRUPTED = 130
 
@@ -30,6 +39,24 @@ _COMMANDS = {
     "keygen": ("keygen", "Make a key for a cluster."),
     "deploy": ("deploy.command", "Roll nodes out with Ansible, Compose or Kubernetes."),
 }
+
+
+def hand_over_to_nodejs(arguments: list[str]) -> None:
+    """Node.js is called `node` too. Returns only if the call is for us, or PATH has no other."""
+    if arguments and arguments[0].partition("=")[0] in NODE_OPTIONS:
+        return
+    # A version manager's shim, or another install of ours, may hand the call back to us.
+    # It keeps the process id, which tells that from a new call by a child of Node.js.
+    process, *tried = os.environ.get(_TRIED, "").split(os.pathsep)
+    tried = tried if process == str(os.getpid()) else []
+    tried.append(str(Path(sys.argv[0]).resolve().parent))
+    for folder in os.get_exec_path():
+        other, place = shutil.which("node", path=folder), str(Path(folder).resolve())
+        if other and place not in tried:
+            if sys.platform == "win32":
+                sys.exit(subprocess.call([other, *arguments]))
+            os.environ[_TRIED] = os.pathsep.join([str(os.getpid()), *tried, place])
+            os.execv(other, [other, *arguments])
 
 
 class LazyGroup(click.Group):

@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 import click
 
 from ..cluster.config import Config
+from ..cluster.entry import SIZE_WANTED, parse_size
 from ..cluster.keys import keys_of
 from ..cluster.load import load_config
-from ..cluster.sizes import SIZE_WANTED, parse_size
 from .terminal import start_log
 
 Command: TypeAlias = Callable[..., int | None]

@@ -8,11 +8,10 @@ from typing import Annotated, Any
 
 from ..core.values import Address, Batch, Codec, Fit, Layout, Order, Resize, Scores
 from . import readers
-from .entry import Entry
+from .entry import Entry, size_text
 from .keys import Key, given, one_or_list, read_section, written
 from .limits import MAX_THREADS
 from .paths import locate, locate_model, locate_weights
-from .sizes import size_text
 
 # Keys that a gateway's clients may give: those that the slices depend on, and the others.
 _compiled = partial(Key, from_clients=True)

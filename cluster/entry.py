@@ -13,7 +13,10 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from ..errors import ConfigError, did_you_mean
-from .sizes import SIZE_WANTED, parse_size
+
+_SIZE = re.compile(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)\s?(?a:([kmgt])(i?)b?)", re.IGNORECASE)
+
+SIZE_WANTED = "a size with its unit, such as 350MB, 1.5GB or 512MiB"
 
 _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -27,6 +30,21 @@ _HOMES = {
     "wait_ms": "inside a role's `batch`, as in `batch: {size: 16, wait_ms: 5}`",
 }
 """Of keys that are often written in the wrong place."""
+
+
+def parse_size(text: str) -> int | None:
+    """In bytes, or None if it is no size. MB and M are a million bytes; MiB and Mi are 2**20."""
+    match = _SIZE.fullmatch(text.strip())
+    if match is None:
+        return None
+    unit: int = (1024 if match[3] else 1000) ** ("kmgt".index(match[2].lower()) + 1)
+    size = round(float(match[1]) * unit)
+    return size if 0 < size < 2**62 else None
+
+
+def size_text(size: int) -> str:
+    """What `parse_size` reads as this many bytes."""
+    return f"{size / 1e6:f}".rstrip("0").rstrip(".") + "MB"
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,12 @@
 """`POST /classify`: a picture in, a line of the JSONL output out."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+import threading
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+from io import BytesIO
 
+from PIL import Image
 from python_multipart.exceptions import FormParserError
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
@@ -10,14 +14,57 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from ..errors import FrameError
 from ..results.record import as_json
+from ..sources.frame import Frame
+from ..sources.picture.decode import FORMATS, StoredPicture
 from .errors import bad_request, status_of
-from .pictures import sent_picture
-from .registry import Registry
+from .served import Registry
+
+MAX_PIXELS = 64_000_000
+"""Of all pictures that are decoded at once. A file of a few kilobytes can claim gigabytes."""
 
 _DEFAULT_TOP_K = 5
 _UNNAMED = "upload"
 _HOW = "Send it as `curl --data-binary @cat.jpg` or `curl -F picture=@cat.jpg` does."
+
+
+class PixelBudget:
+    def __init__(self, most: int) -> None:
+        self._most = self._left = most
+        self._turn = threading.Lock()
+        self._freed = threading.Condition()
+
+    @contextmanager
+    def room_for(self, picture: bytes) -> Iterator[None]:
+        """Blocks until there is room."""
+        if (pixels := _pixels_in(picture)) > self._most:
+            raise FrameError(f"the picture has more than {self._most:,} pixels. Scale it down.")
+        # It keeps its turn while it waits, or small pictures could pass a large one for ever.
+        with self._turn, self._freed:
+            self._freed.wait_for(lambda: pixels <= self._left)
+            self._left -= pixels
+        try:
+            yield
+        finally:
+            with self._freed:
+                self._left += pixels
+                self._freed.notify()
+
+
+_budget = PixelBudget(MAX_PIXELS)
+
+
+def sent_picture(source: str, picture: bytes) -> Frame:
+    return Frame(source, StoredPicture(picture), room=lambda: _budget.room_for(picture))
+
+
+def _pixels_in(picture: bytes) -> int:
+    try:
+        width, height = Image.open(BytesIO(picture), formats=FORMATS).size
+    except Exception:  # Decoding says what is wrong with it.
+        return 0
+    return width * height
 
 
 def classify_route(registry: Registry) -> Route:

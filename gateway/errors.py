@@ -63,8 +63,8 @@ def without_folders(text: str, config: Config, *more: Path) -> str:
 
     Only known folders are looked for, since layers and routes have names that look like paths.
     """
-    files = (*files_of(config).values(), config.origin.name)
-    parents = (Path(file).parent for file in (*files, sys.executable) if file)
+    files = [*files_of(config).values(), Path(config.origin.name), Path(sys.executable)]
+    parents = (file.parent for file in files)
     folders = {each for each in (*parents, cache_folder(""), *more) if each.is_absolute()}
     for folder in sorted(folders, key=lambda folder: -len(folder.parts)):
         if folder.name:

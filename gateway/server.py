@@ -16,8 +16,8 @@ from .http_server import GRACE_S, guarded_app, serving_http
 from .inference.grpc_service import Service
 from .inference.http import protocol_routes
 from .monitor.routes import PUBLIC, monitor_routes
-from .registry import Registry
 from .repository.routes import Manager, management_routes
+from .served import Registry
 
 
 @asynccontextmanager

@@ -12,8 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from .run import run_steps
-from .schedule.batches import Batches
-from .schedule.lanes import StepTimes, enqueue
+from .schedule.batches import Batches, StepTimes, enqueue
 from .schedule.step import Step
 
 _CHORE_THREADS = 8
@@ -29,7 +28,7 @@ def chore_pool() -> ThreadPoolExecutor:
 
 
 class Worker:
-    """A thread for each of the lanes that schedule/lanes.py describes."""
+    """A thread for each of the lanes that schedule/batches.py describes."""
 
     def __init__(self) -> None:
         self.times = StepTimes()

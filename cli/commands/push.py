@@ -7,8 +7,7 @@ import click
 from ...cluster.config import Config
 from ...initializer.compile import compile_config
 from ...initializer.nodes.assignments import require_addresses
-from ...initializer.nodes.group import DEFAULT_WAIT_S
-from ...initializer.nodes.push import Push
+from ...initializer.nodes.group import DEFAULT_WAIT_S, Push
 from ..options import wait_option, with_config
 from ..tables import amount, table
 

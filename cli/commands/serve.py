@@ -67,10 +67,10 @@ def serve(
     try:
         from ...gateway.access import read_access
         from ...gateway.http_server import bind, parse_address, url_of
-        from ...gateway.registry import Registry, name_of
         from ...gateway.repository.folder import Folder
         from ...gateway.repository.loader import Loader
         from ...gateway.repository.routes import Manager
+        from ...gateway.served import Registry, name_of
         from ...gateway.server import serving
     except ModuleNotFoundError:
         raise MissingExtraError("`layerline serve`", "serve") from None

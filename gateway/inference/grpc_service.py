@@ -12,9 +12,9 @@ from google.protobuf.message import DecodeError, Message
 from ...core.values import Array
 from ..access import Access
 from ..errors import RefusalError, as_refusal, bad_request, overloaded
-from ..registry import Registry
+from ..served import Registry
 from . import inference_pb2 as messages
-from . import protocol, tensors
+from . import protocol
 from .protocol import MODEL_VERSION
 
 _FIELDS = {
@@ -198,11 +198,11 @@ class _Count:
 
 async def read_inputs(request: messages.InferRequest) -> dict[str, Array]:
     inputs, raws = request.inputs, request.raw_input_contents
-    tensors.require_distinct((each.name for each in inputs), "input")
+    protocol.require_distinct((each.name for each in inputs), "input")
     for tensor in inputs:
-        tensors.require_supported(tensor.name, tensor.parameters)
+        protocol.require_supported(tensor.name, tensor.parameters)
     for output in request.outputs:
-        tensors.require_supported(output.name, output.parameters)
+        protocol.require_supported(output.name, output.parameters)
     if not raws:
         return await asyncio.to_thread(lambda: {each.name: _typed(each) for each in inputs})
     if len(raws) != len(inputs) or any(each.contents.ListFields() for each in inputs):
@@ -213,7 +213,7 @@ async def read_inputs(request: messages.InferRequest) -> dict[str, Array]:
 
     def read() -> dict[str, Array]:
         return {
-            each.name: tensors.from_raw(each.name, each.datatype, each.shape, raw)
+            each.name: protocol.from_raw(each.name, each.datatype, each.shape, raw)
             for each, raw in zip(inputs, raws, strict=True)
         }
 
@@ -229,9 +229,9 @@ def _write_response(
         model_name=request.model_name, model_version=MODEL_VERSION, id=request.id
     )
     for name, array in outputs.items():
-        datatype = tensors.datatype_of(array.dtype.name)
+        datatype = protocol.datatype_of(array.dtype.name)
         response.outputs.add(name=name, datatype=datatype, shape=array.shape)
-        response.raw_output_contents.append(bytes(tensors.to_raw(array)))
+        response.raw_output_contents.append(bytes(protocol.to_raw(array)))
     return response
 
 
@@ -239,7 +239,7 @@ def _typed(tensor: messages.Tensor) -> Array:
     if tensor.datatype in ("FP16", "BF16"):
         raise bad_request(f"input '{tensor.name}' is {tensor.datatype}, so it must be sent raw.")
     values = getattr(tensor.contents, _FIELDS.get(tensor.datatype, "bytes_contents"))
-    return tensors.from_values(tensor.name, tensor.datatype, tensor.shape, list(values))
+    return protocol.from_values(tensor.name, tensor.datatype, tensor.shape, list(values))
 
 
 async def _in_time(step: Awaitable[object], problem: str) -> object:

@@ -15,9 +15,8 @@ from starlette.routing import Route
 
 from ...core.values import Array
 from ..errors import bad_request
-from ..registry import Registry
-from ..served import Served
-from . import protocol, tensors
+from ..served import Registry, Served
+from . import protocol
 from .protocol import MODEL_VERSION
 
 JSON_LENGTH = "Inference-Header-Content-Length"
@@ -119,15 +118,15 @@ def protocol_routes(registry: Registry) -> list[Route]:
 def _read_request(body: bytes, end: int) -> tuple[InferRequest, dict[str, Array]]:
     """Blocks. The JSON ends at `end`. The request comes without its data, which the arrays have."""
     request, raw = _parse(InferRequest, body[:end]), memoryview(body)[end:]
-    tensors.require_distinct((each.name for each in request.inputs), "input")
+    protocol.require_distinct((each.name for each in request.inputs), "input")
     for output in request.outputs or ():
-        tensors.require_supported(output.name, output.parameters or ())
+        protocol.require_supported(output.name, output.parameters or ())
     arrays = {}
     for each in request.inputs:
-        tensors.require_supported(each.name, each.parameters or ())
+        protocol.require_supported(each.name, each.parameters or ())
         kind, size = (each.name, each.datatype, each.shape), each.parameter("binary_data_size")
         if size is None and isinstance(each.data, list):
-            arrays[each.name], each.data = tensors.from_values(*kind, each.data), None
+            arrays[each.name], each.data = protocol.from_values(*kind, each.data), None
         elif type(size) is not int or each.data is not None:
             raise bad_request(
                 f"input '{each.name}' needs either `data`, a list, or the parameter "
@@ -139,7 +138,7 @@ def _read_request(body: bytes, end: int) -> tuple[InferRequest, dict[str, Array]
                 f"are left after the JSON, whose length {JSON_LENGTH} gives."
             )
         else:
-            arrays[each.name], raw = tensors.from_raw(*kind, raw[:size]), raw[size:]
+            arrays[each.name], raw = protocol.from_raw(*kind, raw[:size]), raw[size:]
     if raw:
         raise bad_request(f"the body's last {len(raw):,} bytes belong to no input.")
     return request, arrays
@@ -153,13 +152,13 @@ def write_response(model: str, request: InferRequest, outputs: Mapping[str, Arra
     }
     entries, raws = [], []
     for name, array in outputs.items():
-        datatype = tensors.datatype_of(array.dtype.name)
+        datatype = protocol.datatype_of(array.dtype.name)
         entry: dict[str, Any] = {"name": name, "datatype": datatype, "shape": array.shape}
         if chosen.get(name, by_default):
-            raws.append(tensors.to_raw(array))
+            raws.append(protocol.to_raw(array))
             entry["parameters"] = {"binary_data_size": len(raws[-1])}
         else:
-            entry["data"] = tensors.to_values(array)
+            entry["data"] = protocol.to_values(array)
         entries.append(entry)
     answer = {"model_name": model, "model_version": MODEL_VERSION, "outputs": entries}
     identity = {} if request.id is None else {"id": request.id}

@@ -1,16 +1,31 @@
-"""The Open Inference Protocol's answers, before they are written as JSON or protobuf."""
+"""The Open Inference Protocol's tensors and answers, whether they travel over HTTP or gRPC."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
+from ...core import dtypes
 from ...core.values import Array, Tensors, TensorType
 from ...errors import did_you_mean
+from ...proto.framing import Encoded, decode, encode
 from ...release import VERSION
 from ...sources.frame import Frame
 from ..errors import RefusalError, bad_request, status_of
-from ..registry import Registry
-from ..served import HangUp, Served
-from .tensors import datatype_of, require_distinct
+from ..served import HangUp, Registry, Served
+
+_NUMPY_NAMES = {
+    "BOOL": "bool",
+    **{f"{sign}INT{n}": f"{sign.lower()}int{n}" for sign in ("U", "") for n in (8, 16, 32, 64)},
+    **{f"FP{n}": f"float{n}" for n in (16, 32, 64)},
+    "BF16": "bfloat16",
+    "BYTES": "object",
+}
+_DATATYPES = {name: datatype for datatype, name in _NUMPY_NAMES.items()}
+_PYTHON_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "O": {str, bytes}}
+_MAX_AXES = 32
+_UNSUPPORTED_PARAMETERS = ("classification", "shared_memory_region")
 
 MODEL_VERSION = "1"
 
@@ -19,6 +34,88 @@ SERVER_METADATA: dict[str, Any] = {
     "version": VERSION,
     "extensions": ["binary_tensor_data"],
 }
+
+
+def datatype_of(dtype: str) -> str:
+    """A type that the protocol lacks, such as complex64, goes by its own name in capitals."""
+    return _DATATYPES.get(dtype, dtype.upper())
+
+
+def from_raw(name: str, datatype: str, shape: Sequence[int], raw: bytes | memoryview) -> Array:
+    dtype = _checked(name, datatype, shape)
+    count = math.prod(shape)
+    if datatype != "BYTES" and len(raw) != count * dtype.itemsize:
+        raise bad_request(
+            f"input '{name}' is {datatype} {list(shape)}, which takes "
+            f"{count * dtype.itemsize:,} bytes, but {len(raw):,} were sent."
+        )
+    try:
+        if datatype == "BYTES" and 4 * count > len(raw):
+            raise ValueError("there are too few bytes")
+        array = decode(Encoded(dtypes.onnx_type(dtype), tuple(shape), memoryview(raw)))
+    except ValueError as error:
+        raise bad_request(f"input '{name}' is no {datatype} {list(shape)}: {error}.") from None
+    return array.view(np.uint8) != 0 if datatype == "BOOL" else array
+
+
+def from_values(name: str, datatype: str, shape: Sequence[int], values: list[Any]) -> Array:
+    """Flat or nested. Nothing is rounded to a whole number, or wrapped round, to make it fit."""
+    dtype = _checked(name, datatype, shape)
+    while values and all(type(row) is list for row in values):
+        values = [value for row in values for value in row]
+    if len(values) != math.prod(shape):
+        raise bad_request(
+            f"input '{name}' has the shape {list(shape)}, which takes {math.prod(shape):,} "
+            f"values, but {len(values):,} were sent."
+        )
+    kinds = _PYTHON_TYPES.get(dtype.kind, {int, float})
+    if not set(map(type, values)) <= kinds:
+        stray = next(value for value in values if type(value) not in kinds)
+        raise bad_request(f"input '{name}' is {datatype}, but holds {stray!r:.60}.")
+    try:
+        with np.errstate(over="raise"):
+            return np.array(values, dtype).reshape(shape)
+    except (ArithmeticError, TypeError):
+        raise bad_request(f"input '{name}' holds a number too large for {datatype}.") from None
+
+
+def to_raw(array: Array) -> memoryview:
+    return encode(array).data
+
+
+def to_values(array: Array) -> list[Any]:
+    if array.dtype.kind == "c":
+        raise bad_request("JSON has no complex numbers. Ask for the outputs as binary data.")
+    values: list[Any] = array.ravel().tolist()
+    return values
+
+
+def require_distinct(names: Iterable[str], what: str) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise bad_request(f"the request names the {what} '{name}' twice.")
+        seen.add(name)
+
+
+def require_supported(name: str, parameters: Iterable[str]) -> None:
+    """Other parameters are hints. To pass over one of these would give a wrong answer."""
+    for parameter in parameters:
+        if parameter in _UNSUPPORTED_PARAMETERS:
+            raise bad_request(f"'{name}' has the parameter {parameter}, which is not supported.")
+
+
+def _checked(name: str, datatype: str, shape: Sequence[int]) -> np.dtype[Any]:
+    if datatype not in _NUMPY_NAMES:
+        raise bad_request(
+            f"input '{name}' has the unknown datatype '{datatype:.40}'."
+            f"{did_you_mean(datatype[:40], _NUMPY_NAMES)} Known: {', '.join(_NUMPY_NAMES)}."
+        )
+    if len(shape) > _MAX_AXES or min(shape, default=0) < 0 or math.prod(filter(None, shape)) >> 48:
+        raise bad_request(f"input '{name}' has the impossible shape {list(shape)!s:.100}.")
+    if datatype == "BF16":
+        import ml_dtypes  # noqa: F401  It teaches NumPy the name.
+    return np.dtype(_NUMPY_NAMES[datatype])
 
 
 def is_ready(registry: Registry) -> bool:

@@ -1,12 +1,17 @@
-"""The routes that load, change and unload models. They follow Triton's repository extension."""
+"""The routes that upload, load, change and unload models, after Triton's repository extension."""
 
 import asyncio
+import filecmp
 import json
 import logging
+import os
+import shutil
 import time
+import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import suppress
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from starlette.requests import Request
@@ -16,19 +21,81 @@ from starlette.routing import Route
 from ...cluster.config import Config
 from ...cluster.limits import MAX_BYTES
 from ...initializer.blocking import on_a_thread
-from ..bodies import too_large
+from ..bodies import pieces, stated_size, too_large
 from ..errors import RefusalError, as_refusal, bad_request, overloaded, without_folders
-from ..registry import Registry, name_of
+from ..served import Registry, name_of
 from .folder import Folder, forbidden
 from .loader import Loader, Report, Stage
 from .requests import config_for
-from .uploads import Uploads
+
+MAX_FILE_BYTES = 4 * 10**9
+
+_KEPT_FREE_BYTES = 200 * 10**6
+_MAX_AT_ONCE = 4
 
 log = logging.getLogger(__name__)
 
 Outcome: TypeAlias = tuple[HTTPStatus, dict[str, Any]]
 
-_MAX_AT_ONCE = 4
+
+class Uploads:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._sizes: dict[Path, int] = {}
+
+    async def put(self, request: Request) -> Response:
+        """A file appears only once it is whole, and never in the place of another."""
+        path, size = self._folder.place_for(request.path_params["name"]), stated_size(request)
+        if not size or "content-encoding" in request.headers:
+            raise bad_request("send the file as it is, with its length, as `curl -T FILE` does.")
+        if size > MAX_FILE_BYTES:
+            raise too_large(MAX_FILE_BYTES, "Copy it into the folder by other means.")
+        if len(self._sizes) >= _MAX_AT_ONCE:
+            raise overloaded(f"{_MAX_AT_ONCE} files are being uploaded")
+        partial = path.with_name(f".{uuid.uuid4().hex}.part")
+        self._sizes[partial] = size
+        try:
+            if shutil.disk_usage(path.parent).free - sum(self._sizes.values()) < _KEPT_FREE_BYTES:
+                raise _cannot_store(path, "the disk is too full")
+            with partial.open("xb") as file:
+                async for piece in pieces(request):
+                    await asyncio.to_thread(file.write, piece)
+                file.flush()
+                await asyncio.to_thread(os.fsync, file)
+            if not (path.is_symlink() or path.exists()):
+                partial.rename(path)
+                return JSONResponse({"file": path.name, "bytes": size}, HTTPStatus.CREATED)
+            if await asyncio.to_thread(filecmp.cmp, partial, self._folder.inside(path), False):
+                return JSONResponse({"file": path.name, "bytes": size})
+            raise RefusalError(
+                HTTPStatus.CONFLICT,
+                f"the models folder has another '{path.name}'. DELETE that, or choose a new name.",
+            )
+        except OSError as error:
+            raise _cannot_store(path, error.strerror) from None
+        finally:
+            del self._sizes[partial]
+            if partial.exists():
+                partial.unlink()
+
+    async def delete(self, request: Request) -> Response:
+        """A model that was loaded from the file goes on, from its slices."""
+        path = self._folder.place_for(request.path_params["name"])
+        try:
+            path.unlink()
+        except FileNotFoundError:
+            raise RefusalError(
+                HTTPStatus.NOT_FOUND, f"the models folder has no '{path.name}'."
+            ) from None
+        except OSError as error:
+            raise _cannot_store(path, error.strerror) from None
+        return JSONResponse({"file": path.name})
+
+
+def _cannot_store(path: Path, reason: str | None) -> RefusalError:
+    return RefusalError(
+        HTTPStatus.INSUFFICIENT_STORAGE, f"cannot change '{path.name}' in the folder: {reason}."
+    )
 
 
 def management_routes(manager: "Manager | None") -> list[Route]:

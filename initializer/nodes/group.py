@@ -13,11 +13,14 @@ from ...cluster.config import Config
 from ...core.store import Store
 from ...core.values import Address
 from ...errors import ClusterError
+from ...models.compile.compiler import Compiled
 from ...proto import wire_pb2 as wire
 from ...proto.faults import LinkError
+from ...proto.framing import Tensor
 from ...proto.keys import read_key
 from ...proto.link import RETRY_S
 from .advice import explain
+from .assignments import assignments, place
 from .connection import Listener, NodeConnection
 
 log = logging.getLogger(__name__)
@@ -228,3 +231,28 @@ class NodeGroup:
                 "will not do where a node on another machine sends to it."
             )
         return "\n".join(paragraphs)
+
+
+class Push:
+    """Sends nodes their slices ahead of a run."""
+
+    def __init__(self, compiled: Compiled, config: Config, wait: float) -> None:
+        deployment = compiled.deployment
+        assigned = assignments(compiled, place(deployment, config), config)
+        for assignment in assigned.values():
+            assignment.files_only = True
+            assignment.ClearField("next_hops")
+        self._group = NodeGroup(assigned, config, compiled.model.store, self, wait)
+
+    async def run(self) -> list[NodeConnection]:
+        try:
+            await self._group.start(can_work=lambda: False)
+        finally:
+            await self._group.close()
+        return self._group.working
+
+    def node_changed(self, node: NodeConnection) -> None:
+        self._group.changed.set()
+
+    def received(self, node: NodeConnection, item: Tensor | wire.Message) -> None:
+        """No frames are sent, so nothing of interest comes back."""

@@ -20,8 +20,7 @@ from ..cache import NotCachedError
 from ..model import Traits
 from . import hub
 from .download import download
-from .h5_weights import keras_weights
-from .plain_nets import PLAIN_NETS, PlainNet, plain_net
+from .plain_nets import PLAIN_NETS, PlainNet, keras_weights, plain_net
 from .resnet import Weights, resnet
 
 log = logging.getLogger(__name__)

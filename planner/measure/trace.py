@@ -9,17 +9,21 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
-from onnx import helper
+from onnx import ModelProto, helper
 from PIL import Image
 
+from ...cluster.config import Role
 from ...core import dtypes
 from ...core.store import digest_of_values
-from ...core.values import Codec, Tensors
+from ...core.values import Codec, Edge, Tensors
 from ...engine.base import EngineError
+from ...engine.ort import OrtEngine
 from ...errors import ConfigError, FrameError, ModelError
 from ...initializer.inputs import DECODERS, prepare
 from ...models.cache import cached, code_digest
+from ...models.compile.codecs import apply_codecs
 from ...models.compile.compiler import Compiled
+from ...models.compile.cut import Cut
 from ...models.compile.roles import floats
 from ...models.compile.tiles.axes import RowAxes, TiledRole, find_sizes
 from ...models.graph import Graph
@@ -27,10 +31,10 @@ from ...models.local_run import made_up_inputs, normalise
 from ...models.model import Model
 from ...models.shapes import shapes_in_a_run
 from ...models.weights import values_of
-from ...proto.framing import encode
+from ...proto import wire_pb2 as wire
+from ...proto.framing import encode, packed
 from ...sources.frame import Frame
 from ...sources.items import as_frame
-from .codecs import Coding
 
 _CODE = code_digest("planner/measure")
 
@@ -40,6 +44,40 @@ _DECODINGS = 5
 _WEIGHED_BYTES = 100e6
 _MAX_WEIGHED = 80
 _WORTH_WEIGHING = 4096
+
+
+@dataclass(frozen=True)
+class Coding:
+    quantiser: bytes
+    restorer: bytes
+    """Both are empty if nothing is lost."""
+    edges: list[Edge]
+
+    @classmethod
+    def of(cls, sized: Graph, tensors: list[str], codec: Codec) -> "Coding":
+        """As a role with this `compress` would send these tensors of the graph."""
+        reader = sized.extract([], tensors, tensors)
+        parts = [(Role("", (), compress=codec), 0), (Role("", ()), 0)]
+        edges = [Edge(name, 0, 1) for name in tensors]
+        codecs = apply_codecs(Cut(parts, {1: reader}, edges, ModelProto()), sized)
+        ends = (codecs.quantisers.get(0), codecs.restorers.get(1))
+        quantiser, restorer = (end.SerializeToString() if end else b"" for end in ends)
+        return cls(quantiser, restorer, codecs.edges)
+
+    @property
+    def sends(self) -> list[wire.Send]:
+        return [wire.Send(tensor=e.tensor, packed_bits=e.packed_bits) for e in self.edges]
+
+    def sizes(self, values: Tensors) -> dict[str, int]:
+        """The bytes that travel for each tensor."""
+        made = OrtEngine(self.quantiser, threads=1).run(values) if self.quantiser else {}
+        sizes = dict.fromkeys(values, 0)
+        for edge in self.edges:
+            array = made[edge.tensor] if edge.stands_for else values[edge.tensor]
+            sizes[edge.stands_for or edge.tensor] += len(
+                packed(encode(array), edge.packed_bits).data
+            )
+        return sizes
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,7 @@ from ...models.model import Model
 from ...models.weights import all_tensors, location, values_of
 from ...proto import wire_pb2 as wire
 from ..costs.facts import Chain
-from .codecs import Coding
-from .trace import Trace
+from .trace import Coding, Trace
 
 DENSE_WIDTH = 4096
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import count, islice
 
+from ...cluster.entry import SIZE_WANTED, parse_size
 from ...cluster.limits import MAX_NODE_COUNT
-from ...cluster.sizes import SIZE_WANTED, parse_size
 from ...core.values import DEFAULT_PORT, Address
 from ...errors import ConfigError, did_you_mean
 from ..costs.estimates import in_kinds, sped_up

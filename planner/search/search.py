@@ -10,9 +10,8 @@ from ..costs.forecast import Forecast, forecast
 from ..costs.parts import QUEUED_FRAMES, Costs
 from . import groups
 from .latency import quickest
-from .shared_nodes import sharded_on_all_nodes, with_heaviest_replicated
 from .simplify import WORTH_A_CODEC, merit, simplified
-from .splits import replicated
+from .splits import replicated, sharded_on_all_nodes, with_heaviest_replicated
 from .throughput import pipeline
 
 EXACT_CODECS: tuple[Codec, ...] = ("none", "lossless")

@@ -13,8 +13,7 @@ from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode
 from paho.mqtt.reasoncodes import ReasonCode
 
 from ...core.outage_log import OutageLog
-from .broker import PASSWORD_VARIABLE, Broker
-from .topics import OFFLINE, ON, ONLINE
+from .topics import OFFLINE, ON, ONLINE, PASSWORD_VARIABLE, Broker
 
 log = logging.getLogger(__name__)
 

@@ -13,10 +13,9 @@ from ...sources.feed import Feed
 from ..drawing import annotated
 from ..record import time_text
 from ..result import Result
-from .broker import Broker
 from .connection import Connection, PendingMessages
 from .debounce import Presence
-from .topics import OFF, OFFLINE, ON, ONLINE, Topics, digest, level
+from .topics import OFF, OFFLINE, ON, ONLINE, Broker, Topics, digest, level
 
 SILENCE_S = 60.0
 """A source with no result for this long is unavailable, whether it or the cluster is at fault."""

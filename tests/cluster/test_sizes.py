@@ -1,6 +1,6 @@
 import pytest
 
-from layerline.cluster.sizes import parse_size
+from layerline.cluster.entry import parse_size
 
 
 @pytest.mark.parametrize(

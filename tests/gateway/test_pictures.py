@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 from layerline.errors import FrameError
-from layerline.gateway.pictures import PixelBudget
+from layerline.gateway.classify import PixelBudget
 from support.gateway import png
 from support.processes import PATIENCE_S
 

@@ -11,7 +11,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import layerline
 from layerline.cli.commands.node import node as node_command
-from layerline.cli.nodejs import NODE_OPTIONS
+from layerline.cli.main import NODE_OPTIONS
 from support.graphs import looping_model, save
 from support.processes import BIN, free_addresses, three_roles
 

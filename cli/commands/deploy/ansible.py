@@ -27,7 +27,7 @@ from ....deploy.ansible.initializer import (
 from ....deploy.ansible.inventory import require_deployable, require_host
 from ....errors import ClusterError, ConfigError, MissingExtraError
 from ....proto.keys import read_key
-from ....results.mqtt.broker import PASSWORD_VARIABLE, read_broker
+from ....results.mqtt.topics import PASSWORD_VARIABLE, read_broker
 from ...options import with_config
 from ...terminal import say
 from ..run.command import initializer as command

@@ -14,7 +14,7 @@ from pathlib import Path
 from ....core.files import explaining_failed_write
 from ....errors import ClusterError, ConfigError, LayerlineError
 from ....initializer import blocking
-from ....initializer.in_order import in_order
+from ....initializer.blocking import in_order
 from ....initializer.pipeline import Pipeline
 from ....initializer.stats import Stats
 from ....results.sinks.open import Sinks

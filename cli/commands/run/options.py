@@ -12,12 +12,12 @@ from typing import Any
 
 import click
 
+from ....cluster.entry import SIZE_WANTED, parse_size
 from ....cluster.paths import locate
-from ....cluster.sizes import SIZE_WANTED, parse_size
 from ....errors import ConfigError, MissingExtraError
 from ....initializer import blocking
 from ....initializer.pipeline import Pipeline
-from ....results.mqtt.broker import PASSWORD_VARIABLE, read_broker
+from ....results.mqtt.topics import PASSWORD_VARIABLE, read_broker
 from ....results.sinks.checks import Existing
 from ....results.sinks.folders import require_apart
 from ....results.sinks.open import Sink, Sinks, open_sinks
@@ -192,7 +192,7 @@ def open_monitor(
         from ....gateway.access import read_access
         from ....gateway.http_server import bind, guarded_app, parse_address, serving_http, url_of
         from ....gateway.monitor.routes import PUBLIC, monitor_routes
-        from ....gateway.registry import Registry, name_of
+        from ....gateway.served import Registry, name_of
     except ModuleNotFoundError:
         raise MissingExtraError("--monitor", "serve") from None
 

@@ -26,9 +26,8 @@ from ....results.labels import ClassNames, wordnet_ids
 from ....sources.feed import Feed, open_feed
 from ....sources.frame import Frame
 from ....sources.items import as_frame
-from ....verify.comparison import Comparison
 from ....verify.trade_off import UNCUT, Outcome, TradeOffFiles
-from ....verify.trials import combinations, with_accuracy
+from ....verify.trials import Comparison, combinations, with_accuracy
 from ....verify.truth import Truth, TruthSource
 from ...main import INTERRUPTED
 from ...options import frames_option, labels_option, wait_option, with_config

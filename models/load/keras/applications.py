@@ -11,9 +11,8 @@ import numpy as np
 from ....cluster.config import InputSettings
 from ....core.values import Array
 from ....errors import DownloadError, ModelError, did_you_mean
-from .errors import explained, gist
-from .layer_hooks import watching
-from .trace import KERAS_PICTURES
+from .trace import KERAS_PICTURES, watching
+from .vetting import explained, gist
 
 _SCALED = (
     keras.layers.Conv2D,

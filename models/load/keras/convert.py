@@ -27,12 +27,12 @@ from ...layers import Names, in_steps
 from ...model import Traits
 from ...normal_form import IR_VERSION
 from ...weights import constant_value, stored_tensor
-from .errors import REBUILD_IT, explained
 from .names import name_calls
 from .operators import handlers
 from .process import ONNX_FILE, SAMPLE_FILES
 from .samples import samples
 from .trace import Trace, mark_scopes
+from .vetting import REBUILD_IT, explained
 
 LARGE_BYTES = 1024 * 1024
 

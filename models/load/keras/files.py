@@ -17,14 +17,14 @@ from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
 from ....errors import ModelError
 from ..formats import is_hdf5
-from .errors import (
+from .process import KerasFile, SavedModel
+from .vetting import (
     LOAD_IT_YOURSELF,
     OPS_THAT_REACH_OUTSIDE,
     explained,
     holds_code,
     needs_custom_object,
 )
-from .process import KerasFile, SavedModel
 
 _HOMES_OF_FUNC_LOAD = (
     "keras.src.utils.python_utils",

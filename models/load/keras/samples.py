@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from ....core.values import Array
 from ....errors import ModelError
-from .errors import explained
 from .trace import Trace
+from .vetting import explained
 
 Sample: TypeAlias = list[Array]
 """The inputs, then the outputs."""

@@ -2,23 +2,63 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import partial, wraps
+from typing import Any, TypeAlias
 
 import tensorflow as tf
 
 from ....cluster.config import InputSettings
 from ....core.values import Array
 from ....errors import ModelError
-from .errors import LOAD_IT_YOURSELF, explained
-from .layer_hooks import layers_within, watching
 from .names import Call
+from .vetting import LOAD_IT_YOURSELF, explained
+
+Watcher: TypeAlias = Callable[[Any, Callable[[], Any]], Any]
+"""Is given a layer and a function that runs it, and returns the layer's outputs."""
 
 KERAS_PICTURES = InputSettings(fit="stretch", resize="bilinear")
 """As `keras.utils.image_dataset_from_directory` and `keras.layers.Resizing` do it."""
 
 _LEFT_BY_INLINING = re.compile(r"\bFunc/|(Stateful)?PartitionedCall(_\d+)?/|(in|out)put/(?=_\d+$)")
+
+
+@contextmanager
+def watching(model: Any, watcher: Watcher) -> Iterator[None]:
+    """The layers of nested models are watched too. All are left as they were found."""
+    own_calls = [(layer, vars(layer).get("call")) for layer in layers_within(model)]
+    for layer, _ in own_calls:
+        vars(layer)["call"] = _watched(layer, watcher)
+    try:
+        yield
+    finally:
+        for layer, own_call in own_calls:
+            del vars(layer)["call"]
+            if own_call:
+                vars(layer)["call"] = own_call
+
+
+def _watched(layer: Any, watcher: Watcher) -> Callable[..., Any]:
+    call = layer.call
+
+    @wraps(call)
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        return watcher(layer, partial(call, *args, **kwargs))
+
+    return watched
+
+
+def layers_within(model: Any) -> list[Any]:
+    found = {}
+    waiting = list(model.layers)
+    while waiting:
+        layer = waiting.pop()
+        if hasattr(layer, "call") and id(layer) not in found:
+            found[id(layer)] = layer
+            waiting += getattr(layer, "layers", ())
+    return list(found.values())
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,25 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import h5py
 
-from ....errors import ModelError
+from ....errors import LayerlineError, ModelError
 from ..formats import is_hdf5
-from .errors import OPS_THAT_REACH_OUTSIDE, holds_code, needs_custom_object
 from .process import KerasFile
+
+OPS_THAT_REACH_OUTSIDE = re.compile(r".*PyFunc.*|ReadFile|WriteFile|MatchingFiles|ImmutableConst")
+"""TensorFlow's operators that call Python or touch files."""
+
+REBUILD_IT = "Build that part from other layers, or move it out of the model."
+LOAD_IT_YOURSELF = (
+    "Load it in Python, beside the code that defines it, and pass it as "
+    "`layerline.launch(config, model=model)`; or write a SavedModel with `model.export(FOLDER)`."
+)
 
 _CLASSES_OF_CODE = ("Lambda", "__lambda__", "TFSMLayer", "TorchModuleWrapper")
 _OWN_MODULE = re.compile(r"builtins|(keras|tf_keras|tensorflow)(\..*)?")
@@ -27,6 +36,43 @@ _PURE_FUNCTION = re.compile(
     r"(compat\.v1\.)?((__operators__|bitwise|image|linalg|math|nn|random|signal)\.)?"
     r"(?!.*(file|func|load|print))\w+"
 )
+
+
+def holds_code(path: Path, what: str) -> ModelError:
+    return ModelError(
+        f"{path} holds code ({what}), which would run with all your rights. If you trust the file, "
+        "pass --trust-model-code (in Python, trust_model_code=True)."
+    )
+
+
+def needs_custom_object(path: Path, name: str) -> ModelError:
+    return ModelError(
+        f"{path} uses '{name}', a custom layer or function whose code is not in the file. "
+        f"{LOAD_IT_YOURSELF}"
+    )
+
+
+@contextmanager
+def explained(failure: str, remedy: str) -> Iterator[None]:
+    """TensorFlow, Keras and tf2onnx raise errors of every class, with pages of text."""
+    try:
+        yield
+    except LayerlineError:
+        raise
+    except Exception as error:
+        raise ModelError(f"{failure}: {gist(error)}.\n{remedy}") from error
+
+
+def gist(error: BaseException) -> str:
+    """Keras wraps an error once for each layer that it passes. The innermost says what is wrong."""
+    text = re.sub(r"\x1b\[\d+m", "", str(error)).rpartition("Exception encountered")[2]
+    text = re.sub(r"^( when calling .*|:)", "", text).strip()
+    if text.startswith("in user code:"):  # A traceback, which ends in the message.
+        text = text.rpartition("\n")[2].strip()
+    line, *rest = [line.strip() for line in text.splitlines() if line.strip()] or [""]
+    while line.endswith(":") and rest:
+        line += f" {rest.pop(0)}"
+    return line[:300].rstrip(".: ") or type(error).__name__
 
 
 def vet(path: Path, trusted: bool) -> KerasFile:

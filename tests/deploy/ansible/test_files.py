@@ -19,7 +19,7 @@ from layerline.deploy.rejoin import Use, not_yet_back
 from layerline.errors import ConfigError
 from layerline.initializer.compile import compile_config
 from layerline.proto.keygen import write_new_key
-from layerline.results.mqtt.broker import read_broker
+from layerline.results.mqtt.topics import read_broker
 from layerline.results.tasks.choose import scoring_for
 from support import CHECKOUT
 from support.detectors import detector

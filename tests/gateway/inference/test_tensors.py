@@ -6,11 +6,10 @@ import pytest
 
 from layerline.gateway.errors import RefusalError
 from layerline.gateway.http_server import parse_address
-from layerline.gateway.inference import http, tensors
+from layerline.gateway.inference import http, protocol
 from layerline.gateway.inference import inference_pb2 as messages
 from layerline.gateway.inference.grpc_service import read_inputs
-from layerline.gateway.registry import name_of
-from layerline.gateway.served import Cache, fingerprint
+from layerline.gateway.served import Cache, fingerprint, name_of
 from layerline.results.result import Result
 
 EXTREMES = {
@@ -24,10 +23,10 @@ EXTREMES = {
 
 @pytest.mark.parametrize(("datatype", "values"), EXTREMES.items())
 def test_every_datatype_survives_both_forms(datatype, values):
-    array = tensors.from_values("x", datatype, [1, 2], [values])
-    again = tensors.from_raw("x", datatype, [1, 2], tensors.to_raw(array))
-    assert (tensors.datatype_of(again.dtype.name), again.shape) == (datatype, (1, 2))
-    assert tensors.to_values(again) == values
+    array = protocol.from_values("x", datatype, [1, 2], [values])
+    again = protocol.from_raw("x", datatype, [1, 2], protocol.to_raw(array))
+    assert (protocol.datatype_of(again.dtype.name), again.shape) == (datatype, (1, 2))
+    assert protocol.to_values(again) == values
 
 
 @pytest.mark.parametrize(
@@ -46,7 +45,7 @@ def test_every_datatype_survives_both_forms(datatype, values):
 )
 def test_no_value_is_bent_to_fit(datatype, value):
     with pytest.raises(RefusalError):
-        tensors.from_values("x", datatype, [1], [value])
+        protocol.from_values("x", datatype, [1], [value])
 
 
 @pytest.mark.parametrize(
@@ -55,7 +54,7 @@ def test_no_value_is_bent_to_fit(datatype, value):
 )
 def test_damaged_text_is_refused(shape, raw):
     with pytest.raises(RefusalError, match="is no BYTES"):
-        tensors.from_raw("x", "BYTES", shape, raw)
+        protocol.from_raw("x", "BYTES", shape, raw)
 
 
 def test_the_cache_drops_what_was_used_longest_ago():
@@ -91,7 +90,7 @@ def test_an_address_may_leave_out_its_host_or_its_port():
 @pytest.mark.parametrize(("datatype", "is_light"), [("BYTES", False), ("FP32", True)])
 def test_raw_strings_are_not_read_on_the_loop(monkeypatch, datatype, is_light):
     monkeypatch.setattr(
-        "layerline.gateway.inference.tensors.from_raw", lambda *_: threading.get_ident()
+        "layerline.gateway.inference.protocol.from_raw", lambda *_: threading.get_ident()
     )
     request = messages.InferRequest(raw_input_contents=[bytes(4)])
     request.inputs.add(name="x", datatype=datatype, shape=[1])

@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from layerline.errors import ConfigError
-from layerline.results.mqtt.broker import PASSWORD_VARIABLE, read_broker
-from layerline.results.mqtt.topics import Topics, level
+from layerline.results.mqtt.topics import PASSWORD_VARIABLE, Topics, level, read_broker
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,7 @@ import pytest
 
 from layerline.errors import ConfigError
 from layerline.results.sinks import resume, retention
-from layerline.results.sinks.jsonl import JsonlFormat
+from layerline.results.sinks.file import JsonlFormat
 from layerline.results.sinks.open import open_sinks
 from layerline.results.tasks.decoders import ObjectRows
 from layerline.results.tasks.detect import Detect

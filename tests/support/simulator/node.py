@@ -5,10 +5,9 @@ import math
 from layerline.core.values import Address, Attempt
 from layerline.engine.part import PartRunner
 from layerline.node.run import run_steps
-from layerline.node.schedule.batches import Batches
+from layerline.node.schedule.batches import Batches, StepTimes, enqueue
 from layerline.node.schedule.forwarding import Forwarder
 from layerline.node.schedule.join import JoinBuffer, JoinKey
-from layerline.node.schedule.lanes import StepTimes, enqueue
 from layerline.node.schedule.step import LoadedPart
 from layerline.proto import wire_pb2 as wire
 from layerline.proto.faults import Fault
