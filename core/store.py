@@ -68,8 +68,7 @@ class Store:
     def add(self, data: bytes | memoryview) -> Digest:
         digest = hashlib.sha256(data).hexdigest()
         if not self._is_intact(digest):
-            with self._replacing(self.path(digest)) as file:
-                file.write(data)
+            self.write_file(digest, data)
             self._checked[digest] = self._stamp(digest)
         return digest
 
@@ -116,8 +115,8 @@ class Store:
         with self._replacing(self.path(key).with_suffix(".note")) as file:
             file.write(hashlib.sha256(text).hexdigest().encode() + b"\n" + text)
 
-    def write_file(self, name: str, content: bytes) -> None:
-        """One that people read, and so has a name of its own."""
+    def write_file(self, name: str, content: bytes | memoryview) -> None:
+        """Under any name, such as one for people to read."""
         with self._replacing(self.folder / name) as file:
             file.write(content)
 

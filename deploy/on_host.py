@@ -30,12 +30,6 @@ _CAMERA_S = 5
 """An initializer opens its cameras last. One that it may not use ends it within this time."""
 
 
-def _run_initializer() -> None:
-    """In this process, so that `ps` shows no password from a camera's URL."""
-    sys.argv[1:] = ["initializer", *json.loads((SETUP / "initializer.json").read_bytes())]
-    runpy.run_module("layerline", run_name="__main__")
-
-
 def announce_ready() -> None:
     """Tells a rollout that frames can flow. Type=notify would hold up a boot until they can."""
     if path := os.environ.get("LAYERLINE_READY_FILE"):
@@ -94,7 +88,10 @@ def _output(*command: str) -> str:
 
 def _main(command: str, seconds: str = "0") -> None:
     if command == "initializer":
-        return _run_initializer()
+        # In this process, so that `ps` shows no password from a camera's URL.
+        sys.argv[1:] = ["initializer", *json.loads((SETUP / "initializer.json").read_bytes())]
+        runpy.run_module("layerline", run_name="__main__")
+        return None
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     setup: dict[str, Any] = {"nodes": [], "has_key": False}
     with suppress(FileNotFoundError):  # Nothing is installed yet.

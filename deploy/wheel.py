@@ -13,7 +13,7 @@ from ..core.files import explaining_failed_write, write_atomically
 from ..errors import LayerlineError
 from ..release import VERSION
 
-_PACKAGE = Path(__file__).resolve().parent.parent
+PACKAGE = Path(__file__).resolve().parent.parent
 _ROOT_MODULES = ("__init__", "__main__", "api", "errors", "release")
 """People also keep scripts of their own in a checkout's top folder."""
 _FIELDS = ("Summary", "License-Expression", "Requires-Python", "Provides-Extra", "Requires-Dist")
@@ -45,9 +45,9 @@ def own_wheel(folder: Path) -> Path:
     except PackageNotFoundError:
         raise LayerlineError(
             f"Layerline is not installed, so its requirements are unknown. Run: "
-            f"pip install --editable {_PACKAGE}"
+            f"pip install --editable {PACKAGE}"
         ) from None
-    code = {f"layerline/{name}": (_PACKAGE / name).read_bytes() for name in own_files()}
+    code = {f"layerline/{name}": (PACKAGE / name).read_bytes() for name in own_files()}
     about = _about(installed)
     version = f"{VERSION}+{hashlib.sha256(_record(code | about)).hexdigest()[:12]}"
     about["METADATA"] = (
@@ -64,28 +64,28 @@ def own_wheel(folder: Path) -> Path:
 
 def own_files() -> list[str]:
     """The package's files, by their paths inside it. Whatever else lies there is left out."""
-    if (_PACKAGE / "pyproject.toml").is_file():
+    if (PACKAGE / "pyproject.toml").is_file():
         return _files_of_checkout()
     listed = (file.parts for file in distribution("layerline").files or ())
     names = ["/".join(p[1:]) for p in listed if p[0] == "layerline" and "__pycache__" not in p]
     if not names:
         raise LayerlineError(
-            f"the install at {_PACKAGE} has no list of its files. Install Layerline with pip."
+            f"the install at {PACKAGE} has no list of its files. Install Layerline with pip."
         )
     return sorted(names)
 
 
 def _files_of_checkout() -> list[str]:
-    settings = tomllib.loads((_PACKAGE / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
+    settings = tomllib.loads((PACKAGE / "pyproject.toml").read_text("utf-8"))["tool"]["setuptools"]
     found: set[Path] = set()
     for package in settings["packages"]:
-        folder = _PACKAGE.joinpath(*package.split(".")[1:])
-        stems = _ROOT_MODULES if folder == _PACKAGE else [f.stem for f in folder.glob("*.py")]
+        folder = PACKAGE.joinpath(*package.split(".")[1:])
+        stems = _ROOT_MODULES if folder == PACKAGE else [f.stem for f in folder.glob("*.py")]
         found.update(folder / f"{stem}.py" for stem in stems if stem.isidentifier())
         for pattern in settings["package-data"].get(package, ()):
             found.update(folder.glob(pattern))
     found = {file for file in found if file.is_file() and not file.name.startswith(".")}
-    return sorted(file.relative_to(_PACKAGE).as_posix() for file in found)
+    return sorted(file.relative_to(PACKAGE).as_posix() for file in found)
 
 
 def _about(installed: Distribution) -> dict[str, bytes]:
@@ -93,8 +93,8 @@ def _about(installed: Distribution) -> dict[str, bytes]:
     fields = [(name, value) for name in _FIELDS for value in installed.metadata.get_all(name) or ()]
     scripts = sorted(f"{script.name} = {script.value}\n" for script in installed.entry_points)
     licence = installed.read_text("licenses/LICENSE")
-    if licence is None and (_PACKAGE / "LICENSE").is_file():
-        licence = (_PACKAGE / "LICENSE").read_text("utf-8")
+    if licence is None and (PACKAGE / "LICENSE").is_file():
+        licence = (PACKAGE / "LICENSE").read_text("utf-8")
     texts = {
         "METADATA": "".join(f"{name}: {value}\n" for name, value in fields),
         "WHEEL": _WHEEL,

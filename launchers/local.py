@@ -77,7 +77,7 @@ class _LocalNode:
 
     def __init__(self, address: Address, config: Config) -> None:
         self.address = address
-        self._options = [f"--key={config.key}"] if config.key else []
+        self._options = ["--attached", *([f"--key={config.key}"] if config.key else [])]
         self._options += ["--insecure"] if config.insecure else []
         self._options += ["--debug"] if log.isEnabledFor(logging.DEBUG) else []
         self._stopping = threading.Event()
@@ -117,8 +117,7 @@ class _LocalNode:
                     self._process = self._start()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        options = ["--attached", "--listen", self.address, *self._options]
-        return start_module("layerline", "node", *options)
+        return start_module("layerline", "node", "--listen", self.address, *self._options)
 
 
 def _ending(status: int) -> str:

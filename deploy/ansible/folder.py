@@ -11,7 +11,7 @@ from ...cluster.config import Config
 from ...core.files import explaining_failed_write, write_atomically
 from ...core.store import digest_of_file
 from ...errors import ConfigError
-from ..wheel import own_files, own_wheel, write_zip
+from ..wheel import PACKAGE, own_files, own_wheel, write_zip
 from .initializer import Initializer
 from .inventory import inventory
 
@@ -21,9 +21,8 @@ _MANIFEST = ".layerline.json"
 
 def write_folder(folder: Path, config: Config, initializer: Initializer | None) -> None:
     """It replaces only files that it wrote earlier and that nobody has changed since."""
-    package = Path(__file__).resolve().parents[2]
     files = {
-        name.removeprefix(_SHIPPED): (package / name).read_bytes()
+        name.removeprefix(_SHIPPED): (PACKAGE / name).read_bytes()
         for name in own_files()
         if name.startswith(_SHIPPED)
     }

@@ -160,9 +160,7 @@ class RayNodes(Launcher):
                 return
 
     def _placed(self) -> Config:
-        return with_addresses(
-            self._config, map(self._addresses.__getitem__, sorted(self._addresses))
-        )
+        return with_addresses(self._config, [at for _, at in sorted(self._addresses.items())])
 
     def _lost(self) -> str:
         return f"The connection to Ray at {self._head} ended. --debug shows Ray's own messages."
