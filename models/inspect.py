@@ -36,7 +36,7 @@ def survey(model: Model, size: tuple[int, int] | None = None) -> list[LayerFacts
     blocks = model.layers.blocks()
     facts = []
     for layer, crossing in zip(model.layers.all, crossings(model), strict=True):
-        weights = {n: b for node in layer.nodes for n, b in weight_bytes(graph, node).items()}
+        weights = weight_bytes(graph, layer.nodes)
         operators = [graph.nodes[node].op_type for node in layer.nodes]
         facts.append(
             LayerFacts(

@@ -75,6 +75,10 @@ class Layers:
             return tensors
         return self._by_scope.get(name.strip("/"), ())
 
+    def maker(self, tensor: str) -> Layer | None:
+        """None for an input, a constant, or a name that the model lacks."""
+        return self.of_node.get(self._graph.producer.get(tensor, -1))
+
     def names(self) -> list[str]:
         """The names worth offering to someone who has misspelt one."""
         return [*self._extra_names, *(layer.name for layer in self.all), *self._by_scope]

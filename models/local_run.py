@@ -95,6 +95,14 @@ class Uncut:
         return {name: outputs[tensor] for name, tensor in self._outputs.items()}
 
 
+def model_inputs(deployment: Deployment, tensors: Tensors, are_pixels: bool) -> Tensors:
+    """A frame's tensors as the uncut model takes them."""
+    if not (are_pixels and deployment.picture):
+        return tensors
+    [kind] = deployment.inputs
+    return {kind.name: normalise(tensors[kind.name], deployment.picture, kind)}
+
+
 def normalise(pixels: Array, picture: PictureInput, kind: TensorType) -> Array:
     """What the normaliser's graph must compute, written a second time in NumPy."""
     values: Array = (pixels[..., ::-1] if picture.order == "bgr" else pixels).astype(np.float32)

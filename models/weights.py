@@ -4,7 +4,7 @@ A graph is then small however large its model, so cutting is cheap. And a node t
 a layer's weights is never sent them again, whichever slice they are part of.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -51,9 +51,12 @@ def move_to_store(model: ModelProto, folder: Path, store: Store) -> None:
             _place(tensor, tensor.raw_data or dtypes.to_raw(numpy_helper.to_array(tensor)), store)
 
 
+def data_files(model: ModelProto) -> list[str]:
+    return sorted({name for tensor in all_tensors(model.graph) if (name := location(tensor))})
+
+
 def save_slice(model: ModelProto, store: Store) -> Slice:
-    files = {file for tensor in all_tensors(model.graph) if (file := location(tensor))}
-    return Slice(store.add(model.SerializeToString(deterministic=True)), tuple(sorted(files)))
+    return Slice(store.add(model.SerializeToString(deterministic=True)), tuple(data_files(model)))
 
 
 def open_probe(probe: ModelProto, store: Store) -> OrtEngine:
@@ -81,13 +84,14 @@ def constant_value(graph: Graph, name: str, store: Store) -> Array:
     return numpy_helper.to_array(tensor)
 
 
-def weight_bytes(graph: Graph, node: int) -> dict[str, int]:
-    """The size of each weight that a node reads, directly or through other constants."""
-    constants = [name for name in graph.reads[node] if name in graph.constants]
+def weight_bytes(graph: Graph, nodes: Sequence[int]) -> dict[str, int]:
+    """The size of each weight that these nodes read, directly or through other constants."""
+    constants = [name for node in nodes for name in graph.reads[node] if name in graph.constants]
     constants += [name for other in graph.ancestors(constants) for name in graph.reads[other]]
     sizes = {name: _byte_size(graph.weights[name]) for name in constants if name in graph.weights}
-    for body in subgraphs(graph.nodes[node]):
-        sizes[f"{node}/{body.name}"] = sum(map(_byte_size, all_tensors(body)))
+    for node in nodes:
+        for body in subgraphs(graph.nodes[node]):
+            sizes[f"{node}/{body.name}"] = sum(map(_byte_size, all_tensors(body)))
     return sizes
 
 

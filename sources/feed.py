@@ -142,6 +142,10 @@ _LIVE_KINDS: dict[str, Callable[[re.Match[str]], LiveSource]] = {
 """By how a SOURCE starts. The first that matches opens it."""
 
 
+def is_live(spec: str) -> bool:
+    return any(re.match(pattern, spec) for pattern in _LIVE_KINDS)
+
+
 def _live_source(spec: str) -> LiveSource | None:
     for pattern, open_source in _LIVE_KINDS.items():
         if start := re.match(pattern, spec):

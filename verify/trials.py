@@ -12,7 +12,7 @@ from ..initializer.inputs import Inputs, prepare
 from ..initializer.pipeline import Pipeline
 from ..models.compile.compiler import Compiled, compile_model
 from ..models.compile.roles import find_layer
-from ..models.local_run import Engines, Made, Slices, Uncut, normalise
+from ..models.local_run import Engines, Made, Slices, Uncut, model_inputs
 from ..proto.framing import encode, packed
 from ..results.tasks.scoring import Scoring
 from ..sources.frame import Frame
@@ -193,10 +193,11 @@ class Comparison:
 
     def add(self, frame: Frame) -> None:
         """Raises FrameError or EngineError if the uncut model has no answer to compare with."""
-        content = frame.load_for(self._compiled.deployment.picture)
+        deployment = self._compiled.deployment
+        content = frame.load_for(deployment.picture)
         frame = replace(frame, load=lambda: content)  # So that nodes get the very same pixels.
         inputs = prepare(frame, self._compiled)
-        expected = self._whole.run(self._as_the_model_takes(inputs))
+        expected = self._whole.run(model_inputs(deployment, inputs.tensors, inputs.are_pixels))
         if (true_class := self._true_class(frame, expected)) is not None:
             self.uncut.add(expected, true_class)
         self.frames += 1
@@ -228,13 +229,6 @@ class Comparison:
             self._truth.leave_out(reason, str(true_class))
             return None
         return true_class
-
-    def _as_the_model_takes(self, inputs: Inputs) -> Tensors:
-        picture = self._compiled.deployment.picture
-        if not (inputs.are_pixels and picture):
-            return inputs.tensors
-        [kind] = self._compiled.deployment.inputs
-        return {kind.name: normalise(inputs.tensors[kind.name], picture, kind)}
 
 
 def _run(

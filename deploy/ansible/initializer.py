@@ -17,7 +17,7 @@ from ...errors import ConfigError
 from ...initializer.compile import compile_config
 from ...results.sinks.open import is_video
 from ...results.tasks.choose import scoring_for
-from ...sources.feed import open_feed
+from ...sources.feed import is_live, open_feed
 from ..on_host import SETUP
 
 RESULTS = PurePosixPath("/var/lib/layerline")
@@ -99,9 +99,7 @@ def require_place_for_results(option: str, written: str) -> None:
 
 def _require_live(sources: Sequence[str]) -> None:
     for source in sources:
-        if source != "synthetic" and not re.match(
-            r"(pi)?camera:|/dev/video\d+$|\s*[A-Za-z][\w+.-]+://", source
-        ):
+        if source != "synthetic" and not is_live(source):
             raise ConfigError(
                 "an initializer's service takes camera:N, picamera:N, a stream's URL or "
                 "`synthetic`. Feed files from where they are, with `layerline initializer`."

@@ -14,8 +14,8 @@ from ...cluster.paths import files_in
 from ...core.values import DEFAULT_PORT
 from ...errors import ConfigError
 from ...models.load.builtin import NAMES
-from ...models.load.formats import Format, data_files, format_of, read_onnx
-from ...models.weights import data_file
+from ...models.load.formats import Format, format_of, read_onnx
+from ...models.weights import data_file, data_files
 from ..wheel import own_wheel
 from .layout import CACHE, CONFIG_FOLDER, NODE_COMMAND, USER
 

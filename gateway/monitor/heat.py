@@ -60,7 +60,7 @@ def cuts_of(compiled: Compiled) -> dict[str, Cut]:
         piece = _Piece(name) if name in graph.producer else _piece_named(name)
         if piece.whole not in cuts:
             is_last = channel_axis(graph, piece.whole, 4) == 3
-            layer = compiled.model.layers.of_node.get(graph.producer.get(piece.whole, -1))
+            layer = compiled.model.layers.maker(piece.whole)
             role = deployment.parts[edge.source].role
             cuts[piece.whole] = Cut(
                 piece.whole, role, layer.name if layer else piece.whole, is_last

@@ -11,8 +11,8 @@ import h5py
 from onnx import GraphProto, ModelProto
 
 from ...errors import ConfigError
-from ...models.load.formats import MODEL_SUFFIXES, Format, data_files, format_of, is_hdf5, read_onnx
-from ...models.weights import data_file
+from ...models.load.formats import MODEL_SUFFIXES, Format, format_of, is_hdf5, read_onnx
+from ...models.weights import data_file, data_files
 from ..errors import RefusalError, bad_request
 
 CONFIG_SUFFIXES = (".yaml", ".yml")

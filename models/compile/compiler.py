@@ -87,7 +87,7 @@ def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Dig
         try:
             piece = for_batches(pieces.whole, piece) if batch.size > 1 else piece
         except CannotBatch as error:
-            layer = model.layers.of_node.get(graph.producer.get(error.node, -1))
+            layer = model.layers.maker(error.node)
             batch, why_no_batch = Batch(), f"at '{layer.name if layer else error.node}', {error}"
         parts.append(
             Part(

@@ -14,7 +14,6 @@ from itertools import accumulate, pairwise
 import numpy as np
 from onnx import NodeProto, TensorProto, TypeProto, helper
 
-from ...cluster.config import Role
 from ...core.values import Array
 from ...errors import ModelError
 from ..graph import Shape, attribute_of, is_random
@@ -64,7 +63,7 @@ def units_to_share(model: Model, nodes: Iterable[int]) -> int:
     """The most shards that a role of these nodes could have; 0 if it cannot be split."""
     graph = model.graph
     try:
-        node = graph.nodes[_Splitter(model, Span(Role("", ()), frozenset(nodes)), "").layer()]
+        node = graph.nodes[_layer_to_split(model, nodes, "")]
     except ModelError:
         return 0
     kernel = graph.shape(node.input[1]) or ()
@@ -92,56 +91,18 @@ class _Splitter:
         self._axes: dict[str, int] = {}
 
     def split(self) -> Rewrite:
-        self._split_layer(self.layer())
+        self._split_layer(_layer_to_split(self._model, self._span.nodes, self._subject))
         for index in sorted(self._span.nodes - self._rewrite.nodes.keys()):
             self._split_follower(index)
         return self._rewrite
-
-    def layer(self) -> int:
-        """The one node to split."""
-        graph = self._graph
-        heavy = [
-            index
-            for index in sorted(self._span.nodes)
-            if graph.nodes[index].op_type in _HEAVY or is_random(graph.nodes[index])
-        ]
-        names = [self._model.layers.of_node[index].name for index in heavy]
-        if not heavy:
-            raise ModelError(
-                f"{self._subject} has shards, but no dense or conv layer to split. "
-                "End it at such a layer, or give it `nodes` in place of `shards`."
-            )
-        if len(heavy) > 1:
-            before = graph.variables(heavy[-1])[0]
-            previous = self._model.layers.of_node.get(graph.producer.get(before, -1))
-            raise ModelError(
-                f"{self._subject} has shards, which split one dense or conv layer, but it holds "
-                f"{len(heavy)}, from '{names[0]}' to '{names[-1]}'. End it at '{names[0]}', or put "
-                f"a role before it that ends at '{previous.name if previous else names[-2]}'."
-            )
-        node = graph.nodes[heavy[0]]
-        feeders = [graph.nodes[index] for index in graph.ancestors(node.input[1:2])]
-        if node.op_type not in _DIVISIBLE:
-            reason = f"is a {node.op_type}, and only Gemm, MatMul and Conv can be split"
-        elif graph.variables(heavy[0]) != [node.input[0]]:
-            reason = "has no fixed weights to split"
-        elif any(feeder.op_type == "DequantizeLinear" for feeder in feeders):
-            reason = "is quantised, and splitting it would change its results"
-        else:
-            return heavy[0]
-        raise self._refusal(heavy[0], reason)
-
-    def _refusal(self, index: int, reason: str) -> ModelError:
-        return ModelError(
-            f"{self._subject} has shards, but its layer '{self._model.layers.of_node[index].name}' "
-            f"{reason}. Give the role `nodes` in place of `shards`."
-        )
 
     def _split_layer(self, index: int) -> None:
         node = self._graph.nodes[index]
         kernel = self._value(node.input[1])
         if kernel.ndim < 2:
-            raise self._refusal(index, "has a single output")
+            raise _refusal(
+                self._subject, self._model.layers.of_node[index].name, "has a single output"
+            )
         kernel_axis, axis = _kernel_axis(node), 1 - kernel.ndim if node.op_type == "Conv" else -1
         groups, pieces = attribute_of(node, "group", 1), _pieces(node, kernel.shape)
         shares = [part.share for part in self._span.role.parts]
@@ -233,6 +194,46 @@ class _Splitter:
 
     def _add_weight(self, name: str, value: Array) -> None:
         self._rewrite.weights[name] = stored_tensor(name, value, self._model.store)
+
+
+def _layer_to_split(model: Model, nodes: Iterable[int], subject: str) -> int:
+    graph = model.graph
+    heavy = [
+        index
+        for index in sorted(nodes)
+        if graph.nodes[index].op_type in _HEAVY or is_random(graph.nodes[index])
+    ]
+    names = [model.layers.of_node[index].name for index in heavy]
+    if not heavy:
+        raise ModelError(
+            f"{subject} has shards, but no dense or conv layer to split. "
+            "End it at such a layer, or give it `nodes` in place of `shards`."
+        )
+    if len(heavy) > 1:
+        previous = model.layers.maker(graph.variables(heavy[-1])[0])
+        raise ModelError(
+            f"{subject} has shards, which split one dense or conv layer, but it holds "
+            f"{len(heavy)}, from '{names[0]}' to '{names[-1]}'. End it at '{names[0]}', or put "
+            f"a role before it that ends at '{previous.name if previous else names[-2]}'."
+        )
+    node = graph.nodes[heavy[0]]
+    feeders = [graph.nodes[index] for index in graph.ancestors(node.input[1:2])]
+    if node.op_type not in _DIVISIBLE:
+        reason = f"is a {node.op_type}, and only Gemm, MatMul and Conv can be split"
+    elif graph.variables(heavy[0]) != [node.input[0]]:
+        reason = "has no fixed weights to split"
+    elif any(feeder.op_type == "DequantizeLinear" for feeder in feeders):
+        reason = "is quantised, and splitting it would change its results"
+    else:
+        return heavy[0]
+    raise _refusal(subject, names[0], reason)
+
+
+def _refusal(subject: str, layer: str, reason: str) -> ModelError:
+    return ModelError(
+        f"{subject} has shards, but its layer '{layer}' {reason}. "
+        "Give the role `nodes` in place of `shards`."
+    )
 
 
 def _kernel_axis(node: NodeProto) -> int:

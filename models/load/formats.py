@@ -8,7 +8,6 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ...errors import ModelError
-from ..weights import all_tensors, location
 
 MODEL_SUFFIXES = (".onnx", ".keras", ".h5", ".hdf5")
 
@@ -91,7 +90,3 @@ def read_onnx(path: Path) -> onnx.ModelProto:
     except DecodeError:
         pass
     raise not_a_model(path)
-
-
-def data_files(model: onnx.ModelProto) -> list[str]:
-    return sorted({name for tensor in all_tensors(model.graph) if (name := location(tensor))})

@@ -15,9 +15,9 @@ from ...errors import ModelError, did_you_mean
 from ..cache import CachedOnlyStore, NotCachedError, cached, code_digest
 from ..model import Model
 from ..normal_form import store_in_normal_form
-from ..weights import data_file
+from ..weights import data_file, data_files
 from . import builtin, hub
-from .formats import MODEL_SUFFIXES, Format, data_files, format_of, read_onnx
+from .formats import MODEL_SUFFIXES, Format, format_of, read_onnx
 from .keras.importer import import_job, import_keras_model, is_keras_model
 from .keras.process import Application, Job, SavedModel
 from .keras.vetting import vet

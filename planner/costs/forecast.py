@@ -84,7 +84,8 @@ class Forecast:
 def forecast(costs: Costs, layout: Layout) -> Forecast:
     held = memory_use(costs, layout)
     lean = {node for node, use in held.items() if use.fast > costs.machines[node].room}
-    busy = _balanced(_parts(costs, layout, lean))
+    stages = (costs.feeding(), *layout, costs.collecting())
+    busy = _balanced(_parts(costs, stages, lean))
     feeder = busy[INITIALIZER_HOST]
     busy[INITIALIZER_HOST] = feeder._replace(processor=max(feeder.processor, costs.fleet.decode_ms))
     nodes = {}
@@ -92,7 +93,6 @@ def forecast(costs: Costs, layout: Layout) -> Forecast:
         machine, use = costs.machines[node], held.get(node, MemoryUse())
         memory = machine.own_memory + (use.lean if node in lean else use.fast)
         nodes[node] = NodeForecast(times, memory, max(use.least - machine.room, 0))
-    stages = (costs.feeding(), *layout, costs.collecting())
     latency = sum(crossing_ms(costs, one, other, one.codec) for one, other in pairwise(stages))
     latency += sum(running_ms(costs, stage, lean) for stage in layout)
     slowest_ms = max(*map(max, busy.values()), 1e-6)
@@ -161,15 +161,14 @@ def _mean(replicas: dict[Address, Traffic]) -> Traffic:
     return Traffic(*(sum(column) / len(replicas) for column in columns))
 
 
-def _parts(costs: Costs, layout: Layout, lean: set[Address]) -> list[dict[Address, Busy]]:
+def _parts(costs: Costs, stages: Layout, lean: set[Address]) -> list[dict[Address, Busy]]:
     """For each part, what a frame costs the replica that gets it."""
-    stages = (costs.feeding(), *layout, costs.collecting())
     cuts = [costs.traffic(one, other, one.codec) for one, other in pairwise(stages)]
     fed, collected = cuts[0][0][0][INITIALIZER_HOST], cuts[-1][1][0][INITIALIZER_HOST]
     parts = [
         {INITIALIZER_HOST: Busy(fed.send_ms + collected.receive_ms, collected.in_ms, fed.out_ms)}
     ]
-    for stage, ((_, into), (out, _)) in zip(layout, pairwise(cuts), strict=True):
+    for stage, ((_, into), (out, _)) in zip(stages[1:-1], pairwise(cuts), strict=True):
         for piece, received, sent in zip(costs.pieces(stage), into, out, strict=True):
             parts.append({})
             for node in received:

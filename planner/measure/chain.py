@@ -48,7 +48,7 @@ class _Walk:
             self._unread.subtract(graph.reads[node])
             self._live = {n for n in self._live if self._unread[n] or n in self._results}
             for name in graph.variables(node):
-                if maker := self._model.layers.of_node.get(graph.producer.get(name, -1)):
+                if maker := self._model.layers.maker(name):
                     self._ends.pop(maker.name, None)
         self._ends[layer.name] = layer
         self._taken.update(layer.nodes)
@@ -56,7 +56,7 @@ class _Walk:
         can_cut = all(map(graph.element_type, crossing)) and len(self._ends) <= _MAX_ENDS
         can_cut &= not all(floats(graph, node) for node in layer.nodes)
         rows, reach = self._trace.bands.get(layer.name, (0, 0.0))
-        weights = {n: b for node in layer.nodes for n, b in weight_bytes(graph, node).items()}
+        weights = weight_bytes(graph, layer.nodes)
         new = [size for name, size in weights.items() if name not in self._weights]
         self._weights.update(weights)
         inline = sum(size for size in new if size < INLINE_BYTES)

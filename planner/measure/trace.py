@@ -27,7 +27,7 @@ from ...models.compile.cut import Cut
 from ...models.compile.roles import floats
 from ...models.compile.tiles.axes import RowAxes, TiledRole, find_sizes
 from ...models.graph import Graph
-from ...models.local_run import made_up_inputs, normalise
+from ...models.local_run import made_up_inputs, model_inputs
 from ...models.model import Model
 from ...models.shapes import shapes_in_a_run
 from ...models.weights import values_of
@@ -110,16 +110,12 @@ def take_sample(whole: Compiled, frame: Frame | None) -> Sample:
 
 
 def _decoded(frame: Frame, whole: Compiled) -> Sample:
-    inputs, deployment = prepare(frame, whole), whole.deployment
+    inputs = prepare(frame, whole)
     started = time.thread_time()
     for _ in range(_DECODINGS):
         prepare(frame, whole)
     each_ms = 1000 * (time.thread_time() - started) / _DECODINGS
-    tensors = inputs.tensors
-    if inputs.are_pixels and (picture := deployment.picture):
-        tensors = {
-            picture.tensor: normalise(tensors[picture.tensor], picture, deployment.inputs[0])
-        }
+    tensors = model_inputs(whole.deployment, inputs.tensors, inputs.are_pixels)
     return Sample(tensors, _size(inputs.tensors), each_ms / DECODERS)
 
 

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import count, islice
+from typing import Any
 
 from ...cluster.entry import SIZE_WANTED, parse_size
 from ...cluster.limits import MAX_NODE_COUNT
@@ -36,12 +37,9 @@ class ExtraNodes:
         try:
             if not 1 <= int(first) <= MAX_NODE_COUNT:
                 raise ValueError(f"the count must be from 1 to {MAX_NODE_COUNT}.")
-            more = cls(int(first))
-            for key, _, value in (pair.partition("=") for pair in pairs):
-                more = more._with(key.strip(), value.strip())
+            return cls(int(first), **dict(map(_figure, pairs)))
         except ValueError as error:
             raise ConfigError(f"--what-if {text}: {error}\n{_EXAMPLE}") from None
-        return more
 
     def added_to(self, nodes: Mapping[Address, Machine]) -> dict[Address, Machine]:
         if self.like and self.like not in nodes:
@@ -58,22 +56,20 @@ class ExtraNodes:
         )
         return with_new(nodes, machine, self.count)
 
-    def _with(self, key: str, value: str) -> "ExtraNodes":
-        if key == "like":
-            return replace(self, like=Address.parse(value))
-        if key == "memory":
-            if (size := parse_size(value)) is None:
-                raise ValueError(f"memory must be {SIZE_WANTED}.")
-            return replace(self, memory=size)
-        if key not in _KEYS:
-            raise ValueError(f"'{key}' is not one of {', '.join(_KEYS)}.{did_you_mean(key, _KEYS)}")
-        if not re.fullmatch(r"[0-9]{0,6}\.?[0-9]{1,6}", value) or not float(value):
-            raise ValueError(f"{key} must be a number above 0.")
-        return (
-            replace(self, speed=float(value))
-            if key == "speed"
-            else replace(self, megabits=float(value))
-        )
+
+def _figure(pair: str) -> tuple[str, Any]:
+    key, _, value = map(str.strip, pair.partition("="))
+    if key == "like":
+        return key, Address.parse(value)
+    if key == "memory":
+        if (size := parse_size(value)) is None:
+            raise ValueError(f"memory must be {SIZE_WANTED}.")
+        return key, size
+    if key not in _KEYS:
+        raise ValueError(f"'{key}' is not one of {', '.join(_KEYS)}.{did_you_mean(key, _KEYS)}")
+    if not re.fullmatch(r"[0-9]{0,6}\.?[0-9]{1,6}", value) or not float(value):
+        raise ValueError(f"{key} must be a number above 0.")
+    return key, float(value)
 
 
 def with_new(

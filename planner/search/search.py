@@ -60,9 +60,7 @@ def search(chain: Chain, fleet: Fleet, options: SearchOptions) -> Plan | None:
 def best_single_node(chain: Chain, fleet: Fleet, goal: Goal) -> Plan | None:
     costs = Costs(chain, fleet)
     plans = _fitting(costs, [(Stage(0, len(chain), (kind[:1],)),) for kind in groups.kinds(fleet)])
-    if goal == "latency":
-        return min(plans, key=lambda plan: plan.forecast.latency_ms, default=None)
-    return max(plans, key=lambda plan: plan.forecast.fps, default=None)
+    return max(plans, key=lambda plan: merit(plan.forecast, goal), default=None)
 
 
 def missing_memory(chain: Chain, fleet: Fleet) -> int:
@@ -96,10 +94,9 @@ def _fits(chain: Chain, fleet: Fleet) -> bool:
 
 def _best(costs: Costs, options: SearchOptions) -> Plan | None:
     if options.goal == "latency":
-        layouts = [quickest(costs, options.codecs)]
-        if not layouts[0]:  # Its few cuts may be too few to fill small nodes.
-            layouts = [pipeline(costs, options.codecs, (1,))]
-        best = min(_fitting(costs, layouts), key=lambda p: p.forecast.latency_ms, default=None)
+        # The first tries few cuts, which may be too few to fill small nodes.
+        found = quickest(costs, options.codecs) or pipeline(costs, options.codecs, (1,))
+        best = next(_fitting(costs, [found]), None)
     else:
         best = _most_frames(costs, options)
     if best is None:
@@ -132,10 +129,10 @@ def _most_frames(costs: Costs, options: SearchOptions) -> Plan | None:
 
 
 def _gains_by_batches(costs: Costs) -> bool:
-    machines = set(costs.fleet.nodes.values())
-    batched = (costs.time_before(machine, False, BATCH)[-1] for machine in machines)
     return any(
-        t < (1 - _WORTH_TRYING_BATCHES) * m.model_ms for t, m in zip(batched, machines, strict=True)
+        costs.time_before(machine, False, BATCH)[-1]
+        < (1 - _WORTH_TRYING_BATCHES) * machine.model_ms
+        for machine in costs.fleet.nodes.values()
     )
 
 

@@ -1,6 +1,5 @@
 """Where events go: the broker's URL, the topics, and Home Assistant's discovery of them."""
 
-import hashlib
 import json
 import os
 import re
@@ -10,6 +9,7 @@ from functools import cached_property, lru_cache
 from urllib.parse import unquote, unquote_to_bytes, urlsplit
 
 from ...core.passwords import USERINFO
+from ...core.store import digest_of_values
 from ...errors import ConfigError
 from ...release import VERSION
 
@@ -35,7 +35,7 @@ def level(text: str) -> str:
 
 
 def digest(*texts: str) -> str:
-    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:12]
+    return digest_of_values(*texts)[:12]
 
 
 def _hashed(shown: str, whole: str) -> str:

@@ -6,7 +6,7 @@ which of the computed numbers count frames. All that is found here holds for any
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -114,7 +114,7 @@ class Sizes:
         elif all(name not in stacked for name in node.input) and any(
             map(self.is_followed, node.input)
         ):
-            values = _output_of(node, [self.values(name) for name in node.input], self.numbers)
+            values = self._computed(node)
         else:
             return
         if values is not None and values.ndim < 2 and values.size <= _LONGEST:
@@ -129,6 +129,23 @@ class Sizes:
             sizes[0] = Size(shape[0], per_frame=True, rows_of=name)
         start, end = attribute_of(node, "start", 0), attribute_of(node, "end", len(shape))
         return np.array(sizes[start:end], object)
+
+    def _computed(self, node: NodeProto) -> Array | None:
+        """A node's output, if it can be told."""
+        inputs = [values for values in map(self.values, node.input) if values is not None]
+        if len(inputs) < len(node.input):
+            return None
+
+        def argument(position: int, attribute: str = "") -> list[int]:
+            if (found := self.numbers(node, position, attribute)) is None:
+                raise _Lost
+            return found
+
+        try:
+            result = _compute(node, inputs, argument)
+        except (_Lost, IndexError, ValueError):  # The runtime will refuse what NumPy does.
+            return None
+        return None if result is None else np.asarray(result, object)
 
     def _inferred(self, node: NodeProto) -> dict[str, TypeProto]:
         types, data = {}, {}
@@ -206,28 +223,6 @@ def _sizes_of(array: Array) -> Array:
         return _UNKNOWN
 
     return np.array([size(item) for item in array.ravel().tolist()], object).reshape(array.shape)
-
-
-def _output_of(
-    node: NodeProto,
-    inputs: Sequence[Array | None],
-    numbers: Callable[[NodeProto, int, str], list[int] | None],
-) -> Array | None:
-    """A node's output, if it can be told. `numbers` reads an argument of the node."""
-    known = [values for values in inputs if values is not None]
-    if not inputs or len(known) < len(inputs):
-        return None
-
-    def argument(position: int, attribute: str = "") -> list[int]:
-        if (found := numbers(node, position, attribute)) is None:
-            raise _Lost
-        return found
-
-    try:
-        result = _compute(node, known, argument)
-    except (_Lost, IndexError, ValueError):  # The runtime will refuse what NumPy does.
-        return None
-    return None if result is None else np.asarray(result, object)
 
 
 def _compute(

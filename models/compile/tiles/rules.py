@@ -48,9 +48,6 @@ class Sized:
     """The tensors whose shapes are known not to depend on the values in a frame."""
     store: Store
 
-    def value(self, name: str) -> Array:
-        return constant_value(self.graph, name, self.store)
-
 
 @dataclass(frozen=True)
 class Rule:
@@ -87,7 +84,8 @@ class _Step:
 
     def constant(self, position: int) -> "Array | None":
         name = self.node.input[position] if position in self.shapes else ""
-        return self.sized.value(name) if name in self.sized.graph.constants else None
+        graph = self.sized.graph
+        return constant_value(graph, name, self.sized.store) if name in graph.constants else None
 
     def row_for_row(self, *positions: int) -> Rule:
         return Rule(dict.fromkeys(positions, self.axis), Window(self.height))
