@@ -5,6 +5,7 @@ import logging
 import math
 import re
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,11 +23,11 @@ _UNSAFE = re.compile(
 )
 _ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
 
-# With more code pages to choose from, the library misreads most short files.
-_ENCODINGS = [
-    "utf_8", "cp1252", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"
-]  # fmt: skip
-_MAX_CHAOS = 0.2  # The library's own default for its measure of garbled text.
+_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
+_NARROW = ["utf_8", "utf_16", "cp1252"]  # UTF-16 with a mark may have no zero byte.
+# The library tells these from Windows-1252, but not from each other in a short file.
+_REFUSED = ["cp1251", "koi8_r", "cp932", "big5", "cp949"]
+_SAMPLE_BYTES = 100_000
 _DOS_END_OF_FILE = "\x1a"
 
 
@@ -56,14 +57,14 @@ def read_text(path: Path, what: str, limit: int = 16 * 2**20) -> str:
             "Check that it is the right file."
         )
     match = _decode(data.removeprefix(codecs.BOM_UTF8))
-    if match is None:
+    if match is None or {*match.could_be_from_charset} <= {*_REFUSED}:
         raise ConfigError(
             f"The {what} '{path}' is not text, or is in an encoding that cannot be told. "
             "Check that it is the right file, and save it as plain text in UTF-8."
         )
-    if match.encoding == "cp1252":  # Other Latin code pages look the same.
-        log.warning(
-            "The %s '%s' is read as Windows-1252. If it is not, save it as UTF-8.", what, path
+    if not (match.bom or match.encoding == "utf_8"):
+        _say_what_is_assumed(
+            what, path, match.encoding if match.encoding in _WIDE else "Windows-1252"
         )
     return re.sub(r"\r\r\n|\r\n?", "\n", str(match).rstrip(_DOS_END_OF_FILE))
 
@@ -77,18 +78,29 @@ def _why_unreadable(path: Path, error: OSError | ValueError) -> str:
     return f"cannot be read: {error.strerror}. Check its name and permissions."
 
 
+@cache
+def _say_what_is_assumed(what: str, path: Path, encoding: str) -> None:
+    log.warning("The %s '%s' is read as %s. If it is not, save it as UTF-8.", what, path, encoding)
+
+
 def _decode(data: bytes) -> "CharsetMatch | None":
     from charset_normalizer import from_bytes
 
-    # Its own threshold and `best()` drop valid UTF-8 for having symbols or rare characters.
     found = from_bytes(
-        data, threshold=math.inf, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+        data,
+        steps=1,
+        chunk_size=_SAMPLE_BYTES,
+        threshold=math.inf,
+        cp_isolation=_WIDE if b"\0" in data else _NARROW + _REFUSED,
+        preemptive_behaviour=False,
     )
-    best = min(
+    # Its own threshold and `best()` drop valid UTF-8 for having symbols or rare characters.
+    return min(
         (match for match in found if "\0" not in str(match)),
-        key=lambda m: (m.encoding != "utf_8", not str(m).isascii(), m.encoding != "cp1252"),
+        key=lambda m: (
+            m.encoding != "utf_8" and not str(m).isascii(),
+            m.chaos,
+            "cp1252" not in m.could_be_from_charset,
+        ),
         default=None,
-    )
-    return (
-        best if best and (best.bom or best.encoding == "utf_8" or best.chaos < _MAX_CHAOS) else None
     )

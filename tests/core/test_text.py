@@ -30,6 +30,20 @@ def test_windows_1252_keeps_its_accents(read):
     assert read("café 5€".encode("cp1252")) == "café 5€"
 
 
+@pytest.mark.parametrize("count", [6, 1000])
+def test_a_few_cyrillic_names_among_english_ones_are_refused_too(read, count):
+    names = [f"n{number:08} tabby cat" for number in range(count)]
+    names[count // 3], names[count // 2] = "египетская кошка", "собака"
+    with pytest.raises(ConfigError, match=r"save it .* in UTF-8"):
+        read("\n".join(names).encode("cp1251"))
+
+
+@pytest.mark.parametrize("words", ["modèle pour l'été", "câmera do portão", "pää yö", "90°", "5€"])
+def test_a_config_with_windows_1252_in_it_is_read(read, words):
+    text = f"model: resnet18  # {words}\nnodes: [pi1.local]\n"
+    assert read(text.encode("cp1252")) == text
+
+
 def test_a_code_page_is_never_assumed_in_silence(read, caplog):
     read("kočka\npes\n".encode())
     assert not caplog.text
