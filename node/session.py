@@ -110,17 +110,18 @@ class Session:
         self._release_if_done()
 
     def receive(self, item: Tensor | wire.Message) -> None:
-        if isinstance(item, Tensor):
-            try:
+        try:
+            if isinstance(item, Tensor):
                 self._forwarder.join(item, time.perf_counter())
-            except ProtocolError:
-                raise
-            except Exception as error:
-                self._own_fault(Attempt(item.head.attempt.frame, item.head.attempt.number), error)
-        elif item.HasField("assignment"):
-            self._assignments.put_nowait(item.assignment)
-        elif item.HasField("abandoned"):
-            self._forwarder.abandon(item.abandoned)
+            elif item.HasField("assignment"):
+                self._assignments.put_nowait(item.assignment)
+            elif item.HasField("abandoned"):
+                self._forwarder.abandon(item.abandoned)
+        except ProtocolError:
+            raise
+        except Exception as error:
+            sent = item.head.attempt if isinstance(item, Tensor) else None
+            self._own_fault(Attempt(sent.frame, sent.number) if sent else None, error)
 
     def _finish(self, step: Step) -> None:
         attempt = step.key.attempt
@@ -133,10 +134,11 @@ class Session:
             log.debug("Frame %d: %s %s", attempt.frame, step.part.spec.name, outcome)
         self._release_if_done()
 
-    def _own_fault(self, attempt: Attempt, error: Exception) -> None:
+    def _own_fault(self, attempt: Attempt | None, error: Exception) -> None:
         """Silence would leave the frame waiting, and hanging up would look like a crash."""
-        log.error("Frame %d failed", attempt.frame, exc_info=error)
-        self._forwarder.fail(attempt, f"{self._address}: {own_fault(error)}")
+        log.error("A message could not be handled", exc_info=error)
+        if attempt:
+            self._forwarder.fail(attempt, f"{self._address}: {own_fault(error)}")
 
     def _release_if_done(self) -> None:
         if self._is_closed and not self._forwarder.steps:

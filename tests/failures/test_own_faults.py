@@ -18,6 +18,7 @@ from support.processes import PATIENCE_S
 BUG = r"a bug in Layerline \(RuntimeError: planted\)"
 
 FAILING_ONCE = """
+from layerline.node.schedule.forwarding import Forwarder
 from layerline.node.schedule.join import JoinBuffer
 from layerline.node.slices import LoadedSlices
 real = {method}
@@ -63,6 +64,14 @@ def test_in_a_node(processes, small_model, caplog, method):
             cluster.submit(distinct_input(0)).result(PATIENCE_S)
         assert_works(cluster, small_model)
     node.log.wait_for("Traceback")
+    assert "is down" not in caplog.text
+
+
+def test_in_a_node_that_is_told_of_abandoned_frames(processes, small_model, caplog):
+    node = processes.patched_node(FAILING_ONCE.format(method="Forwarder.abandon"))
+    with layerline.connect(whole(small_model, node.address)) as cluster:
+        node.log.wait_for("RuntimeError: planted")  # A node is told when it comes up.
+        assert_works(cluster, small_model)
     assert "is down" not in caplog.text
 
 
