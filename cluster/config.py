@@ -63,15 +63,15 @@ COUNTED_NODE = Address.of("127.0.0.1", 0)
 class InputSettings:
     """The `input` key. None leaves a setting to the model."""
 
-    size: Annotated[tuple[int, int] | None, Key(readers.sides)] = None
-    fit: Annotated[Fit | None, Key(_choice(Fit))] = None
-    crop: Annotated[float | None, Key(readers.crop)] = None
-    resize: Annotated[Resize | None, Key(_choice(Resize))] = None
-    order: Annotated[Order | None, Key(_choice(Order))] = None
-    layout: Annotated[Layout | None, Key(_choice(Layout))] = None
-    scale: Annotated[float | None, Key(readers.scale)] = None
-    mean: Annotated[tuple[float, ...] | None, Key(readers.per_channel)] = None
-    std: Annotated[tuple[float, ...] | None, Key(readers.std)] = None
+    size: Annotated[tuple[int, int] | None, _compiled(readers.sides)] = None
+    fit: Annotated[Fit | None, _compiled(_choice(Fit))] = None
+    crop: Annotated[float | None, _compiled(readers.crop)] = None
+    resize: Annotated[Resize | None, _compiled(_choice(Resize))] = None
+    order: Annotated[Order | None, _compiled(_choice(Order))] = None
+    layout: Annotated[Layout | None, _compiled(_choice(Layout))] = None
+    scale: Annotated[float | None, _compiled(readers.scale)] = None
+    mean: Annotated[tuple[float, ...] | None, _compiled(readers.per_channel)] = None
+    std: Annotated[tuple[float, ...] | None, _compiled(readers.std)] = None
 
 
 _read_input = partial(read_section, InputSettings)

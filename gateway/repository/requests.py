@@ -6,7 +6,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from ...cluster.config import Config, HostSettings, Role
+from ...cluster.config import Config, HostSettings, InputSettings, Role
 from ...cluster.entry import Entry
 from ...cluster.keys import files_of, given, keys_of
 from ...cluster.limits import MAX_BYTES
@@ -99,6 +99,8 @@ def _require_open_keys(top: Entry) -> None:
         match entry.place.keys:
             case [name]:
                 key = keys_of(Config).get(name)
+            case ["input", name]:
+                key = keys_of(InputSettings).get(name)
             case ["roles" | "hosts" as section, _, name]:
                 key = keys_of(Role if section == "roles" else HostSettings).get(name)
             case _:

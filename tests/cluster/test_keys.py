@@ -195,3 +195,13 @@ def test_a_later_key_is_closed_to_clients_or_confined(later):
         requested("samples: ../labels.txt", later)
     Path("models/net.yaml").write_text("precision: half")
     assert requested("", later).precision == "half"
+
+
+def test_a_later_key_below_input_is_closed_to_clients_too(config, monkeypatch):
+    @dataclass(frozen=True)
+    class LaterInput(InputSettings):
+        gamma: Annotated[str | None, Key(Entry.text)] = None
+
+    monkeypatch.setattr("layerline.gateway.repository.requests.InputSettings", LaterInput)
+    with pytest.raises(LayerlineError, match="only a config in the models folder may give `gamma`"):
+        requested("input: {gamma: 2}", config)
