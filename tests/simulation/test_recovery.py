@@ -27,6 +27,7 @@ SITUATIONS = {
     "a batch fails, and its frames run apart",
     "a batch of several frames",
     "a batch of two initializers' frames",
+    "a change of deployment with frames in flight",
     "a frame is overtaken",
     "a frame on a broken link between running nodes",
     "a frame on a crashed node",

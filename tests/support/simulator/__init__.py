@@ -7,7 +7,7 @@ protocol's real messages. Only what surrounds them is simulated:
     network.py       links that delay, break and are made anew
     engine.py        slices, whose outputs tell what they were made from
     node.py          a node's connections and its two workers
-    initializer.py   an initializer's connections and timers
+    initializer.py   an initializer's connections, timers and changes of deployment
     reader.py        a source of frames, and the consumer of their results
 
 scenario.py draws the cluster and its frames, mishaps.py breaks things, and referee.py judges.

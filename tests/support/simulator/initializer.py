@@ -1,6 +1,7 @@
 """An initializer's connections and timers, around the real Traffic, Dispatcher and Router."""
 
 from dataclasses import dataclass
+from itertools import count
 
 from layerline.core.values import INITIALIZER, Attempt
 from layerline.initializer.schedule.dispatcher import Dispatcher, GiveUp
@@ -20,6 +21,9 @@ from .scenario import Frame
 WAIT_S = 600.0
 """Longer than all passing mishaps of a run together."""
 
+PREPARE_S = 60.0
+"""A change of deployment that takes longer is given up."""
+
 
 @dataclass(eq=False)
 class Job:
@@ -27,31 +31,34 @@ class Job:
     frame: Frame
     flight: Flight
     attempt: Attempt | None = None
+    target: "Target | None" = None
 
 
 class Initializer(Process):
-    """Both the Target and the Listener of its Traffic."""
+    """The Listener of its Traffic."""
 
     def __init__(self, number, workload, world):
         super().__init__(f"initializer{number}", world)
         self.number = number
         self.workload = workload
-        self.layout = layout = workload.layout
-        self.deployment, self.spares = layout.deployment, layout.spares
-        self.router = Router(layout.placement, layout.edges)
-        self.dispatcher = Dispatcher(self.router, workload.window, world.chance.random)
-        self.traffic = Traffic(self, self.dispatcher, self)
+        self.layout = workload.layout
+        self._names = (f"{self.name}/{each}" for each in count(1))
+        self.active = Target(self, next(self._names))
+        self._next = self._draining = None
+        self.dispatcher = Dispatcher(self.active.router, workload.window, world.chance.random)
+        self.traffic = Traffic(self.active, self.dispatcher, self)
         self.jobs = {}
         self.reader = Reader(self, workload)
-        self.peers = {at: Peer(self, at, each) for at, each in self.assignments().items()}
         self._referee = world.referee
         self._stuck_since = None
         self._has_sent = False
         self.after(world.chance.choice((0, 0.3)), self.reader.feed)
 
-    def assignments(self):
-        placement, addresses = self.router.placement, self.world.scenario.machines
-        return {at: assign(self.deployment, placement, self.spares, at) for at in addresses}
+    def change(self):
+        """To the same parts on the same nodes, which then hold two deployments for a while."""
+        if not (self._next or self._draining):
+            self._next = Target(self, next(self._names))
+            self.after(PREPARE_S, self._give_up_change, self._next)
 
     def submit(self, number):
         job = self.jobs[number] = Job(number, self.workload.frames[number], Flight())
@@ -61,9 +68,10 @@ class Initializer(Process):
 
     def node_changed(self, peer):
         if peer.fault:
-            self._referee.node_lost(self, peer.address, peer.fault is Fault.CLOSED)
-        self.traffic.node_changed(self, peer, self.clock.now)
-        self.traffic.call_in_spares(self)
+            self._referee.node_lost(self, peer.target, peer.address, peer.fault is Fault.CLOSED)
+        self.traffic.node_changed(peer.target, peer, self.clock.now)
+        if peer.target is not self._draining:
+            self.traffic.call_in_spares(peer.target)
         self._act()
 
     def received(self, peer, item):
@@ -73,7 +81,7 @@ class Initializer(Process):
                 self._referee.saw("a late result")
         elif item.link_state.fault:
             self._referee.link_lost(self, peer.address, item.link_state.address)
-        self.traffic.received(self, peer, item, self.clock.now)
+        self.traffic.received(peer.target, peer, item, self.clock.now)
         self._act()
 
     # What the traffic reports
@@ -83,6 +91,7 @@ class Initializer(Process):
         job = self.jobs[frame]
         job.attempt = Attempt(frame, job.attempt.number + 1 if job.attempt else 0)
         job.flight.inputs = {str(INITIALIZER): self._input(job, job.attempt.number + 1)}
+        job.target = self.active
         self._referee.frame_sent(job)
         self._has_sent = True
 
@@ -106,11 +115,24 @@ class Initializer(Process):
         self.traffic.wake()
         self._act()
 
+    def _give_up_change(self, target):
+        if target is self._next:
+            self._next = None
+            target.close()
+
     def _act(self):
+        if self._next and self._next.router.find():
+            self._draining, self.active, self._next = self.active, self._next, None
+            self.traffic.switch(self.active, self.workload.window)
+            if self.dispatcher.in_flight:
+                self._referee.saw("a change of deployment with frames in flight")
         self._has_sent = False
         self.traffic.act(self.clock.now)
         if self._has_sent:
             self._referee.check_frames_in_flight(self)
+        if self._draining and not self.dispatcher.in_flight_by(self._draining.router):
+            self._draining.close()
+            self._draining = None
         if self.dispatcher.in_flight or not self.traffic.is_stuck:
             self._stuck_since = None
         elif self._stuck_since is None:
@@ -130,9 +152,31 @@ class Initializer(Process):
                 self._resolve(number, TimeoutError())
 
 
+class Target:
+    def __init__(self, initializer, name):
+        layout = initializer.layout
+        self.name = name
+        self.deployment, self.spares = layout.deployment, layout.spares
+        self.router = Router(layout.placement, layout.edges)
+        self._addresses = initializer.world.scenario.machines
+        self.peers = {
+            at: Peer(initializer, self, at, its) for at, its in self.assignments().items()
+        }
+
+    def assignments(self):
+        placement = self.router.placement
+        return {at: assign(self.deployment, placement, self.spares, at) for at in self._addresses}
+
+    def close(self):
+        for peer in self.peers.values():
+            peer.outbox = None
+            peer.hang_up()
+
+
 class Peer(Caller):
-    def __init__(self, initializer, address, assignment):
-        super().__init__(initializer, initializer.name, address)
+    def __init__(self, initializer, target, address, assignment):
+        super().__init__(initializer, target.name, address)
+        self.target = target
         self.assignment = assignment
         self.outbox = None
 

@@ -66,9 +66,14 @@ def kill_second_initializer(world):
         initializer.die(world.chance.choice((Fault.CLOSED, None)))
 
 
+def change_deployment(world):
+    initializer = world.chance.choice(world.initializers)
+    initializer.after(0, initializer.change)
+
+
 NODE_MISHAPS = (kill, kill, kill_two_together, stop_politely, cut_power, lose_for_good, freeze)
 LINK_MISHAPS = (cut_between_nodes, cut_between_nodes, cut_towards_initializer, cut_from_initializer)
-MISHAPS = (*NODE_MISHAPS, *LINK_MISHAPS, reset_link, kill_second_initializer)
+MISHAPS = (*NODE_MISHAPS, *LINK_MISHAPS, reset_link, kill_second_initializer, change_deployment)
 
 
 def draw_mishaps(scenario, chance):

@@ -151,7 +151,7 @@ class Caller:
             ours, theirs = End(process, CALLER_PATIENCE_S), End(node, CALLER_TIMEOUT_S)
             ours.peer, theirs.peer = theirs, ours
             ours.on_message, ours.on_fault = self.receive, self._failed
-            node.answer(theirs, self._pipeline, from_initializer=process.name == self._pipeline)
+            node.answer(theirs, self._pipeline, from_initializer=process.name not in world.nodes)
             self.end, self.fault = ours, None
             self.connected()
 

@@ -47,7 +47,7 @@ class Node(Process):
             return
         if pipeline in self.sessions:
             self.world.referee.saw("an old session beside a new one")
-        session = self.sessions[pipeline] = Session(self, end)
+        session = self.sessions[pipeline] = Session(self, end, pipeline)
         end.on_message, end.on_fault = session.receive, lambda _: self._close(pipeline, session)
 
     def _pass_to(self, pipeline, tensor):
@@ -113,17 +113,19 @@ class Lane:
 class Session:
     """The Forwarder's Host."""
 
-    is_changing = False
-
-    def __init__(self, node, initializer):
-        self.name = initializer.peer.process.name
-        """Its pipeline's, which is its initializer's."""
+    def __init__(self, node, initializer, name):
+        self.name = name
         self.number, self.layout = initializer.peer.process.number, initializer.peer.process.layout
         self.forwarder = Forwarder(node.name, initializer, node.joins, self)
         self._node = node
         self._referee = node.world.referee
         self._initializer = initializer
         self._next_hops = {}
+
+    @property
+    def is_changing(self):
+        others = (each for each in self._node.sessions.values() if each.name != self.name)
+        return any(other.number == self.number and other.forwarder.parts for other in others)
 
     def next_hop(self, address):
         return self._next_hops[address].end

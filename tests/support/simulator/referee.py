@@ -73,7 +73,7 @@ class Referee:
             own = [Attempt(s.frame, s.attempt) for s in stamps if s.initializer == number]
             self._culprits[address, number] = own
 
-    def node_lost(self, initializer, address, crashed):
+    def node_lost(self, initializer, target, address, crashed):
         culprits = self._culprits.pop((address, initializer.number), ())
         is_stray = not any(map(initializer.dispatcher.is_current, culprits))
         for history in (self._history[job] for job in initializer.jobs.values()):
@@ -81,7 +81,7 @@ class Referee:
                 history.crashes_of_its_nodes += 1
                 history.met_a_stray_crash |= is_stray
         for job in _in_flight(initializer):
-            if address in job.flight.route:
+            if job.target is target and address in job.flight.route:
                 self.saw("a frame on a crashed node" if crashed else "a frame on a silent node")
                 if crashed:
                     self._caught_in_crash(self._history[job])
