@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
+# Tests start hundreds of processes, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 # The oldest protoc that we support: its stubs load with every later protobuf, newer ones do not.
 PROTOC := grpcio-tools==1.76.0
 
