@@ -64,7 +64,9 @@ def test_it_costs_nothing_while_nobody_watches(nodes, small_model, monkeypatch):
     monkeypatch.setattr(watch, "LINGER_S", 1.0)
     count(MonitorSample, "keep", "pictures", note)
     count(NodeConnection, "measure_memory", "calls to nodes", lambda node: node.address in nodes)
-    count(Traffic, "_collect", "sketches", lambda _, out: sum(len(h.sketches) for h in out.head.hops))
+    count(
+        Traffic, "_collect", "sketches", lambda _, out: sum(len(h.sketches) for h in out.head.hops)
+    )
     with layerline.connect(three_roles(small_model, nodes)) as cluster, monitoring(cluster) as page:
         eventually(lambda: costs["calls to nodes"] >= len(nodes))  # Each is asked at its start.
         costs.clear()
