@@ -39,7 +39,7 @@ class Bodies:
                 raise too_large(self.max_bytes, self._remedy)
             more = max(size - held, 0)
             if more > self._room:
-                raise overloaded("the requests in hand take all the memory that is set aside")
+                raise overloaded("the pending requests take all the memory that is set aside")
             self._room -= more
             held += more
 

@@ -134,7 +134,7 @@ class Served:
         if self.is_full:
             self.refused += 1
             raise overloaded(
-                f"'{self.name}' has {self.holding} requests in hand, and takes no more"
+                f"'{self.name}' has {self.holding} pending requests, and takes no more"
             )
 
     async def infer(

@@ -108,4 +108,4 @@ def _announce_and_wait(announcement: str) -> None:
         while not threading.Event().wait(1):  # On Windows, Ctrl-C cannot end an endless wait.
             pass
     except KeyboardInterrupt:
-        say("Stopping, once the requests in hand are answered")
+        say("Stopping, once the pending requests are answered")
