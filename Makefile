@@ -65,11 +65,11 @@ $(BIN)/pip:
 	@touch $@ .venv/.demo
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[demo,dev,gpu,keras,mqtt,plot,serve]"
+	$(BIN)/pip install --quiet --editable ".[demo,dev,gpu,keras,mqtt,openvino,plot,serve]"
 	@touch $@ .venv/.demo .venv/.keras
 
 .venv/.all: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[ansible,demo,dev,dev-all,gpu,keras,mqtt,plot,ray,serve]"
+	$(BIN)/pip install --quiet --editable ".[ansible,demo,dev,dev-all,gpu,keras,mqtt,openvino,plot,ray,serve]"
 	@touch $@ .venv/.demo .venv/.keras .venv/.dev
 
 .venv/protoc: | $(BIN)/pip

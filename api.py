@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, get_args
 
 from .cluster.config import Config
 from .cluster.load import load_config
+from .core.values import Precision
 from .errors import ConfigError, FrameError
 from .initializer import blocking
 from .initializer.blocking import in_order, result_of
@@ -107,6 +107,8 @@ def launch(
     *,
     model: object = None,
     weights: PathLike | None = None,
+    precision: Precision | None = None,
+    calibration: PathLike | None = None,
     key: PathLike | None = None,
     insecure: bool = False,
     window: int | None = None,
@@ -121,7 +123,8 @@ def launch(
     The keywords are the command line's options of the same names. `model` may also be a
     `keras.Model` or an `onnx.ModelProto`. With `ray`, the nodes start on that Ray cluster.
     """
-    load = _loader(model, weights, key, insecure, trust_model_code, min_score, classes)
+    keys = {"weights": weights, "precision": precision, "calibration": calibration, "key": key}
+    load = _loader(model, keys, insecure, trust_model_code, min_score, classes)
     return _open(config, load, window, wait=wait, start_nodes=True, ray=ray)
 
 
@@ -130,6 +133,8 @@ def connect(
     *,
     model: object = None,
     weights: PathLike | None = None,
+    precision: Precision | None = None,
+    calibration: PathLike | None = None,
     key: PathLike | None = None,
     insecure: bool = False,
     window: int | None = None,
@@ -139,14 +144,14 @@ def connect(
     classes: Classes | None = None,
 ) -> Cluster:
     """Like `launch`, for nodes that are started some other way."""
-    load = _loader(model, weights, key, insecure, trust_model_code, min_score, classes)
+    keys = {"weights": weights, "precision": precision, "calibration": calibration, "key": key}
+    load = _loader(model, keys, insecure, trust_model_code, min_score, classes)
     return _open(config, load, window, wait=wait, start_nodes=False)
 
 
 def _loader(
     model: object,
-    weights: PathLike | None,
-    key: PathLike | None,
+    keys: Mapping[str, PathLike | None],
     insecure: bool,
     trust_model_code: bool,
     min_score: float | None,
@@ -158,12 +163,16 @@ def _loader(
         name = os.fspath(model)
     elif model is not None:
         name, held = "model", model
-    weights = None if weights is None else os.fspath(weights)
-    read = partial(load_config, model=name, weights=weights, key=key, insecure=insecure)
+    if keys["precision"] not in (None, *get_args(Precision)):
+        known = ", ".join(get_args(Precision))
+        raise ConfigError(f"precision must be one of {known}, but it is {keys['precision']!r}.")
+    texts: dict[str, Any] = {
+        key: os.fspath(value) for key, value in keys.items() if value is not None
+    }
     wanted = classes if classes is None or isinstance(classes, str) else tuple(classes)
 
     def load(source: Source) -> Config:
-        config = read(source)
+        config = load_config(source, model=name, insecure=insecure, **texts)
         if held is not None:
             config = replace(config, model="the model", model_object=held)
         return replace(

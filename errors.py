@@ -42,16 +42,21 @@ class MissingExtraError(ConfigError):
         super().__init__(f"{feature} needs the '{extra}' extra. Install it with:\n  {_pip(extra)}")
 
 
-def _pip(extra: str) -> str:
-    """The command that installs an extra's packages, wherever Layerline itself came from."""
-    import sys
+def packages_of(extra: str) -> list[str]:
     from importlib.metadata import requires
 
-    packages = [
-        f'"{requirement.partition(";")[0].strip()}"'
+    return [
+        requirement.partition(";")[0].strip()
         for requirement in requires("layerline") or ()
         if f'extra == "{extra}"' in requirement
     ]
+
+
+def _pip(extra: str) -> str:
+    """The command that installs an extra's packages, wherever Layerline itself came from."""
+    import sys
+
+    packages = [f'"{package}"' for package in packages_of(extra)]
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
     return f"{python} -m pip install {' '.join(packages)}"
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 import click
 
@@ -14,6 +14,7 @@ from ..cluster.config import Config
 from ..cluster.entry import SIZE_WANTED, parse_size
 from ..cluster.keys import keys_of
 from ..cluster.load import load_config
+from ..core.values import Precision
 from .terminal import start_log
 
 Command: TypeAlias = Callable[..., int | None]
@@ -73,6 +74,10 @@ def with_config(command: Command) -> Command:
     )
     @click.option("--model", metavar="MODEL", help="A model in place of the config's.")
     @weights_option
+    @click.option(
+        "--precision", type=click.Choice(get_args(Precision)), help="In place of the config's."
+    )
+    @click.option("--calibration", metavar="SOURCE", help="The frames that set int8's ranges.")
     @trust_option
     @key_option
     @insecure_option

@@ -6,12 +6,24 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from ..core.values import Address, Batch, Codec, Fit, Layout, Order, Resize, Scores
+from ..core.values import (
+    Address,
+    Batch,
+    Codec,
+    EngineName,
+    Family,
+    Fit,
+    Layout,
+    Order,
+    Precision,
+    Resize,
+    Scores,
+)
 from . import readers
 from .entry import Entry, size_text
 from .keys import Key, given, one_or_list, read_section, written
-from .limits import MAX_THREADS
-from .paths import locate, locate_model, locate_weights
+from .limits import MAX_CALIBRATION_FRAMES, MAX_THREADS
+from .paths import locate, locate_model, locate_source, locate_weights
 
 # Keys that a gateway's clients may give: those that the slices depend on, and the others.
 _compiled = partial(Key, from_clients=True)
@@ -86,6 +98,7 @@ class HostSettings:
     """In bytes."""
     device: Annotated[str | None, _runtime(readers.device)] = None
     """`cpu` or `gpu:N`."""
+    engine: Annotated[EngineName | None, _runtime(_choice(EngineName))] = None
 
 
 @dataclass(frozen=True)
@@ -112,6 +125,11 @@ class Config:
     """In the file's order. The model decides the order in which they run."""
     weights: Annotated[str | None, _runtime(Entry.text, locate=locate_weights)] = None
     input: Annotated[InputSettings, _compiled(_read_input, written)] = InputSettings()
+    # These three enter the cache key as the model that they make.
+    precision: Annotated[Precision | None, _runtime(_choice(Precision))] = None
+    calibration: Annotated[str | None, _runtime(readers.source, locate=locate_source)] = None
+    calibration_frames: Annotated[int, _runtime(lambda e: e.count(MAX_CALIBRATION_FRAMES))] = 100
+    decode: Annotated[Family | None, _compiled(_choice(Family))] = None
     scores: Annotated[Scores, _runtime(_choice(Scores))] = "raw"
     labels: Annotated[Path | None, _runtime(readers.path, locate=locate)] = None
     outputs: Annotated[tuple[str, ...], _compiled(readers.layers)] = ()

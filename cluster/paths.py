@@ -7,6 +7,7 @@ from pathlib import Path
 
 _MODEL_NAME = re.compile(r"(keras|hf):.*|[^./\\~]+")
 _WEIGHTS_NAMES = ("imagenet", "random")
+_SOURCE_NAME = re.compile(r"sample|synthetic|-|(pi)?camera:.*|\s*[A-Za-z][\w+.-]+://.*")
 
 
 def locate(written: str | os.PathLike[str], folder: Path) -> Path:
@@ -25,6 +26,10 @@ def locate_model(written: str, folder: Path) -> str:
 
 def locate_weights(written: str, folder: Path) -> str:
     return written if written in _WEIGHTS_NAMES else _unlike_a_name(locate(written, folder))
+
+
+def locate_source(written: str, folder: Path) -> str:
+    return written if _SOURCE_NAME.fullmatch(written) else _unlike_a_name(locate(written, folder))
 
 
 def files_in(path: Path) -> list[Path]:

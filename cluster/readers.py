@@ -9,6 +9,10 @@ def path(entry: Entry) -> str:
     return entry.text("a file's path")
 
 
+def source(entry: Entry) -> str:
+    return entry.text("a folder of pictures, a pattern or a video")
+
+
 def layers(entry: Entry) -> tuple[str, ...]:
     return tuple(item.text("a layer's name") for item in entry.items())
 

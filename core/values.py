@@ -99,13 +99,18 @@ class Address(str):
         return "localhost" if self.is_loopback else self.host
 
 
-Fit: TypeAlias = Literal["crop", "stretch", "letterbox"]
+Fit: TypeAlias = Literal["crop", "stretch", "letterbox", "corner"]
 Resize: TypeAlias = Literal["antialias", "bilinear", "nearest"]
 Order: TypeAlias = Literal["rgb", "bgr", "gray"]
 Layout: TypeAlias = Literal["nchw", "nhwc"]
 Scores: TypeAlias = Literal["softmax", "sigmoid", "raw"]
 Codec: TypeAlias = Literal["none", "lossless", "fp16", "q8", "q4", "q2"]
+Precision: TypeAlias = Literal["float32", "half", "int8"]
+EngineName: TypeAlias = Literal["onnxruntime", "openvino"]
+Family: TypeAlias = Literal["yolox"]
+"""Of detectors whose files do not say how to read them."""
 
+DEFAULT_ENGINE: EngineName = "onnxruntime"
 LOSSY_CODECS: frozenset[Codec] = frozenset(["fp16", "q8", "q4", "q2"])
 DEVICE_WANTED = "cpu, gpu or gpu:N, where the first GPU is gpu:0"
 
@@ -196,6 +201,7 @@ class Part:
     batch: Batch = Batch()
     why_no_batch: str = ""
     """If the role asks for batches and its slice cannot take them."""
+    is_quantised: bool = False
 
     @property
     def name(self) -> str:

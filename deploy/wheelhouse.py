@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from email import message_from_bytes
 from pathlib import Path
@@ -53,21 +54,22 @@ class Target:
         }
 
 
-def wheels_for(wheel: Path, target: Target) -> Path:
+def wheels_for(wheel: Path, target: Target, extras: Sequence[str] = ()) -> Path:
     """A zip file, beside the wheel, of pip and all that the wheel needs on the target.
 
     It is kept until the wheel's requirements change, so hosts do not drift with new releases.
     """
     # The extra is small, and with it any host can become an initializer that tells of events.
-    wanted = sorted(map(str, _requirements(wheel, target, "mqtt")))
-    prefix = f"wheels-{target}-{digest_of_values(wanted)[:8]}"
+    wanted = sorted({str(r) for x in ("mqtt", *extras) for r in _requirements(wheel, target, x)})
+    kind = "+".join([f"wheels-{target}", *extras])
+    prefix = f"{kind}-{digest_of_values(wanted)[:8]}"
     if known := sorted(wheel.parent.glob(f"{prefix}-*.zip")):
         return known[0]
     with TemporaryDirectory(prefix="fetching-", dir=wheel.parent) as scratch:
         wheels = download([*wanted, "pip"], target, Path(scratch))
         packed = Path(scratch, "wheels.zip")
         write_zip(packed, {file.name: file for file in wheels})
-        for outdated in wheel.parent.glob(f"wheels-{target}-*.zip"):
+        for outdated in wheel.parent.glob(f"{kind}-*.zip"):
             outdated.unlink()
         return packed.replace(wheel.with_name(f"{prefix}-{digest_of_file(packed)[:8]}.zip"))
 
@@ -144,6 +146,7 @@ def _pip_download(requirements: list[str], target: Target, folder: Path) -> None
 
 if __name__ == "__main__":
     try:
-        print(wheels_for(Path(sys.argv[1]), Target(*sys.argv[2:])).name)
+        asked = [extra for extra in "".join(sys.argv[5:]).split(",") if extra]
+        print(wheels_for(Path(sys.argv[1]), Target(*sys.argv[2:5]), asked).name)
     except (LayerlineError, OSError) as error:
         sys.exit(f"error: {error}")

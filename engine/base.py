@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from ..core.values import Array, Tensors
+from ..core.values import DEFAULT_ENGINE, Array, Tensors
 from ..errors import LayerlineError
 
 
@@ -20,7 +20,9 @@ class EngineSpec:
     """0 takes every core."""
     device: str = "cpu"
     """`cpu` or `gpu:N`."""
-    engine: str = "onnxruntime"
+    engine: str = DEFAULT_ENGINE
+    half: bool = False
+    """Whether float32 may be computed in 16 bits, where the engine and the processor can."""
 
 
 class CancelToken:
@@ -57,7 +59,7 @@ class CancelToken:
 
 
 class Engine(Protocol):
-    """One loaded graph. To add a runtime, implement this and list it in choose.py."""
+    """One loaded graph. To add a runtime, see choose.py."""
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]

@@ -13,12 +13,25 @@ from ..core import dtypes
 from ..core.values import Array, Tensors
 from ..errors import LayerlineError
 from . import devices
-from .base import CancelToken, EngineError
+from .base import CancelToken, EngineError, EngineSpec
 
 _FATAL_ONLY = 4
 _KERNEL = "_kernel_time"
 _WEIGHT_COPIERS = ["NchwcTransformer", "ConvAddFusion", "ConvBNFusion", "ConvMulFusion"]
 _NARROW_TYPE = re.compile(r"tensor\((bfloat16|float[468].*|u?int[24])\)")
+
+
+def arithmetic(spec: EngineSpec) -> str:
+    devices.require(spec.device)
+    return "float32"  # It has no setting that computes a float32 graph in 16 bits.
+
+
+def load(
+    graph: Path | bytes, spec: EngineSpec, spin: bool, lean: bool, profile: Path | None
+) -> "OrtEngine":
+    return OrtEngine(
+        graph, threads=spec.threads, device=spec.device, spin=spin, lean=lean, profile=profile
+    )
 
 
 class OrtEngine:

@@ -19,6 +19,7 @@ from .meter import Meter
 from .nodes.assignments import assignments, place
 from .nodes.connection import NodeConnection
 from .nodes.group import SPARE_REPLICA_WAIT_S, NodeGroup
+from .nodes.settings import notices
 from .schedule.router import Router
 from .schedule.traffic import Traffic
 from .schedule.window import Pacer
@@ -116,6 +117,7 @@ class ActiveDeployment:
         self.is_serving = False
         """Whether it is past its start, and not yet replaced."""
         self._frames = frames
+        self._noticed: set[Address] = set()
 
     @property
     def peers(self) -> dict[Address, NodeConnection]:
@@ -140,6 +142,7 @@ class ActiveDeployment:
     async def prepare(self, patience: float = SPARE_REPLICA_WAIT_S) -> None:
         """Returns when every part has a node that is ready, or waits only for memory."""
         await self.group.start(self._can_do_without_the_missing, patience)
+        self._give_notices()
 
     async def close(self) -> None:
         """Frames that it has not finished are sent again, once there is a route."""
@@ -193,6 +196,14 @@ class ActiveDeployment:
         if self.is_serving:
             self.fault_log.node_changed(node)
             self._call_in_spares()
+            self._give_notices()
+
+    def _give_notices(self) -> None:
+        new = [n for n in self.group.working if n.is_ready and n.address not in self._noticed]
+        self._noticed.update(node.address for node in new)
+        asked_half = any(node.assignment.half for node in new)
+        for line in notices({node.address: node.prepared for node in new}, asked_half):
+            log.warning("%s", line)
 
     def _received(self, node: NodeConnection, item: Tensor | wire.Message) -> None:
         self._frames.traffic.received(self, node, item, time.monotonic())

@@ -11,6 +11,7 @@ from ..models.load.importer import import_model
 from ..models.model import Model
 from ..proto.keys import read_key
 from ..results.labels import read_labels
+from .precision import lowered
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ def check_files(config: Config) -> None:
 def compile_for(model: Model, config: Config) -> Compiled:
     """For the config's model, once it is imported."""
     labels = read_labels(config.labels) if config.labels else None
-    compiled = compile_model(model, config)
+    compiled = compile_model(lowered(model, config), config)
     _warn_of_idle_settings(compiled.deployment, config)
     if not labels:
         return compiled

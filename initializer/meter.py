@@ -5,7 +5,7 @@ import operator
 from collections import Counter, defaultdict
 from dataclasses import astuple, dataclass
 
-from ..core.values import Address, Part
+from ..core.values import DEFAULT_ENGINE, Address, Part
 from ..results.result import Result
 from .nodes.connection import NodeConnection
 from .stats import NodeStats, Stats
@@ -121,11 +121,13 @@ class Meter:
         return NodeStats(
             address=node.address,
             part=part,
-            threads=node.threads,
+            threads=node.prepared.threads,
             frames=load.frames,
             busy=self.share_of_time(load.compute_s),
             bytes_out=load.bytes_out,
             peak_rss=node.peak_rss,
+            engine=node.prepared.engine or DEFAULT_ENGINE,
+            precision="int8" if part.is_quantised else node.prepared.arithmetic or "float32",
         )
 
     def latency_ms(self, quantile: float) -> float | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from ..core.values import Address, Part
+from ..core.values import DEFAULT_ENGINE, Address, Part
 
 _BUSY = 0.7
 
@@ -19,6 +19,8 @@ class NodeStats:
     busy: float
     bytes_out: int
     peak_rss: int | None
+    engine: str = DEFAULT_ENGINE
+    precision: str = "float32"
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,8 @@ class Stats:
                     "address": str(node.address),
                     "role": node.part.role,
                     "threads": node.threads,
+                    "engine": node.engine,
+                    "precision": node.precision,
                     "frames": node.frames,
                     "busy": round(node.busy, 3),
                     "bytes_out": node.bytes_out,

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +16,7 @@ from ..initializer.pipeline import Pipeline
 from ..models.compile.compiler import Compiled
 from ..planner.first_plan import Planner, first_plan
 from ..planner.replan import Replanner
+from ..sources.frame import Frame
 from .base import ExternalNodes, Launcher
 from .local import LocalNodes
 from .ray.nodes import RayNodes
@@ -50,7 +51,10 @@ class RunningCluster:
         window: int | None = None,
         wait: float | None = None,
         first_frame: int = 0,
+        typical: Frame | None = None,
     ) -> None:
+        """A config without roles is planned for the `typical` frame's shapes."""
+        self._typical = typical
         self._launcher = launcher
         self._applying = threading.Lock()
         self._changing = asyncio.Lock()
@@ -81,7 +85,7 @@ class RunningCluster:
             try:
                 compiled = compile_for(model, config) if config.roles else None
                 setup = self._set_up(config, compiled, self.pipeline.group.wait)
-                if setup.compiled.model.whole != model.whole:
+                if setup.compiled.model.exact.whole != model.exact.whole:
                     raise ConfigError(
                         f"{model.name} has changed since this cluster was opened. Open another."
                     )
@@ -96,7 +100,7 @@ class RunningCluster:
             compiled = compiled or compile_config(config)
             return _Setup(self._launcher.provide(config), compiled, config)
         check_files(config)
-        planner = _planner_for(config)
+        planner = _planner_for(config, self._typical)
         self._launcher.provide(config)
         planned, present = first_plan(config, planner, wait)
         return _Setup(planned, compile_for(planner.model, planned), config, planner, present)
@@ -146,9 +150,14 @@ class RunningCluster:
         await self.pipeline.close()
 
 
-def _planner_for(config: Config) -> Planner:
-    from ..planner.plan import Planning  # A config with roles never loads the planner.
+def _planner_for(config: Config, typical: Frame | None) -> Planner:
+    # A config with roles never loads the planner.
+    from ..planner.measure.trace import SampleError
+    from ..planner.plan import Planning
 
+    if typical:
+        with suppress(SampleError):  # That frame gets its error with the results.
+            return Planning(config, typical)
     return Planning(config)
 
 

@@ -27,11 +27,28 @@ _RANDOM_OPS = frozenset(
 )
 
 
+_SIGNS_OF_QUANTISING = ("uantize", "QLinear", "Integer", "NBits", "QGemm", "QAttention")
+"""Found in the names of operators on 8 bits or fewer."""
+
+
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     for attribute in node.attribute:
         if attribute.HasField("g"):
             yield attribute.g
         yield from attribute.graphs
+
+
+def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
+    """With those in the bodies of an If or Loop."""
+    for node in graph.node:
+        yield node
+        for body in subgraphs(node):
+            yield from all_nodes(body)
+
+
+def is_quantised(graph: GraphProto) -> bool:
+    operators = {node.op_type for node in all_nodes(graph)}
+    return any(sign in name for name in operators for sign in _SIGNS_OF_QUANTISING)
 
 
 def reads_of(node: NodeProto) -> tuple[str, ...]:

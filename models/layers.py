@@ -135,6 +135,30 @@ class Layers:
         }
 
 
+class RewrittenLayers(Layers):
+    """Those of a graph that a pass has rewritten, under the names that they had before it."""
+
+    def __init__(self, graph: Graph, before: Layers, aliases: Mapping[str, str]) -> None:
+        """`aliases` has the tensor that stands for each one that is gone."""
+        self._before, self._aliases = before, aliases
+        # Layers that were merged go by the last one's name, which cuts both graphs alike.
+        ends = {self._now(layer.outputs): layer.name for layer in before.all}
+        in_order = sorted(ends, key=lambda tensors: max(map(graph.producer.__getitem__, tensors)))
+        super().__init__(graph, {}, {ends[tensors]: tensors for tensors in in_order})
+
+    def find(self, name: str) -> tuple[str, ...]:
+        return self._now(self._before.find(name)) or super().find(name)
+
+    def names(self) -> list[str]:
+        return self._before.names()
+
+    def blocks(self) -> Mapping[str, list[str]]:
+        return self._before.blocks()
+
+    def _now(self, tensors: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self._aliases.get(name, name) for name in tensors))
+
+
 def in_steps(graph: Graph, ends: Iterable[Iterable[str]]) -> Iterator[list[int]]:
     """For each set of tensors, the nodes that it needs and that no earlier one does."""
     taken: set[int] = set()

@@ -25,22 +25,28 @@ Made: TypeAlias = "dict[int, Tensors]"
 class Slices:
     """A deployment's slices. Each sees only the tensors that its edges bring."""
 
-    def __init__(self, deployment: Deployment, store: Store, shared: Engines | None = None) -> None:
+    def __init__(
+        self,
+        deployment: Deployment,
+        store: Store,
+        shared: Engines | None = None,
+        spec: EngineSpec = EngineSpec(),  # noqa: B008  It is frozen.
+    ) -> None:
         """Deployments that share their engines load the slices that they have in common once."""
         self._deployment = deployment
         engines = {} if shared is None else shared
 
-        def load(piece: Slice, threads: int = 1) -> Engine:
+        def load(piece: Slice, its_spec: EngineSpec) -> Engine:
             if piece not in engines:
-                engines[piece] = open_engine(store.path(piece.graph), EngineSpec(threads))
+                engines[piece] = open_engine(store.path(piece.graph), its_spec)
             return engines[piece]
 
         def small(*pieces: Slice | None) -> list[Engine | None]:
-            return [load(piece) if piece else None for piece in pieces]
+            return [load(piece, EngineSpec(1)) if piece else None for piece in pieces]
 
         [self._assembler] = small(deployment.assembler)
         self._runners = [
-            PartRunner(load(p.slice, threads=0), *small(p.normaliser, p.restorer, p.quantiser))
+            PartRunner(load(p.slice, spec), *small(p.normaliser, p.restorer, p.quantiser))
             for p in deployment.parts
         ]
 

@@ -1,6 +1,7 @@
 """An imported model."""
 
 import json
+from collections.abc import Hashable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +12,8 @@ from pydantic import TypeAdapter
 from ..cluster.config import InputSettings
 from ..core.store import Store
 from ..core.values import Slice
-from .graph import Graph
-from .layers import Layers, Names
+from .graph import Graph, is_quantised
+from .layers import Layers, Names, RewrittenLayers
 from .ultralytics import Export, read_export
 
 _TRAITS_KEY = "layerline"
@@ -38,6 +39,20 @@ class Traits:
 
 
 @dataclass(frozen=True)
+class Lowering:
+    """How `precision` made a model from another."""
+
+    exact: "Model"
+    settings: Hashable
+    aliases: Mapping[str, str]
+    """The tensor that stands for each of the exact model's that is gone."""
+    int8_share: float = 0.0
+    """Of its multiplications."""
+    calibrated_on: frozenset[str] = frozenset()
+    """A digest of each frame."""
+
+
+@dataclass(frozen=True)
 class Model:
     name: str
     """As the user wrote it."""
@@ -46,6 +61,16 @@ class Model:
     original: Path | None = None
     """The user's own ONNX file, where there is one: what `verify` compares with."""
     labels: tuple[str, ...] = ()
+    lowering: Lowering | None = None
+
+    @property
+    def exact(self) -> "Model":
+        """As it was imported."""
+        return self.lowering.exact if self.lowering else self
+
+    @cached_property
+    def is_quantised(self) -> bool:
+        return is_quantised(self.proto.graph)
 
     @cached_property
     def proto(self) -> onnx.ModelProto:
@@ -65,12 +90,14 @@ class Model:
 
     @cached_property
     def layers(self) -> Layers:
+        if self.lowering:
+            return RewrittenLayers(self.graph, self.exact.layers, self.lowering.aliases)
         return Layers(self.graph, self.traits.names, self.traits.layers)
 
     @cached_property
     def last_operator(self) -> str:
         """What makes the first output, in lower case."""
-        graph = self.graph
+        graph = self.exact.graph
         node = graph.producer.get(graph.outputs[0])
         while node is not None and graph.nodes[node].op_type == "Identity":
             node = graph.producer.get(graph.nodes[node].input[0])

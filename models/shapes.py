@@ -144,7 +144,7 @@ def working_bytes(piece: Graph, sized: Graph) -> int:
     total = peak = sum(held.values())
     for node, names in zip(piece.nodes, piece.reads, strict=True):
         for name in node.output:
-            held[name] = tensor_bytes(sized, name) or 0
+            held[name] = 0 if _stays_in_8_bits(piece, name) else tensor_bytes(sized, name) or 0
             total += held[name]
         peak = max(peak, total)
         readers.subtract(names)
@@ -153,3 +153,18 @@ def working_bytes(piece: Graph, sized: Graph) -> int:
         held |= {name: 0 for name in node.output if name in is_kept}
         total -= sum(held.pop(name, 0) for name in names if not readers[name])
     return peak
+
+
+def _stays_in_8_bits(graph: Graph, name: str) -> bool:
+    """The runtime never dequantises the weights of a layer whose input is quantised too."""
+
+    def is_dequantised(tensor: str) -> bool:
+        index = graph.producer.get(tensor)
+        return index is not None and graph.nodes[index].op_type == "DequantizeLinear"
+
+    readers = [graph.nodes[index] for index in graph.consumers[name]]
+    return (
+        name in graph.constants
+        and is_dequantised(name)
+        and all(n.op_type in ("Conv", "MatMul") and is_dequantised(n.input[0]) for n in readers)
+    )

@@ -77,6 +77,10 @@ def constant_value(graph: Graph, name: str, store: Store) -> Array:
     tensor = graph.weights.get(name)
     if tensor is None:
         return values_of(graph, [name], {}, store)[name]
+    return tensor_value(tensor, store)
+
+
+def tensor_value(tensor: TensorProto, store: Store) -> Array:
     if file := location(tensor):
         return dtypes.from_raw(
             tensor.data_type, tensor.dims, np.memmap(store.path(file), mode="r").data

@@ -8,7 +8,7 @@ import grpc
 
 from ..core.values import Address
 from ..engine.base import CancelToken
-from ..engine.devices import require
+from ..engine.choose import installed_engines
 from ..errors import ClusterError, LayerlineError
 from ..proto import bandwidth
 from ..proto import wire_pb2 as wire
@@ -87,6 +87,7 @@ class MeasuringCalls:
         vitals, slices, flags = host.vitals(), self._resources.slices, self._resources.flags
         vitals.own_memory, vitals.slice_memory = slices.own_bytes, slices.loaded_bytes
         vitals.memory_limit, vitals.device = flags.memory or 0, flags.device or ""
+        vitals.engine, vitals.engines[:] = flags.engine or "", installed_engines()
         threads = f" {flags.threads} threads" if flags.threads else ""
         vitals.hardware = f"{platform.machine()} {host.capacity()}{threads}"
         return vitals
@@ -95,12 +96,14 @@ class MeasuringCalls:
         resources, settings = self._resources, trial.settings
         spec = resources.spec_for(settings)
         try:
-            require(spec.device)
+            arithmetic = resources.require(spec)
         except LayerlineError as error:
             return wire.Timings(error=str(error), is_unusable=True)
+        if not (trial.graph or trial.sends):
+            return wire.Timings(arithmetic=arithmetic)
         try:
             with resources.slices.free_bytes(resources.memory_for(settings)) as free:
-                if need_of(trial) > free:
+                if need_of(trial, spec) > free:
                     raise ClusterError("it has no room for it.")
                 return run_trial(trial, spec, resources.cache.store.folder, token)
         except Exception as error:  # Whatever a graph does with made-up values, the node goes on.

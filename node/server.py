@@ -10,6 +10,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from ..cluster.config import HostSettings
 from ..core.values import Address
 from ..errors import ConfigError
+from ..proto import wire_pb2 as wire
 from ..proto.channels import SERVICE, new_server
 from ..proto.keys import Key
 from .cache import SliceCache
@@ -43,6 +44,8 @@ async def serving(
     asyncio.get_running_loop().set_default_executor(chore_pool())
     server, earlier_tasks = new_server(), asyncio.all_tasks()
     resources = Resources(cache, key, flags)
+    if flags.engine:
+        resources.require(resources.spec_for(wire.Assignment()))
     service = Service(resources)
     server.add_generic_rpc_handlers([service.handler()])
     checks = health.aio.HealthServicer()

@@ -7,8 +7,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NoReturn
 
-from ..core.values import Address, Attempt, Digest
-from ..engine.devices import require
+from ..core.values import DEFAULT_ENGINE, Address, Attempt, Digest
 from ..errors import ClusterError, LayerlineError, own_fault
 from ..proto import wire_pb2 as wire
 from ..proto.faults import Fault, LinkError
@@ -164,7 +163,7 @@ class Session:
         resources, sizes = self._resources, dict(assignment.file_sizes)
         spec, memory = resources.spec_for(assignment), resources.memory_for(assignment)
         # Refuse before any file travels.
-        await asyncio.to_thread(require, spec.device)
+        arithmetic = await asyncio.to_thread(resources.require, spec)
         if self.is_changing:
             if lacking := await self._wait_for_memory(assignment):
                 return wire.Prepared(lacking=lacking)
@@ -174,13 +173,21 @@ class Session:
         lacking = await asyncio.to_thread(resources.cache.make_room_for, sizes)
         if lacking or assignment.files_only:
             return wire.Prepared(lacking=lacking)
+        speedup = await asyncio.to_thread(resources.int8_speedup, assignment)
         parts = await asyncio.to_thread(self._slices.acquire, self._lease, assignment, spec, memory)
         self._forwarder.parts |= {(assignment.deployment, part.spec.index): part for part in parts}
         await self._limit_frames(assignment)
         self._next_hops.keep(set(assignment.next_hops) - {self._address})
         where = f"threads: {spec.threads}" if spec.device == "cpu" else spec.device
+        where += (
+            f", {spec.engine}" * (spec.engine != DEFAULT_ENGINE) + f", {arithmetic}" * spec.half
+        )
         log.info("Ready to run %s (%s)", ", ".join(self.part_names) or "as a spare", where)
-        return wire.Prepared(threads=spec.threads)
+        if 0 < speedup < 1:
+            log.warning("int8 is slower than float32 here: it has %.2f of the speed", speedup)
+        return wire.Prepared(
+            threads=spec.threads, engine=spec.engine, arithmetic=arithmetic, int8_speedup=speedup
+        )
 
     async def _wait_for_memory(self, assignment: wire.Assignment) -> list[Digest]:
         """Beside the deployment that this one replaces, or else after it. Files come first."""

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError, Message
 from ..core.store import Store
 from ..core.values import Digest
 from ..engine.base import Engine, EngineSpec
-from ..engine.choose import open_engine
+from ..engine.choose import RUNTIMES, open_engine
 from ..engine.memory import Need
 from ..engine.part import PartRunner
 from ..errors import ClusterError
@@ -47,13 +47,21 @@ class LoadedSlices:
     """A slice stays loaded from the first `acquire` until each of its leases is released."""
 
     def __init__(self, store: Store, on_unload: Callable[[Engine], None]) -> None:
-        self.own_bytes = host.rss() + _RUNNING_BYTES
+        self._bare_bytes = host.rss() + _RUNNING_BYTES
+        self._engine_bytes: dict[str, int] = {}
         self._store = store
         self._on_unload = on_unload
         self._loaded: dict[_Key, _Loaded] = {}
         self._table = threading.Lock()  # Never held for long, as the event loop takes it.
         self._loading = threading.RLock()  # One at a time: loading is a node's peak of memory.
         self._released = asyncio.Event()
+
+    @property
+    def own_bytes(self) -> int:
+        return self._bare_bytes + sum(list(self._engine_bytes.values()))
+
+    def count_engine(self, name: str) -> None:
+        self._engine_bytes[name] = RUNTIMES[name].own_bytes
 
     @property
     def loaded_bytes(self) -> int:
@@ -123,11 +131,13 @@ class LoadedSlices:
                 if (part.slice.graph, part.batch_size, spec) not in self._loaded
             ]
             others = self.loaded_bytes
-        lean = sum(need.lean for need in needs)
+        can_be_lean = RUNTIMES[spec.engine].can_be_lean
+        lean = sum(need.lean if can_be_lean else need.fast for need in needs)
         if limit is not None and self.own_bytes + others + lean > limit:
             names = " and ".join(f"'{part.name}'" for part in assignment.parts) or "it"
             weights = sum(need.weights for need in needs)
-            shares = {"weights": weights, "a frame's tensors": lean - weights}
+            rest = "a frame's tensors" + ("" if can_be_lean else f" and {spec.engine}'s copies")
+            shares = {"weights": weights, rest: lean - weights}
             shares |= {"slices that other runs use": others, "the node itself": self.own_bytes}
             listed = ", ".join(
                 f"{size / 1e6:.0f} MB for {what}" for what, size in shares.items() if size
@@ -136,11 +146,12 @@ class LoadedSlices:
                 f"{names} would need {sum(shares.values()) / 1e6:.0f} MB ({listed}), but its "
                 f"`memory` is {limit / 1e6:.0f} MB. Give it fewer layers, split the layer into "
                 "more shards, or raise `memory`."
+                + ("" if can_be_lean else " `engine: onnxruntime` needs about half as much.")
             )
         free = host.available_memory() // max(assignment.nodes_on_host, 1)
         if limit is not None:
             free = min(free, limit - self.own_bytes - others)
-        return sum(need.fast for need in needs) > free
+        return can_be_lean and sum(need.fast for need in needs) > free
 
     def bytes_for_frames(self, assignment: wire.Assignment, limit: int) -> int:
         """What is left of the limit. The frame that is running is paid for already."""

@@ -3,7 +3,7 @@
 import math
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -14,10 +14,10 @@ from ..core import dtypes
 from ..core.store import Store
 from ..core.values import MAX_FRAME_BYTES, Array, Tensors
 from ..engine.base import CancelToken, EngineSpec
-from ..engine.choose import open_engine
+from ..engine.choose import RUNTIMES, open_engine
 from ..engine.memory import Need
 from ..engine.part import PartRunner
-from ..errors import ClusterError
+from ..errors import ClusterError, LayerlineError
 from ..proto import wire_pb2 as wire
 from ..proto.framing import Decoder, Tensor, encode, packed, tensor_messages
 from . import host
@@ -52,13 +52,13 @@ class _NoLayers:
         pass
 
 
-def need_of(trial: wire.Trial) -> int:
+def need_of(trial: wire.Trial, spec: EngineSpec) -> int:
     inputs = sum(dtypes.byte_size(each.dtype, each.shape) for each in trial.inputs)
     if inputs > MAX_FRAME_BYTES:
         raise ClusterError("its inputs are larger than a frame may be.")
     weights = sum(trial.settings.file_sizes.values()) + 2 * len(trial.graph)
     need = Need(weights, max(trial.working_bytes, inputs))
-    return need.lean if trial.lean else need.fast
+    return need.lean if trial.lean and RUNTIMES[spec.engine].can_be_lean else need.fast
 
 
 def run_trial(
@@ -85,6 +85,21 @@ def run_trial(
             )
         with closing(engine):
             return _time_graph(PartRunner(engine), inputs, seconds, trial.by_operator, cancel)
+
+
+def int8_speedup(trials: Sequence[wire.Trial], spec: EngineSpec, cache: Path) -> float:
+    """Blocks. Of the second trial against the first, or 0 if they cannot be run."""
+
+    def speedup() -> float:
+        in_float, in_int8 = (run_trial(trial, spec, cache, CancelToken()).ms for trial in trials)
+        return in_float / in_int8
+
+    try:
+        found = speedup()
+        # Other work may have got in the way, and a false alarm is worse than a moment's wait.
+        return found if found >= 1 else max(found, speedup(), speedup())
+    except (LayerlineError, OSError):
+        return 0.0
 
 
 def _time_graph(

@@ -4,15 +4,18 @@ import logging
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 
 from ..cluster.config import WHOLE, Config, Replicas, Role
 from ..core.values import Address, Batch
 from ..engine.memory import Need
 from ..errors import ClusterError, ModelError
+from ..initializer.precision import lowered
 from ..models.compile.compiler import Compiled, compile_model
 from ..models.compile.roles import divide
 from ..models.load.importer import import_model
+from ..models.precision.lower import int8_share
 from ..proto.heartbeat import BEAT_S
 from ..sources.frame import Frame
 from .costs.estimates import in_kinds
@@ -43,7 +46,7 @@ class Planning:
     """All of it blocks. `frame` is a typical one, to measure with."""
 
     def __init__(self, config: Config, frame: Frame | None = None) -> None:
-        self.model = import_model(config)
+        self.model = lowered(import_model(config), config)
         self._config = config
         one_role = replace(config, roles=(WHOLE,))
         self._whole = compile_model(self.model, one_role)
@@ -74,6 +77,12 @@ class Planning:
         )
         return planned.config
 
+    @cached_property
+    def int8_share(self) -> float:
+        """Of the model's work, that `precision: int8` could take."""
+        picture = self._whole.deployment.picture
+        return int8_share(self.model, (picture.height, picture.width) if picture else None)
+
     def fleet(self, machines: Mapping[Address, Machine], initializer: Machine) -> Fleet:
         return Fleet(in_kinds(machines), initializer, self._sample.decode_ms, 1000 * BEAT_S)
 
@@ -98,7 +107,7 @@ class Planning:
             else:
                 plan = replace(plan, forecast=forecast(Costs(chain, fleet), plan.layout))
                 return Planned(config, plan, chain, fleet)
-        raise _nothing_fits(self.model.name, chain, trimmed)
+        raise _nothing_fits(self.model.name, chain, trimmed, self.int8_share > 0.5)
 
     def check(self, config: Config, fleet: Fleet) -> Planned:
         """The forecast for a config's own roles."""
@@ -188,7 +197,7 @@ def _with_less_memory(costs: Costs, plan: Plan, lacks: Mapping[Address, int]) ->
     return replace(fleet, nodes={n: poorer.get(kind, kind) for n, kind in fleet.nodes.items()})
 
 
-def _nothing_fits(model: str, chain: Chain, fleet: Fleet) -> ClusterError:
+def _nothing_fits(model: str, chain: Chain, fleet: Fleet, suits_int8: bool) -> ClusterError:
     more, count = missing_memory(chain, fleet), len(fleet.nodes)
     largest = max(chain.layers, key=lambda layer: layer.weights + 2 * layer.held)
     rooms = sum(max(machine.room, 0) for machine in fleet.nodes.values())
@@ -203,5 +212,6 @@ def _nothing_fits(model: str, chain: Chain, fleet: Fleet) -> ClusterError:
         f"{chain.weights_before[-1] / 1e6:,.0f} MB, its largest layer is '{largest.name}' "
         f"({Need(largest.weights, largest.held).lean / 1e6:,.0f} MB with a frame's tensors), and "
         f"{rooms / 1e6:,.0f} MB are free in all, beside what a node takes itself.\n"
+        f"{'`precision: int8` makes the weights 4 times smaller. ' * suits_int8}"
         f"Raise the nodes' `memory`{nodes}"
     )

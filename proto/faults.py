@@ -19,6 +19,7 @@ class Fault(Enum):
     WANTS_KEY = "it asks for a key, and none was given"
     HAS_NO_KEY = "it runs without a key, but one was given"
     OTHER_VERSION = "it speaks another version of the protocol"
+    TOO_OLD = "its release is too old for the config"
     CANNOT_PREPARE = "it cannot take its slice"
     OWN_FAULT = "a bug in Layerline ended the link from this side"
 
@@ -30,6 +31,7 @@ class Fault(Enum):
             Fault.WANTS_KEY,
             Fault.HAS_NO_KEY,
             Fault.OTHER_VERSION,
+            Fault.TOO_OLD,
             Fault.CANNOT_PREPARE,
         )
 

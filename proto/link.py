@@ -40,6 +40,7 @@ class Link:
         self.outbox = Outbox()
         self.liveness = Liveness()
         self.clock = PeerClock()
+        self.version = wire.Version()
         self._name = name
         self._data = stub.connect()
         self._heartbeat = heartbeat_stub.heartbeat()
@@ -60,6 +61,7 @@ class Link:
             raise LinkError(Fault.OTHER_VERSION, problem)
         if welcome.is_stranger:
             raise LinkError(Fault.STRANGER)
+        self.version = welcome.version
         self.outbox.may_bundle = reads_bundles(welcome.version)
 
     async def run(

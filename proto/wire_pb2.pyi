@@ -133,7 +133,7 @@ class Part(_message.Message):
     def __init__(self, index: _Optional[int] = ..., name: _Optional[str] = ..., slice: _Optional[_Union[Slice, _Mapping]] = ..., normaliser: _Optional[_Union[Slice, _Mapping]] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., working_bytes: _Optional[int] = ..., restorer: _Optional[_Union[Slice, _Mapping]] = ..., quantiser: _Optional[_Union[Slice, _Mapping]] = ..., batch_size: _Optional[int] = ..., batch_wait_ms: _Optional[float] = ...) -> None: ...
 
 class Assignment(_message.Message):
-    __slots__ = ("deployment", "parts", "next_hops", "threads", "nodes_on_host", "files_only", "file_sizes", "memory", "device")
+    __slots__ = ("deployment", "parts", "next_hops", "threads", "nodes_on_host", "files_only", "file_sizes", "memory", "device", "engine", "half", "int8_trials")
     class FileSizesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -150,6 +150,9 @@ class Assignment(_message.Message):
     FILE_SIZES_FIELD_NUMBER: _ClassVar[int]
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
+    HALF_FIELD_NUMBER: _ClassVar[int]
+    INT8_TRIALS_FIELD_NUMBER: _ClassVar[int]
     deployment: str
     parts: _containers.RepeatedCompositeFieldContainer[Part]
     next_hops: _containers.RepeatedScalarFieldContainer[str]
@@ -159,19 +162,28 @@ class Assignment(_message.Message):
     file_sizes: _containers.ScalarMap[str, int]
     memory: int
     device: str
-    def __init__(self, deployment: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., next_hops: _Optional[_Iterable[str]] = ..., threads: _Optional[int] = ..., nodes_on_host: _Optional[int] = ..., files_only: bool = ..., file_sizes: _Optional[_Mapping[str, int]] = ..., memory: _Optional[int] = ..., device: _Optional[str] = ...) -> None: ...
+    engine: str
+    half: bool
+    int8_trials: _containers.RepeatedCompositeFieldContainer[Trial]
+    def __init__(self, deployment: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., next_hops: _Optional[_Iterable[str]] = ..., threads: _Optional[int] = ..., nodes_on_host: _Optional[int] = ..., files_only: bool = ..., file_sizes: _Optional[_Mapping[str, int]] = ..., memory: _Optional[int] = ..., device: _Optional[str] = ..., engine: _Optional[str] = ..., half: bool = ..., int8_trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ...) -> None: ...
 
 class Prepared(_message.Message):
-    __slots__ = ("lacking", "error", "threads", "crowded")
+    __slots__ = ("lacking", "error", "threads", "crowded", "engine", "arithmetic", "int8_speedup")
     LACKING_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
     CROWDED_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
+    ARITHMETIC_FIELD_NUMBER: _ClassVar[int]
+    INT8_SPEEDUP_FIELD_NUMBER: _ClassVar[int]
     lacking: _containers.RepeatedScalarFieldContainer[str]
     error: str
     threads: int
     crowded: bool
-    def __init__(self, lacking: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ..., threads: _Optional[int] = ..., crowded: bool = ...) -> None: ...
+    engine: str
+    arithmetic: str
+    int8_speedup: float
+    def __init__(self, lacking: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ..., threads: _Optional[int] = ..., crowded: bool = ..., engine: _Optional[str] = ..., arithmetic: _Optional[str] = ..., int8_speedup: _Optional[float] = ...) -> None: ...
 
 class Attempt(_message.Message):
     __slots__ = ("frame", "number")
@@ -308,7 +320,7 @@ class Description(_message.Message):
     def __init__(self, version: _Optional[_Union[Version, _Mapping]] = ..., parts: _Optional[_Iterable[str]] = ..., pipelines: _Optional[int] = ..., frames: _Optional[int] = ..., rss: _Optional[int] = ..., peak_rss: _Optional[int] = ..., cores: _Optional[int] = ..., instance: _Optional[str] = ...) -> None: ...
 
 class Vitals(_message.Message):
-    __slots__ = ("free_memory", "celsius", "under_voltage", "throttled", "own_memory", "slice_memory", "memory_limit", "hardware", "device")
+    __slots__ = ("free_memory", "celsius", "under_voltage", "throttled", "own_memory", "slice_memory", "memory_limit", "hardware", "device", "engine", "engines")
     FREE_MEMORY_FIELD_NUMBER: _ClassVar[int]
     CELSIUS_FIELD_NUMBER: _ClassVar[int]
     UNDER_VOLTAGE_FIELD_NUMBER: _ClassVar[int]
@@ -318,6 +330,8 @@ class Vitals(_message.Message):
     MEMORY_LIMIT_FIELD_NUMBER: _ClassVar[int]
     HARDWARE_FIELD_NUMBER: _ClassVar[int]
     DEVICE_FIELD_NUMBER: _ClassVar[int]
+    ENGINE_FIELD_NUMBER: _ClassVar[int]
+    ENGINES_FIELD_NUMBER: _ClassVar[int]
     free_memory: int
     celsius: float
     under_voltage: bool
@@ -327,7 +341,9 @@ class Vitals(_message.Message):
     memory_limit: int
     hardware: str
     device: str
-    def __init__(self, free_memory: _Optional[int] = ..., celsius: _Optional[float] = ..., under_voltage: bool = ..., throttled: bool = ..., own_memory: _Optional[int] = ..., slice_memory: _Optional[int] = ..., memory_limit: _Optional[int] = ..., hardware: _Optional[str] = ..., device: _Optional[str] = ...) -> None: ...
+    engine: str
+    engines: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, free_memory: _Optional[int] = ..., celsius: _Optional[float] = ..., under_voltage: bool = ..., throttled: bool = ..., own_memory: _Optional[int] = ..., slice_memory: _Optional[int] = ..., memory_limit: _Optional[int] = ..., hardware: _Optional[str] = ..., device: _Optional[str] = ..., engine: _Optional[str] = ..., engines: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Trial(_message.Message):
     __slots__ = ("graph", "inputs", "working_bytes", "settings", "lean", "by_operator", "seconds", "sends", "restorer", "float_files")
@@ -365,7 +381,7 @@ class Trial(_message.Message):
     def __init__(self, graph: _Optional[bytes] = ..., inputs: _Optional[_Iterable[_Union[Trial.Input, _Mapping]]] = ..., working_bytes: _Optional[int] = ..., settings: _Optional[_Union[Assignment, _Mapping]] = ..., lean: bool = ..., by_operator: bool = ..., seconds: _Optional[float] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., restorer: _Optional[bytes] = ..., float_files: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Timings(_message.Message):
-    __slots__ = ("error", "ms", "cpu_ms", "decode_ms", "operators", "is_unusable")
+    __slots__ = ("error", "ms", "cpu_ms", "decode_ms", "operators", "is_unusable", "arithmetic")
     class Operator(_message.Message):
         __slots__ = ("name", "ms")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -379,13 +395,15 @@ class Timings(_message.Message):
     DECODE_MS_FIELD_NUMBER: _ClassVar[int]
     OPERATORS_FIELD_NUMBER: _ClassVar[int]
     IS_UNUSABLE_FIELD_NUMBER: _ClassVar[int]
+    ARITHMETIC_FIELD_NUMBER: _ClassVar[int]
     error: str
     ms: float
     cpu_ms: float
     decode_ms: float
     operators: _containers.RepeatedCompositeFieldContainer[Timings.Operator]
     is_unusable: bool
-    def __init__(self, error: _Optional[str] = ..., ms: _Optional[float] = ..., cpu_ms: _Optional[float] = ..., decode_ms: _Optional[float] = ..., operators: _Optional[_Iterable[_Union[Timings.Operator, _Mapping]]] = ..., is_unusable: bool = ...) -> None: ...
+    arithmetic: str
+    def __init__(self, error: _Optional[str] = ..., ms: _Optional[float] = ..., cpu_ms: _Optional[float] = ..., decode_ms: _Optional[float] = ..., operators: _Optional[_Iterable[_Union[Timings.Operator, _Mapping]]] = ..., is_unusable: bool = ..., arithmetic: _Optional[str] = ...) -> None: ...
 
 class Load(_message.Message):
     __slots__ = ("data", "wanted", "cpu_s")

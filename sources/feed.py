@@ -18,7 +18,7 @@ from .files import File, Kind, quoted
 from .frame import Frame
 from .live.group import LiveGroup
 from .live.source import LiveSource
-from .playlist import Playlist
+from .playlist import Playlist, still_frame
 
 
 class Feed:
@@ -47,6 +47,14 @@ class Feed:
     def stills(self) -> list[File]:
         """The files that are one frame each."""
         return [file for file in self.files if file.kind is not Kind.VIDEO]
+
+    @property
+    def first_tensors(self) -> Frame | None:
+        """The first frame, without using it up, if it is a file of tensors.
+
+        Only those have shapes of their own: a picture is fitted to the model.
+        """
+        return next((still_frame(f) for f in self.files[:1] if f.kind is Kind.TENSORS), None)
 
     @property
     def cameras(self) -> list[str]:

@@ -1,6 +1,6 @@
 """How well one run's outputs agree with another's, and with the truth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from ..core.values import Array, Tensors
 from ..results.tasks.base import is_numeric
 from ..results.tasks.classify import Ranking
 from ..results.tasks.scoring import Scoring
+from .answers import Tally, answer_of
 
 
 @dataclass
@@ -21,8 +22,7 @@ class Agreement:
     different: int = 0
     first_difference: str = ""
     largest: float = 0.0
-    classified: int = 0
-    same_class: int = 0
+    answers: Tally = field(default_factory=Tally)
     largest_error: float = 0.0
     """A frame's error is the relative one of its worst output."""
     _errors: float = 0.0
@@ -47,10 +47,9 @@ class Agreement:
             self.largest_error = max(self.largest_error, error)
             self._errors += error
             self._measured += 1
-        if class_count(self.scoring, expected):
-            ours, theirs = _best(self.scoring, outputs, 1), _best(self.scoring, expected, 1)
-            self.classified += 1
-            self.same_class += bool(ours) and ours == theirs
+        theirs = answer_of(self.scoring, expected)
+        if isinstance(theirs, list) or class_count(self.scoring, expected):
+            self.answers.add(answer_of(self.scoring, outputs), theirs)
 
     def _compare(self, output: Array, expected: Array) -> str | None:
         if (output.dtype, output.shape) != (expected.dtype, expected.shape):

@@ -29,6 +29,12 @@ class Outcome(NamedTuple):
     scored: int | None = None
     top1: float | None = None
     top5: float | None = None
+    same_boxes: float | None = None
+    """The share of frames, as `same_top_class` is."""
+    boxes_found: float | None = None
+    agreement_low: float | None = None
+    agreement_high: float | None = None
+    """The 95% confidence interval of `same_top_class` or `same_boxes`."""
 
 
 class TradeOffFiles:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 
 from ..cluster.config import Config, Origin, Replicas, Role
 from ..core.values import INITIALIZER, Address, Codec, Deployment, Edge, Hop, Tensors
-from ..engine.base import EngineError
+from ..engine.base import EngineError, EngineSpec
 from ..errors import ConfigError, FrameError, ModelError
 from ..initializer.inputs import Inputs, prepare
 from ..initializer.pipeline import Pipeline
+from ..initializer.precision import frame_digest
 from ..models.compile.compiler import Compiled, compile_model
 from ..models.compile.roles import find_layer
 from ..models.local_run import Engines, Made, Slices, Uncut, model_inputs
@@ -91,16 +92,21 @@ class Trial:
 
     @property
     def outcome(self) -> Outcome:
-        agreement, traffic = self.agreement, self.traffic
+        agreement, traffic, answers = self.agreement, self.traffic, self.agreement.answers
         outcome = Outcome(
             self.cut,
             self.compress,
             agreement.frames,
             traffic.between_nodes(traffic.raw),
             traffic.sent_between_nodes,
-            agreement.same_class / agreement.classified if agreement.classified else None,
+            None if answers.has_boxes else answers.frames.value,
             agreement.mean_error,
+            same_boxes=answers.frames.value if answers.has_boxes else None,
+            boxes_found=answers.boxes.value,
         )
+        if answers.frames.count:
+            low, high = answers.frames.interval
+            outcome = outcome._replace(agreement_low=low, agreement_high=high)
         return with_accuracy(outcome, self.accuracy)
 
 
@@ -162,20 +168,28 @@ class Comparison:
         truth: Truth | None,
         pipeline: Pipeline | None,
         say: Callable[[str], None],
+        spec: EngineSpec = EngineSpec(),  # noqa: B008  It is frozen.
+        detector: Scoring | None = None,
     ) -> None:
-        deployment = compiled.deployment
+        """`spec` is how slices run in this process, and whether nodes are asked for `half`."""
+        deployment, model = compiled.deployment, compiled.model
+        self._spec = spec
+        self._is_lowered = spec.half or model.whole != model.exact.whole
+        self._calibrated_on = model.lowering.calibrated_on if model.lowering else frozenset()
         self._compiled = compiled
         self._truth = truth
         self._say = say
         self._pipeline = pipeline
-        self._scoring = Scoring(inner=deployment.outputs.keys() - compiled.model.graph.outputs)
-        self._whole = Uncut(compiled.model, deployment)
+        self._scoring = detector or Scoring(inner=deployment.outputs.keys() - model.graph.outputs)
+        self._whole = Uncut(model.exact, deployment)
         self._engines: Engines = {}
         self._by_cut: dict[str, list[tuple[Trial, Slices | Pipeline]]] = {}
         self.uncut = Accuracy(self._scoring)
         self.frames = 0
         self.unusable = 0
         """Frames that could not be read, or that the uncut model failed on."""
+        self.familiar = 0
+        """Frames that the model was calibrated on."""
 
     @property
     def trials(self) -> Sequence[Trial]:
@@ -185,10 +199,11 @@ class Comparison:
         self, cut: str, compress: str, traffic: Traffic, rtol: float, atol: float
     ) -> None:
         deployment = traffic.deployment
-        lossy = any(edge.stands_for for edge in deployment.edges)
+        lossy = self._is_lowered or any(edge.stands_for for edge in deployment.edges)
         agreement = Agreement(rtol, atol, self._scoring, lossy)
         trial = Trial(cut, compress, traffic, agreement, Accuracy(self._scoring))
-        runner = self._pipeline or Slices(deployment, self._compiled.model.store, self._engines)
+        store = self._compiled.model.store
+        runner = self._pipeline or Slices(deployment, store, self._engines, self._spec)
         self._by_cut.setdefault(cut, []).append((trial, runner))
 
     def add(self, frame: Frame) -> None:
@@ -201,6 +216,7 @@ class Comparison:
         if (true_class := self._true_class(frame, expected)) is not None:
             self.uncut.add(expected, true_class)
         self.frames += 1
+        self.familiar += bool(self._calibrated_on) and frame_digest(inputs) in self._calibrated_on
         for trials in self._by_cut.values():
             exact: Made = {}
             for trial, runner in trials:

@@ -17,7 +17,8 @@ from ...cluster.config import HostSettings
 from ...cluster.load import load_config
 from ...cluster.roles import find_role
 from ...core.store import Store, cache_folder
-from ...core.values import DEVICE_WANTED, Address, parse_device
+from ...core.values import DEVICE_WANTED, Address, EngineName, parse_device
+from ...engine.choose import RUNTIMES
 from ...engine.devices import require
 from ...errors import ConfigError, LayerlineError
 from ...node.cache import DEFAULT_CACHE_BYTES, SliceCache
@@ -51,6 +52,7 @@ def _device(context: click.Context, option: click.Parameter, text: str | None) -
     "--memory", metavar="SIZE", callback=read_size, help="The most to use, such as 350MB."
 )
 @click.option("--device", metavar="cpu|gpu|gpu:N", callback=_device, help="What to compute on.")
+@click.option("--engine", type=click.Choice(list(RUNTIMES)), help="What to compute with.")
 @click.option(
     "--cache-size",
     metavar="SIZE",
@@ -68,6 +70,7 @@ def node(
     threads: int | None,
     memory: int | None,
     device: str | None,
+    engine: EngineName | None,
     cache_size: int | None,
     debug: bool,
     attached: bool,
@@ -100,7 +103,7 @@ def node(
             )
         cache = SliceCache(Store(cache_folder("slices")), cache_size or DEFAULT_CACHE_BYTES)
         require(device or "cpu")
-        flags = HostSettings(threads, memory, device)
+        flags = HostSettings(threads, memory, device, engine)
         server = serving(addresses, cache, flags, read_key(key_file), insecure=insecure)
         keep_heap_small()
         # asyncio's own loop: uvloop was measured, and made no hop faster.

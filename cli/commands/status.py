@@ -52,7 +52,11 @@ def status(config: Config) -> int:
 
 
 def node_table(checkup: Checkup, width: float) -> str:
-    rows = [_row(address, answer, checkup.config) for address, answer in checkup.nodes.items()]
+    rows = [
+        _row(address, answer, checkup.config)
+        | ({"State": "unusable"} if address in checkup.unusable else {})
+        for address, answer in checkup.nodes.items()
+    ]
     headings = [name for name in _HEADINGS if any(row.get(name) for row in rows)]
     spare = [name for name in _OPTIONAL_COLUMNS if name in headings]
     while True:

@@ -15,12 +15,16 @@ from ...cluster.write import as_data
 from ...core.store import digest_of_file, digest_of_values
 from ...errors import ConfigError
 from ...initializer.compile import compile_config
+from ...initializer.precision import calibration_files
 from ...results.sinks.open import is_video
 from ...results.tasks.choose import scoring_for
 from ...sources.feed import is_live, open_feed
 from ..on_host import SETUP
 
 RESULTS = PurePosixPath("/var/lib/layerline")
+
+_PACKED_APART = ("model", "weights", "labels", "key", "calibration")
+"""Any other key's files are copied to the model's folder as they are."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,7 @@ class Initializer:
     """For the host's setup folder."""
     model_folder: PurePosixPath
     model_files: Mapping[str, Path]
+    calibrates: bool = False
     is_keep_unasked: bool = False
     """Whether it deletes old output by default, and not because --keep was given."""
 
@@ -44,18 +49,17 @@ def pack_initializer(
     # Without roles, the service plans for itself. Any cut will do for the checks here.
     compiled = compile_config(replace(config, roles=config.roles or (WHOLE,)))
     scoring_for(compiled, config)
-    model = compiled.model
+    model = compiled.model.exact
     name = re.sub(r"[^\w-]+", "-", Path(config.model).stem, flags=re.ASCII)[:60]
     name += "-with-RANDOM-weights.onnx" if config.weights == "random" else ".onnx"
-    # These four keys' files travel in another form. Any other is copied to the model's folder.
-    others = {
-        k: v for k, v in files_of(config).items() if k not in ("model", "weights", "labels", "key")
-    }
+    others = {key: path for key, path in files_of(config).items() if key not in _PACKED_APART}
     model_files = {
         Path(key, path.name, file.relative_to(path)).as_posix(): file
         for key, path in others.items()
         for file in files_in(path)
     }
+    if config.calibration:
+        model_files |= {f"calibration/{n}": file for n, file in calibration_files(config).items()}
     digest = digest_of_values(
         name, model.whole, *model_files, *map(digest_of_file, model_files.values())
     )
@@ -66,6 +70,7 @@ def pack_initializer(
         **{key: str(folder / key / path.name) for key, path in others.items()},
         "model": str(folder / name),
         "weights": None,
+        "calibration": config.calibration and str(folder / "calibration"),
         "labels": "labels.json" if compiled.labels else None,
         "key": "cluster.key" if config.key else None,
     }
@@ -78,7 +83,7 @@ def pack_initializer(
         texts["labels.json"] = json.dumps(dict(compiled.labels))
     has_camera = any(re.match(r"(pi)?camera:|/dev/video", source) for source in sources)
     files = {name: text.encode() for name, text in texts.items()}
-    return Initializer(host, has_camera, files, folder, model_files)
+    return Initializer(host, has_camera, files, folder, model_files, config.precision == "int8")
 
 
 def require_place_for_results(option: str, written: str) -> None:

@@ -9,13 +9,15 @@ import yaml
 
 from ...cluster.config import Config
 from ...core.store import digest_of_values
-from ...core.values import Address
+from ...core.values import DEFAULT_ENGINE, Address
 from ...errors import ConfigError
 from ...initializer.nodes.assignments import require_addresses
 from ..confinement import require_cpu
 from .initializer import Initializer
 
 _FIRST_FREE_PORT = 1024
+_CALIBRATING_WAIT_S = 1800
+"""A service in int8 calibrates at its first start, which can take a small board many minutes."""
 _HEADER = "# Written from the config by `layerline deploy ansible`. Add your own in host_vars/.\n"
 
 
@@ -93,10 +95,15 @@ def inventory(
         # Not the login's home, where a folder would stay behind; nor /tmp, which may be in RAM.
         "ansible_remote_tmp": "/var/tmp",
     }
-    hosts = {
+    hosts: dict[str, dict[str, Any]] = {
         host: {"layerline_nodes": sorted(its, key=lambda node: node["port"])}
         for host, its in nodes.items()
     }
+    for address in config.addresses:
+        if (engine := config.settings_for(address).engine) not in (None, DEFAULT_ENGINE):
+            hosts[address.host]["layerline_extras"] = [engine]
+    if initializer and initializer.calibrates:
+        hosts[initializer.host]["layerline_wait"] = _CALIBRATING_WAIT_S
     retired = {host: None for host in sorted(installed) if host not in hosts}
     groups = {
         "layerline_hosts": {"hosts": hosts, "vars": shared | connection},

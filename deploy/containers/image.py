@@ -13,6 +13,7 @@ from ...cluster.keys import files_of
 from ...cluster.paths import files_in
 from ...core.values import DEFAULT_PORT
 from ...errors import ConfigError
+from ...initializer.precision import calibration_files
 from ...models.load.builtin import NAMES
 from ...models.load.formats import Format, format_of, read_onnx
 from ...models.weights import data_file, data_files
@@ -78,7 +79,7 @@ CMD {command}
 class BuildFolder:
     shared: Files
     own: Files
-    """The user's model, weights and labels, which only the initializer's image holds."""
+    """The user's model, weights, labels and frames, which only the initializer's image holds."""
     paths: dict[str, str]
     """Where those are in that image, by their keys in the config."""
 
@@ -97,6 +98,9 @@ def build_folder(config: Config) -> BuildFolder:
                 own[f"files/model/{file.relative_to(path.parent).as_posix()}"] = file
         elif key == "model":
             is_keras = True
+    if config.calibration:
+        paths["calibration"] = f"{_OWN_FILES}/calibration"
+        own |= {f"files/calibration/{n}": file for n, file in calibration_files(config).items()}
     with tempfile.TemporaryDirectory() as scratch:
         wheel = own_wheel(Path(scratch))
         shared: Files = {wheel.name: wheel.read_bytes()}
@@ -110,14 +114,18 @@ def build_folder(config: Config) -> BuildFolder:
         port=DEFAULT_PORT,
         command=json.dumps(NODE_COMMAND),
     ).encode()
-    shared["node.txt"] = _lines([line for line in _requirements() if _name(line) in _NODE_NEEDS])
+    engines = {host.engine for host in config.hosts.values() if host.engine}
+    needs = [line for line in _requirements(*engines) if _name(line) in _NODE_NEEDS | engines]
+    shared["node.txt"] = _lines(needs)
     extras = ["demo", "mqtt", *(["keras"] if is_keras else [])]
     shared["initializer.txt"] = _lines(_requirements(*extras))
     return BuildFolder(shared, own, paths)
 
 
 def _local_paths(config: Config) -> dict[str, Path]:
-    paths = {key: path for key, path in files_of(config).items() if key != "key"}
+    paths = {
+        key: path for key, path in files_of(config).items() if key not in ("key", "calibration")
+    }
     if config.model not in NAMES and not config.model.startswith(("keras:", "hf:")):
         paths = {"model": Path(config.model)} | paths  # An unknown name can only be a file's.
     for key, path in paths.items():

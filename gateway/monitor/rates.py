@@ -99,7 +99,7 @@ def _between(first: _Reading, last: _Reading, pipeline: Pipeline) -> Recent:
         NodeStats(
             address=address,
             part=parts[index],
-            threads=active.group.nodes[address].threads,
+            threads=active.group.nodes[address].prepared.threads,
             frames=load.frames,
             busy=min(load.compute_s / seconds, 1),
             bytes_out=load.bytes_out,

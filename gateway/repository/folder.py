@@ -13,6 +13,7 @@ from onnx import GraphProto, ModelProto
 from ...errors import ConfigError
 from ...models.load.formats import MODEL_SUFFIXES, Format, format_of, is_hdf5, read_onnx
 from ...models.weights import data_file, data_files
+from ...sources.files import find_files, kind_of
 from ..errors import RefusalError, bad_request
 
 CONFIG_SUFFIXES = (".yaml", ".yml")
@@ -55,6 +56,15 @@ class Folder:
         if path.exists() and not path.is_file():
             raise forbidden(f"'{path.name}' is not a plain file.")
         return path
+
+    def require_own_frames(self, source: Path) -> None:
+        """Blocks. It may be a file, a folder or a pattern."""
+        if ".." in source.parts or not self.holds(source):
+            raise forbidden(f"'{source.name}' is outside the models folder. Upload it first.")
+        for file in find_files(str(source)).files:
+            # FFmpeg would take an uploaded text for a playlist, and open whatever that names.
+            if not kind_of(str(self.inside(Path(file.path)))):
+                raise forbidden(f"'{source.name}' is no picture, video or file of tensors.")
 
     def require_self_contained(self, model: Path, *, is_weights: bool = False) -> None:
         """Blocks. ONNX and HDF5 files can both take their numbers from other files."""

@@ -11,6 +11,7 @@ from ...core.values import Address
 from ...errors import ConfigError
 from ...initializer.compile import check_files, compile_for
 from ...initializer.pipeline import Pipeline
+from ...initializer.precision import lowered
 from ...launchers.local import LocalNodes
 from ...launchers.running import RunningCluster
 from ...models.compile.compiler import compile_model
@@ -76,7 +77,7 @@ class Loader:
         if config.roles:
             report("cut")
             model = loaded.running.pipeline.compiled.model
-            compile_model(model, config)  # `apply` finds it cached.
+            compile_model(lowered(model, config), config)  # `apply` finds it cached.
         self._start_listed(config, report)
         loaded.running.apply(config)
         loaded.config = config

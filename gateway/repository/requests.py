@@ -115,7 +115,9 @@ def _require_confined(
     for key, value in given(config).items():
         is_new = not earlier or value != getattr(earlier, key)
         if is_new and keys_of(config)[key].locate and key not in ("model", "weights", "key"):
-            if key in files_of(config):
+            if key == "calibration" and key in files_of(config):
+                folder.require_own_frames(Path(value))
+            elif key in files_of(config):
                 folder.inside(Path(value))
             elif not may_download:
                 raise forbidden(f"`{key}` must name a file in the models folder. Upload it first.")

@@ -40,7 +40,9 @@ _ADVICE = {
     Fault.OTHER_VERSION: (
         "Install the same release of Layerline on every machine. Compare:\n  layerline --version"
     ),
-    Fault.CANNOT_PREPARE: "",  # The node has said what to do.
+    # These say what to do themselves.
+    Fault.TOO_OLD: "",
+    Fault.CANNOT_PREPARE: "",
     Fault.OWN_FAULT: "",
 }
 

@@ -6,8 +6,12 @@ from ...cluster.config import Config
 from ...core.values import Address, Deployment, Placement
 from ...errors import ConfigError
 from ...models.compile.compiler import Compiled
+from ...models.stock import convolution_trial, int8_convolution_trial
 from ...proto import wire_pb2 as wire
 from ..schedule.placement import assign
+from .settings import node_settings
+
+_INT8_TRIAL_S = 0.1
 
 
 def require_addresses(config: Config) -> None:
@@ -34,16 +38,18 @@ def assignments(
     on_host = Counter(at.machine for at in {at for replicas in placement for at in replicas})
     assigned = {}
     for address in config.addresses:
-        settings = config.settings_for(address)
         assignment = assigned[address] = assign(deployment, placement, config.spares, address)
         files = [file for part in assignment.parts for file in deployment.parts[part.index].files]
-        assignment.MergeFrom(
-            wire.Assignment(
-                threads=settings.threads,
-                memory=settings.memory,
-                device=settings.device,
-                nodes_on_host=on_host[address.machine],
-                file_sizes={file: store.path(file).stat().st_size for file in files},
-            )
-        )
+        assignment.MergeFrom(node_settings(config, address, compiled.model.is_quantised))
+        assignment.nodes_on_host = on_host[address.machine]
+        assignment.file_sizes.update({file: store.path(file).stat().st_size for file in files})
+        if config.precision == "int8" and any(
+            deployment.parts[part.index].is_quantised for part in assignment.parts
+        ):
+            assignment.int8_trials.extend([convolution_trial(), int8_convolution_trial()])
+            for trial in assignment.int8_trials:
+                trial.seconds, trial.settings.nodes_on_host = (
+                    _INT8_TRIAL_S,
+                    assignment.nodes_on_host,
+                )
     return assigned

@@ -14,6 +14,7 @@ from ...proto.framing import Tensor
 from ...proto.keys import Key
 from ...proto.link import RETRY_S, Link, open_link
 from ...proto.outbox import Outbox
+from ...proto.version import too_old
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,8 @@ class NodeConnection:
         """For each next hop that the node has reported on: empty if the link is up."""
         self.is_crowded = False
         """Whether it waits for the pipeline's other deployment to make room."""
-        self.threads = 0
+        self.prepared = wire.Prepared()
+        """How it computes, as it said when it last became ready."""
         self.bytes_pushed = 0
         self.rss: int | None = None
         """When it was last measured, if the node is still there."""
@@ -122,6 +124,8 @@ class NodeConnection:
 
     async def _prepare(self, link: Link) -> bool:
         """Goes on for as long as the assignment does."""
+        if refusal := too_old(link.version, self.assignment):
+            raise refusal
         reply = await self._assign(link)
         if reply.lacking:
             await self._push(link, list(reply.lacking))
@@ -130,7 +134,7 @@ class NodeConnection:
             cause = reply.error or "its cache loses the files that it is sent."
             raise LinkError(Fault.CANNOT_PREPARE, f"{Fault.CANNOT_PREPARE.value}: {cause}")
         if not self._reassigned.is_set():
-            self.threads, self.outbox = reply.threads, link.outbox
+            self.prepared, self.outbox = reply, link.outbox
             self._listener.node_changed(self)
             await self.measure_memory()
         return await self._reassigned.wait()

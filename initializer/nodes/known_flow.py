@@ -5,13 +5,15 @@ from ...core.values import INITIALIZER
 from ...errors import LayerlineError
 from ...models.compile.compiler import compile_model
 from ...models.load.importer import import_model
+from ..precision import lowered
 from .topology import Flow
 
 
 def known_flow(config: Config) -> Flow | None:
     """Nothing is downloaded, converted or cut, as that may take minutes."""
     try:
-        deployment = compile_model(import_model(config, cached_only=True), config).deployment
+        model = lowered(import_model(config, cached_only=True), config)
+        deployment = compile_model(model, config).deployment
     except LayerlineError:
         return None
     return {

@@ -8,15 +8,17 @@ from dataclasses import dataclass
 
 import grpc
 
-from ...core.values import Address
+from ...core.values import DEFAULT_ENGINE, Address
 from ...proto import wire_pb2 as wire
 from ...proto.channels import CONNECT_TIMEOUT_S, REACH_TIMEOUT_S, Stub, calling
 from ...proto.faults import Fault, LinkError
 from ...proto.keys import Key
-from ...proto.version import OURS, incompatibility
+from ...proto.version import OURS, incompatibility, too_old
 from .topology import Link
 
 _FIRST_MINOR_WITH_CHECKS = 1
+_LOADING_TIMEOUT_S = 60.0
+"""For an engine's or a GPU's libraries, from an SD card."""
 # Each is a TLS handshake. With hundreds at once, nodes that share a machine answer too late, and
 # sound links are taken for broken ones.
 LINKS_AT_ONCE = 24
@@ -50,6 +52,26 @@ async def _probe(address: Address, key: Key | None) -> Answer | LinkError:
     if problem := incompatibility(description.version, OURS):
         return LinkError(Fault.OTHER_VERSION, problem)
     return Answer(description, round_trip_ms, vitals)
+
+
+async def try_settings(
+    address: Address, answer: Answer, settings: wire.Assignment, key: Key | None
+) -> str | LinkError:
+    """How the node would compute floats with them, or why it could not compute at all."""
+    if refusal := too_old(answer.description.version, settings):
+        return refusal
+    own = answer.vitals or wire.Vitals()
+    engine, device = own.engine or settings.engine, own.device or settings.device
+    if engine in ("", DEFAULT_ENGINE) and device in ("", "cpu"):
+        return "float32"
+    try:
+        async with calling(address, key) as stub:
+            tried = await stub.measure(wire.Trial(settings=settings), timeout=_LOADING_TIMEOUT_S)
+    except LinkError as error:
+        return error
+    if tried.is_unusable:
+        return LinkError(Fault.CANNOT_PREPARE, tried.error)
+    return tried.arithmetic or "float32"
 
 
 async def probe_links(

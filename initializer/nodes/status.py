@@ -3,7 +3,7 @@
 import asyncio
 import shlex
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ...cluster.config import Config
 from ...core.values import Address
@@ -11,7 +11,8 @@ from ...proto.faults import Fault, LinkError
 from ...proto.keys import Key, read_key
 from ...release import VERSION
 from .advice import explain, explain_links
-from .probe import Answer, probe, probe_links
+from .probe import Answer, probe, probe_links, try_settings
+from .settings import node_settings
 from .topology import Link, links, possible_flow
 
 _UNDER_VOLTAGE = (
@@ -41,6 +42,8 @@ class Checkup:
     """A round trip in ms, a fault, or None for a link that could not be checked."""
     is_in_doubt: bool = False
     """Whether a broken link may be one that the model does not use."""
+    unusable: dict[Address, LinkError] = field(default_factory=dict)
+    """Nodes that answer, but lack the engine or the device that they are to use."""
 
     @property
     def answers(self) -> dict[Address, Answer]:
@@ -51,7 +54,7 @@ class Checkup:
         errors = [(node, item) for node, item in self.nodes.items() if isinstance(item, LinkError)]
         broken = {link: item for link, item in self.links.items() if isinstance(item, Fault)}
         return [
-            *explain(errors, self.config),
+            *explain([*errors, *self.unusable.items()], self.config),
             *self._host_faults(),
             *explain_links(broken),
             *([_MAYBE_UNUSED] if self.is_in_doubt else []),
@@ -109,4 +112,9 @@ async def _ask(config: Config, possible: list[Link], key: Key | None) -> Checkup
     nodes = dict(zip(config.addresses, await probe(config.addresses, key), strict=True))
     checkup = Checkup(config, nodes, {})
     outcomes = await probe_links(possible, checkup.answers, key)
-    return replace(checkup, links={link: outcomes.get(link) for link in possible})
+    tries = (try_settings(n, a, node_settings(config, n), key) for n, a in checkup.answers.items())
+    tried = zip(checkup.answers, await asyncio.gather(*tries), strict=True)
+    unusable = {node: outcome for node, outcome in tried if isinstance(outcome, LinkError)}
+    return replace(
+        checkup, links={link: outcomes.get(link) for link in possible}, unusable=unusable
+    )

@@ -9,9 +9,14 @@ import os
 import sys
 import threading
 from concurrent.futures import Future
+from importlib.util import find_spec
 from typing import Any
 
 import ray
+
+
+def has_package(name: str) -> bool:
+    return find_spec(name) is not None
 
 
 class LayerlineNode:

@@ -17,9 +17,10 @@ import ray
 from ray._private.state import available_resources_per_node
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ...errors import ClusterError
+from ...core.values import DEFAULT_ENGINE
+from ...errors import ClusterError, packages_of
 from ...release import VERSION
-from .actor import LayerlineNode
+from .actor import LayerlineNode, has_package
 from .placement import Resources, room, spread
 
 _LOOK_AGAIN_S = 0.5
@@ -96,6 +97,18 @@ class _Driver:
         each = f"{cpus} CPU{'s' * (cpus != 1)}" + (f" and {memory / 1e6:,.0f} MB" if memory else "")
         return f"the config has {nodes} node{'s' * (nodes != 1)} of {each}"
 
+    def _environment(self, host: str) -> dict[str, Any] | None:
+        """Ray installs an engine that the host lacks, in a copy of its Python environment."""
+        engine = self._request["engine"]
+        if engine == DEFAULT_ENGINE:
+            return None
+        there = NodeAffinitySchedulingStrategy(host, soft=False)
+        look = ray.remote(num_cpus=0, scheduling_strategy=there)(has_package)
+        if ray.get(look.remote(engine)):
+            return None
+        self._answer(notice=f"Ray installs {engine} on a host that lacks it")
+        return {"pip": packages_of(engine)}
+
     def _keep_nodes(self, hosts: list[str]) -> None:
         request = self._request
         ray.cloudpickle.register_pickle_by_value(sys.modules[LayerlineNode.__module__])
@@ -105,11 +118,13 @@ class _Driver:
             max_restarts=-1,
             max_task_retries=-1,
         )(LayerlineNode)
+        environments = {host: self._environment(host) for host in set(hosts)}
         actors = [
             kind.options(
                 scheduling_strategy=NodeAffinitySchedulingStrategy(
                     host, soft=True, _spill_on_unavailable=True
-                )
+                ),
+                runtime_env=environments[host],
             ).remote(VERSION, request["threads"], request["memory"])
             for host in hosts
         ]

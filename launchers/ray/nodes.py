@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from typing import IO, Any
 
 from ...cluster.config import COUNTED_NODE, Config
-from ...core.values import Address
+from ...core.values import DEFAULT_ENGINE, Address
 from ...errors import ClusterError, ConfigError, MissingExtraError
 from ...initializer.pipeline import Pipeline
 from ...proto.channels import CONNECT_TIMEOUT_S
@@ -111,6 +111,7 @@ class RayNodes(Launcher):
             "counts": [part.count for role in self._config.roles for part in role.parts],
             "threads": settings.threads or 1,
             "memory": settings.memory,
+            "engine": settings.engine or DEFAULT_ENGINE,
             "wait": self._wait,
             "certificate": self._key.certificate.decode(),
             "private": self._key.private.decode(),

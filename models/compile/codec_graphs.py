@@ -10,6 +10,8 @@ are the tensor itself, so that nothing is hidden and nothing is made up.
 
 QuantizeLinear and DequantizeLinear do all but the shift in one pass over the tensor, which saves
 3 to 7% of a codec's time. The shift takes another, so it is left out where no run needs it.
+
+For a tensor that has 8 bits already, `q4` and `q2` send each run's lowest and highest value.
 """
 
 from dataclasses import dataclass
@@ -20,6 +22,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 from ...core.values import Codec
 from ..builder import Nodes, small_model
 
+BYTES = (TensorProto.UINT8, TensorProto.INT8)
 BITS: dict[Codec, int] = {"q8": 8, "q4": 4, "q2": 2}
 
 _LARGEST_HALF = 65504.0
@@ -75,13 +78,15 @@ class Coded:
 
     @property
     def code_type(self) -> int:
+        if self.element_type in BYTES:
+            return self.element_type
         types = {"fp16": TensorProto.FLOAT16, "q8": TensorProto.UINT8}
         return types.get(self.codec, TensorProto.INT8)
 
     @property
     def range_type(self) -> int:
-        is_double = self.element_type == TensorProto.DOUBLE
-        return TensorProto.DOUBLE if is_double else TensorProto.FLOAT
+        is_kept = self.element_type in (TensorProto.DOUBLE, *BYTES)
+        return self.element_type if is_kept else TensorProto.FLOAT
 
     @property
     def travelling(self) -> dict[str, int]:
@@ -99,6 +104,8 @@ def restorer(tensors: list[Coded]) -> ModelProto:
 
 
 def _quantise(tensor: Coded) -> list[NodeProto]:
+    if tensor.element_type in BYTES:
+        return _quantise_bytes(tensor)
     real, main = tensor.range_type, Nodes(tensor.codes)
     lossy, exact = main.branch("lossy"), main.branch("exact")
     values = main.cast(tensor.name, tensor.element_type, real)
@@ -127,6 +134,45 @@ def _quantise(tensor: Coded) -> list[NodeProto]:
         *tensor.travelling,
     )
     return main.all
+
+
+def _quantise_bytes(tensor: Coded) -> list[NodeProto]:
+    kind, main = tensor.element_type, Nodes(tensor.codes)
+    lossy, exact = main.branch("lossy"), main.branch("exact")
+    ordered = _transposed(lossy, tensor.name, tensor.order)
+    runs = _runs(lossy, lossy.add("Flatten", ordered, axis=len(tensor.order) - len(tensor.axes)))
+    low, high = (lossy.add(op, runs, axes=[1], keepdims=0) for op in ("ReduceMin", "ReduceMax"))
+    scale = lossy.add("Reciprocal", _byte_step(lossy, tensor, low, high))
+    in_steps = lossy.add("DequantizeLinear", runs, scale, low, axis=0)
+    codes = lossy.add(
+        "QuantizeLinear", in_steps, lossy.constant(1, _FLOAT), lossy.constant(0, kind)
+    )
+    codes = lossy.add("Reshape", codes, lossy.add("Shape", ordered))
+    main.choose(
+        main.add("Greater", main.add("Size", tensor.name), main.constant(1, _INT64)),
+        lossy.giving((codes, kind), (lossy.add("Concat", low, high, axis=0), kind)),
+        exact.giving((exact.constant([], kind), kind), (exact.add("Identity", tensor.name), kind)),
+        *tensor.travelling,
+    )
+    return main.all
+
+
+def _decode_bytes(nodes: Nodes, tensor: Coded) -> str:
+    low, high = ends = [f"{tensor.ranges} {end}" for end in ("low", "high")]
+    nodes.all.append(helper.make_node("Split", [tensor.ranges], ends, axis=0))
+    by_run = nodes.add("Concat", nodes.add("Shape", low), nodes.constant([-1], _INT64), axis=0)
+    runs = nodes.add("Cast", nodes.add("Reshape", tensor.codes, by_run), to=_FLOAT)
+    scale = nodes.add("Reciprocal", _byte_step(nodes, tensor, low, high))
+    values = nodes.add("QuantizeLinear", runs, scale, low, axis=0)
+    values = nodes.add("Reshape", values, nodes.add("Shape", tensor.codes))
+    return _transposed(nodes, values, np.argsort(tensor.order).tolist())
+
+
+def _byte_step(nodes: Nodes, tensor: Coded, low: str, high: str) -> str:
+    """Never below 1, so a run whose values are close together loses nothing."""
+    span = nodes.add("Sub", *(nodes.add("Cast", end, to=_FLOAT) for end in (high, low)))
+    step = nodes.add("Div", span, nodes.constant(tensor.steps, _FLOAT))
+    return nodes.add("Max", step, nodes.constant(1, _FLOAT))
 
 
 def _runs(nodes: Nodes, channels: str) -> str:
@@ -191,8 +237,10 @@ def _encode(
 def _restore(tensor: Coded) -> list[NodeProto]:
     kind, main = tensor.element_type, Nodes(tensor.codes)
     lossy, exact = main.branch("lossy"), main.branch("exact")
-    is_half = tensor.codec == "fp16"
-    values = lossy.add("Cast", tensor.codes, to=kind) if is_half else _decode(lossy, tensor)
+    if tensor.codec == "fp16":
+        values = lossy.add("Cast", tensor.codes, to=kind)
+    else:
+        values = (_decode_bytes if kind in BYTES else _decode)(lossy, tensor)
     main.choose(
         main.add("Cast", main.add("Size", tensor.codes), to=TensorProto.BOOL),
         lossy.giving((values, kind)),

@@ -1,7 +1,7 @@
 """Which tensors travel in a role's `compress`. The codecs themselves are in codec_graphs.py.
 
-Only activations lose anything. Integers, results, and floats that come from shapes or masks alone
-are compressed without loss.
+Only activations lose anything, as floats or in their 8-bit form. Other integers, results, and
+floats that come from shapes or masks alone are compressed without loss.
 """
 
 import math
@@ -12,12 +12,14 @@ from onnx import ModelProto, TensorProto
 
 from ...core.values import INITIALIZER, LOSSY_CODECS, Codec, Edge
 from ..graph import Graph, attribute_of
-from .codec_graphs import BITS, Coded, quantiser, restorer
+from .codec_graphs import BITS, BYTES, Coded, quantiser, restorer
 from .cut import Cut
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _WEIGHTED = ("Conv", "Gather", "Gemm", "MatMul")
 _FROM_INTEGERS = ("ConvInteger", "DequantizeLinear", "MatMulInteger")
+_QUANTISING = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinear", "QGemm")
+_MOVING = ("Concat", "Flatten", "MaxPool", "Reshape", "Slice", "Transpose")
 _CHANNELS_FIRST = ("Conv", "ConvInteger", "ConvTranspose", "QLinearConv")
 _CHANNELS_LAST = ("Gather", "Gemm", "LayerNormalization", "MatMul", "MatMulInteger")
 
@@ -66,12 +68,25 @@ def _coded(pieces: Cut, sized: Graph, edge: Edge, codec: Codec) -> Coded | None:
     name = edge.tensor
     declared = Graph.of(pieces.graphs[edge.target])
     kind, shape = declared.element_type(name), sized.shape(name) or declared.shape(name)
-    if kind not in _FLOATS or (shape is not None and not _is_enough(shape)):
+    is_reducible = codec in ("q4", "q2") and kind in BYTES and _is_8_bit_form(sized, name)
+    if not (kind in _FLOATS or is_reducible) or (shape is not None and not _is_enough(shape)):
         return None
     if codec == "fp16" and kind in (TensorProto.FLOAT16, TensorProto.BFLOAT16):
         return None
     axes = _axes_of_a_range(sized, name, shape) if shape else ()
     return Coded(name, kind, codec, axes, len(shape or ()))
+
+
+def _is_8_bit_form(graph: Graph, name: str) -> bool:
+    """Of real values, and not a mask or an index that fits a byte."""
+    while (index := graph.producer.get(name)) is not None:
+        node = graph.nodes[index]
+        if node.op_type.startswith(_QUANTISING):
+            return name == node.output[0]
+        if node.op_type not in _MOVING:
+            break
+        name = node.input[0]
+    return False
 
 
 def _axes_of_a_range(graph: Graph, name: str, shape: tuple[int | None, ...]) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from onnx import ModelProto
+from onnx import GraphProto, ModelProto
 
 from ...cluster.config import Config, InputSettings
 from ...cluster.keys import compiled_values, files_of
@@ -12,7 +12,7 @@ from ...core.store import digest_of_file, digest_of_values
 from ...core.values import INITIALIZER, Batch, Deployment, Digest, Part, PictureInput, Scores, Slice
 from ...errors import ModelError
 from ..cache import cached
-from ..graph import Graph
+from ..graph import Graph, is_quantised
 from ..model import Model
 from ..shapes import for_one_frame, working_bytes
 from ..weights import save_slice
@@ -43,7 +43,7 @@ def compile_model(model: Model, config: Config) -> Compiled:
     try:
         picture = picture_input(model, config)
     except ModelError as error:
-        if config.input != InputSettings():
+        if config.input != InputSettings() or config.decode:
             raise
         no_pictures = str(error)
     key = digest_of_values("deployment", model.whole.graph, picture, settings_digest(config))
@@ -100,6 +100,7 @@ def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Dig
                 quantiser=saved(codecs.quantisers.get(index)),
                 batch=batch,
                 why_no_batch=why_no_batch,
+                is_quantised=_computes_in_8_bits(Graph.of(piece)),
             )
         )
     if picture:
@@ -121,6 +122,16 @@ def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Dig
         picture=picture,
         assembler=saved(pieces.graphs.get(INITIALIZER)),
     )
+
+
+def _computes_in_8_bits(piece: Graph) -> bool:
+    """One that only turns its inputs back into floats does not."""
+    nodes = (
+        node
+        for node in piece.nodes
+        if node.op_type != "DequantizeLinear" or node.input[0] in piece.constants
+    )
+    return is_quantised(GraphProto(node=nodes))
 
 
 def _outputs(model: Model, config: Config) -> dict[str, str]:

@@ -6,24 +6,31 @@ import numpy as np
 from onnx import ModelProto, TensorProto
 
 from ...cluster.config import Config, InputSettings
+from ...cluster.keys import given
 from ...core import dtypes
-from ...core.values import Layout, PictureInput, shape_text
+from ...core.values import Family, Layout, PictureInput, shape_text
 from ...errors import ModelError
 from ..builder import Builder
 from ..model import Model
 
 _USUAL_SETTINGS = """\
-  input: {scale: 1/255}                        # 0 to 1: YOLO, many Keras models
+  input: {scale: 1/255}                        # 0 to 1: YOLOv8, many Keras models
   input: {scale: 1/127.5, mean: 1}             # -1 to 1: MobileNet, Inception
   input: {scale: 1/255, mean: [0.485, 0.456, 0.406], std: [0.229, 0.224, 0.225]}   # PyTorch
   input: {scale: 1, order: bgr, mean: [103.939, 116.779, 123.68]}                  # Caffe
-  input: {scale: 1}                            # the model scales pixels itself"""
+  input: {scale: 1}                            # the model scales pixels itself
+  decode: yolox                                # YOLOX, with its boxes"""
+
+
+_OF_FAMILIES: dict[Family, InputSettings] = {
+    "yolox": InputSettings(fit="corner", resize="bilinear", order="bgr", scale=1),
+}
 
 
 def picture_input(model: Model, config: Config) -> PictureInput:
     """Raises ModelError if the model takes no pictures, or not with these settings."""
-    given = {key: value for key, value in vars(config.input).items() if value is not None}
-    settings = replace(model.traits.input, **given)
+    usual = _OF_FAMILIES[config.decode] if config.decode else InputSettings()
+    settings = replace(model.traits.input, **given(usual) | given(config.input))
     graph, at = model.graph, config.origin.at("input") or config.origin.at("model")
     shape = graph.shape(graph.inputs[0]) if len(graph.inputs) == 1 else ()
     shape = (None,) * 4 if shape is None else shape

@@ -5,6 +5,7 @@
 
 Each shard owns its copy of the layer and of the followers that treat units one by one. The rest
 of the role floats (see roles.py), so the concat and the softmax run wherever the result is used.
+Quantised weights are split as they are stored, so that each shard computes in 8 bits too.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,7 +17,7 @@ from onnx import NodeProto, TensorProto, TypeProto, helper
 
 from ...core.values import Array
 from ...errors import ModelError
-from ..graph import Shape, attribute_of, is_random
+from ..graph import Graph, Shape, attribute_of, is_random
 from ..layers import ACTIVATIONS, ARITHMETIC, PASSIVE
 from ..model import Model
 from ..weights import constant_value, stored_tensor
@@ -87,6 +88,8 @@ class _Splitter:
         self._subject = subject
         self._rewrite = Rewrite()
         self._runs: list[slice] = []
+        self._dequantisers: list[NodeProto] = []
+        """Of the weights that were split for the node in hand."""
         # For each split tensor, the axis of its units, counted from the end as broadcasting does.
         self._axes: dict[str, int] = {}
 
@@ -98,7 +101,7 @@ class _Splitter:
 
     def _split_layer(self, index: int) -> None:
         node = self._graph.nodes[index]
-        kernel = self._value(node.input[1])
+        kernel = self._value(_as_stored(self._graph, node.input[1]))
         if kernel.ndim < 2:
             raise _refusal(
                 self._subject, self._model.layers.of_node[index].name, "has a single output"
@@ -122,16 +125,29 @@ class _Splitter:
     def _keep_groups(self, index: int, conv: NodeProto, number: int, run: slice, size: int) -> None:
         indices, picked = f"{conv.output[0]}.channels", f"{conv.output[0]}.input"
         self._add_weight(indices, np.arange(run.start * size, run.stop * size, dtype=np.int64))
-        gather = helper.make_node("Gather", [conv.input[0], indices], [picked], axis=1)
-        self._rewrite.nodes[index].insert(0, (gather, number))
+        before = _dequantiser(self._graph, conv.input[0])
+        if before and _has_one_scale(self._graph, before):
+            nodes = [
+                helper.make_node("Gather", [before.input[0], indices], [f"{picked} 8"], axis=1),
+                helper.make_node(before.op_type, [f"{picked} 8", *before.input[1:]], [picked]),
+            ]
+        else:
+            nodes = [helper.make_node("Gather", [conv.input[0], indices], [picked], axis=1)]
+        self._rewrite.nodes[index][:0] = [(node, number) for node in nodes]
         conv.input[0] = picked
         next(item for item in conv.attribute if item.name == "group").i = run.stop - run.start
 
     def _split_follower(self, index: int) -> None:
         node = self._graph.nodes[index]
-        axes = {self._axes.get(name) for name in self._graph.variables(index)}
-        if len(axes) != 1 or (axis := axes.pop()) is None or len(node.output) != 1:
+        variables = self._graph.variables(index)
+        axes = {self._axes[name] for name in variables if name in self._axes}
+        if len(axes) != 1 or len(node.output) != 1:
             return
+        axis = axes.pop()
+        for name in variables:  # Such as the scale of each row, which is the same for all units.
+            shape = self._graph.shape(name) or ()
+            if name not in self._axes and not (node.op_type == "Mul" and shape[axis:][:1] == (1,)):
+                return
         rank = len(self._graph.shape(node.input[0]) or ())
         per_channel = rank + axis == 1
         if node.op_type == "BatchNormalization" or node.op_type in _POOLS:
@@ -140,6 +156,9 @@ class _Splitter:
         elif node.op_type == "Transpose":
             if order := attribute_of(node, "perm"):
                 self._copy(index, order.index(len(order) + axis) - len(order), {})
+        elif node.op_type == "QuantizeLinear":
+            if _has_one_scale(self._graph, node):
+                self._copy(index, axis, {})
         elif node.op_type in ACTIVATIONS | ARITHMETIC | PASSIVE:
             self._copy(index, axis, dict.fromkeys(range(len(node.input)), axis))
 
@@ -163,7 +182,9 @@ class _Splitter:
         # Opsets before 11 count axes from the front only.
         rank = len(self._graph.shape(whole) or ())
         concat = helper.make_node("Concat", outputs, [whole], axis=rank + axis)
-        self._rewrite.nodes[index] = [*zip(copies, range(len(copies)), strict=True), (concat, None)]
+        floating, self._dequantisers = [(each, None) for each in self._dequantisers], []
+        owned = zip(copies, range(len(copies)), strict=True)
+        self._rewrite.nodes[index] = [*floating, *owned, (concat, None)]
         self._axes[whole] = axis
         return copies
 
@@ -172,6 +193,8 @@ class _Splitter:
         if name in self._axes:
             return self._shard_names(name)
         if axis is not None and name in self._graph.constants:
+            if node := _dequantiser(self._graph, name):
+                return self._split_quantised(index, node, axis)
             value = self._value(name)
             if -value.ndim <= axis < value.ndim and value.shape[axis] > 1:
                 names = self._shard_names(f"{name}@{index}{axis:+}")
@@ -179,6 +202,19 @@ class _Splitter:
                     self._add_weight(piece, value.swapaxes(axis, 0)[run].swapaxes(axis, 0))
                 return names
         return [name] * len(self._runs)
+
+    def _split_quantised(self, index: int, node: NodeProto, axis: int) -> list[str]:
+        codes = self._split_input(index, node.input[0], axis)
+        if codes[0] == node.input[0]:
+            return [node.output[0]] * len(self._runs)
+        rank = self._value(node.input[0]).ndim
+        scale_axis = 0 if (attribute_of(node, "axis", 1) - axis) % rank == 0 else None
+        grid = [self._split_input(index, name, scale_axis) for name in node.input[1:]]
+        names = self._shard_names(f"{node.output[0]}@{index}")
+        for name, *inputs in zip(names, codes, *grid, strict=True):
+            self._dequantisers.append(helper.make_node(node.op_type, inputs, [name]))
+            self._dequantisers[-1].attribute.extend(node.attribute)
+        return names
 
     def _shard_names(self, name: str) -> list[str]:
         return [f"{name}[{run.start}:{run.stop}]" for run in self._runs]
@@ -217,16 +253,33 @@ def _layer_to_split(model: Model, nodes: Iterable[int], subject: str) -> int:
             f"a role before it that ends at '{previous.name if previous else names[-2]}'."
         )
     node = graph.nodes[heavy[0]]
-    feeders = [graph.nodes[index] for index in graph.ancestors(node.input[1:2])]
+    stored = [_as_stored(graph, name) for name in node.input[1:2]]
+    feeders = [graph.nodes[index] for index in graph.ancestors(stored)]
     if node.op_type not in _DIVISIBLE:
         reason = f"is a {node.op_type}, and only Gemm, MatMul and Conv can be split"
     elif graph.variables(heavy[0]) != [node.input[0]]:
         reason = "has no fixed weights to split"
     elif any(feeder.op_type == "DequantizeLinear" for feeder in feeders):
-        reason = "is quantised, and splitting it would change its results"
+        reason = "is quantised in a form that splitting would change"
     else:
         return heavy[0]
     raise _refusal(subject, names[0], reason)
+
+
+def _dequantiser(graph: Graph, name: str) -> NodeProto | None:
+    """The node that makes this tensor from codes, with one scale or a list of them."""
+    node = graph.nodes[graph.producer[name]] if name in graph.producer else None
+    if node and node.op_type == "DequantizeLinear" and not node.domain:
+        return None if attribute_of(node, "block_size", 0) else node
+    return None
+
+
+def _as_stored(graph: Graph, weight: str) -> str:
+    return node.input[0] if (node := _dequantiser(graph, weight)) else weight
+
+
+def _has_one_scale(graph: Graph, node: NodeProto) -> bool:
+    return node.input[1] in graph.constants and graph.shape(node.input[1]) in ((), (1,))
 
 
 def _refusal(subject: str, layer: str, reason: str) -> ModelError:

@@ -131,4 +131,5 @@ def _mean(machines: Sequence[Machine]) -> Machine:
         },
         batched_dense=fmean(each.batched_dense for each in machines),
         batched_other=fmean(each.batched_other for each in machines),
+        int8_speedup=fmean(each.int8_speedup for each in machines),
     )

@@ -137,6 +137,8 @@ class Machine:
     batched_dense: float = 1.0
     """A dense layer's time for a frame in a batch, against its time for a frame alone."""
     batched_other: float = 1.0
+    int8_speedup: float = 0.0
+    """Of a convolution, against float32. 0 if it is not known."""
 
     @property
     def room(self) -> int:

@@ -1,5 +1,6 @@
 """Figures for the nodes: from the cache where they still hold, and measured where not."""
 
+import asyncio
 import logging
 from collections.abc import Collection
 from contextlib import suppress
@@ -9,11 +10,14 @@ from pathlib import Path
 
 from ...cluster.config import Config
 from ...core.store import Store, StoreError, cache_folder, digest_of_values
-from ...core.values import Address
+from ...core.values import DEFAULT_ENGINE, Address
+from ...engine.choose import RUNTIMES
+from ...engine.memory import Need
 from ...errors import ClusterError, ConfigError
 from ...initializer import blocking
 from ...initializer.nodes.advice import explain
-from ...initializer.nodes.probe import probe
+from ...initializer.nodes.probe import Answer, probe, try_settings
+from ...initializer.nodes.settings import node_settings
 from ...models.cache import code_digest
 from ...proto import wire_pb2 as wire
 from ...proto.faults import LinkError
@@ -28,6 +32,7 @@ log = logging.getLogger(__name__)
 _CODE = code_digest("planner/measure", "node")  # A rollout gives nodes the same code.
 _FREE_MEMORY_TO_USE = 0.9
 _MAX_CACHED = 300
+_LEAN_TO_FAST = Need(1000, 0).lean / Need(1000, 0).fast
 
 
 class NodeFigures:
@@ -42,7 +47,10 @@ class NodeFigures:
         self.temporary: Collection[Address] = ()
         """Nodes on ports that were picked for them, which are not worth keeping."""
         shapes = {name: array.shape for name, array in trials.sample.items()}
-        name = digest_of_values(trials.model.whole.graph, shapes, _CODE)[:16]
+        # So that trying another engine does not overwrite the figures of this one.
+        engines = {host.engine for host in config.hosts.values()} - {None, DEFAULT_ENGINE}
+        ways = sorted((engine, config.precision == "half") for engine in engines)
+        name = digest_of_values(trials.model.whole.graph, shapes, ways, _CODE)[:16]
         self.path: Path = cache_folder("measurements") / f"{name}.yaml"
         self.initializer = Records.initializer
 
@@ -81,6 +89,10 @@ class NodeFigures:
                 records[node] = Record(machine, (node,), hardware=doubt or hardware[node])
         for node in nodes:
             memory, itself = self._memory(node, vitals[node]), vitals[node].own_memory
+            runtime = RUNTIMES.get(candidates[node].settings.engine)
+            if runtime and not runtime.can_be_lean and self._trials.whole.fast > memory - itself:
+                # The search counts on lean slices wherever memory is short.
+                memory = itself + int(_LEAN_TO_FAST * (memory - itself))
             machine = replace(records[node].machine, memory=memory, own_memory=itself)
             records[node] = replace(records[node], machine=machine)
         self.initializer = own or cached.initializer
@@ -89,7 +101,7 @@ class NodeFigures:
         return {node: records[node].machine for node in nodes}
 
     def _vitals(self, nodes: list[Address]) -> dict[Address, wire.Vitals]:
-        answers = dict(zip(nodes, blocking.run(probe(nodes, self._key)), strict=True))
+        answers = dict(zip(nodes, blocking.run(self._examine(nodes)), strict=True))
         if errors := [(node, a) for node, a in answers.items() if isinstance(a, LinkError)]:
             raise ClusterError("\n".join(explain(errors, self._config)))
         found = {}
@@ -102,6 +114,20 @@ class NodeFigures:
             found[node] = answer.vitals
         return found
 
+    async def _examine(self, nodes: list[Address]) -> list[Answer | LinkError]:
+        """Each after it has loaded its engine, which then counts in its own memory."""
+
+        async def examine(node: Address, answer: Answer | LinkError) -> Answer | LinkError:
+            if isinstance(answer, LinkError):
+                return answer
+            tried = await try_settings(node, answer, self._settings(node), self._key)
+            return tried if isinstance(tried, LinkError) else (await probe([node], self._key))[0]
+
+        return await asyncio.gather(*map(examine, nodes, await probe(nodes, self._key)))
+
+    def _settings(self, node: Address) -> wire.Assignment:
+        return node_settings(self._config, node, self._trials.model.is_quantised)
+
     def _memory(self, node: Address, vitals: wire.Vitals) -> int:
         """Slices that it holds now do not count: a new plan takes their place."""
         free = _FREE_MEMORY_TO_USE * vitals.free_memory / self._nodes_on_host(node)
@@ -111,13 +137,9 @@ class NodeFigures:
         )
 
     def _candidate(self, node: Address, vitals: wire.Vitals) -> Candidate:
-        given = self._config.settings_for(node)
-        settings = wire.Assignment(
-            threads=given.threads,
-            memory=given.memory,
-            device=vitals.device or given.device,
-            nodes_on_host=self._nodes_on_host(node),
-        )
+        settings = self._settings(node)
+        settings.MergeFrom(wire.Assignment(device=vitals.device, engine=vitals.engine))
+        settings.nodes_on_host = self._nodes_on_host(node)
         room = self._memory(node, vitals) - vitals.own_memory - vitals.slice_memory
         return Candidate(settings, room, settings.device not in ("", "cpu"))
 
@@ -129,7 +151,10 @@ class NodeFigures:
             if settings.threads
             else f"1 of {settings.nodes_on_host} nodes"
         )
-        return f"{vitals.hardware}, {settings.device or 'cpu'}, {threads}{', lean' * is_tight}"
+        is_default = settings.engine in ("", DEFAULT_ENGINE)
+        engine = "" if is_default else f", {settings.engine}{' in half' * settings.half}"
+        where = f"{vitals.hardware}, {settings.device or 'cpu'}{engine}"
+        return f"{where}, {threads}{', lean' * is_tight}"
 
     def _nodes_on_host(self, node: Address) -> int:
         return max(sum(other.machine == node.machine for other in self._config.addresses), 1)

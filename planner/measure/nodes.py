@@ -13,6 +13,7 @@ import grpc
 from ...core.tasks import first_of
 from ...core.values import Address, Codec
 from ...errors import ClusterError
+from ...models.stock import DENSE_WIDTH, convolution_trial, dense_trial, int8_convolution_trial
 from ...proto import wire_pb2 as wire
 from ...proto.bandwidth import Gauged, gauge, gauge_calls
 from ...proto.channels import Stub, open_stub, resolve
@@ -21,14 +22,7 @@ from ...proto.keys import Key
 from ..costs.estimates import LEAN_FACTOR, filled_in, usual_times
 from ..costs.facts import BATCH, CodecCost, Layer, Machine
 from ..search.search import ALL_CODECS
-from .trials import (
-    CODEC_MEGABYTES,
-    DENSE_WIDTH,
-    ModelTrials,
-    codec_trial,
-    convolution_trial,
-    dense_trial,
-)
+from .trials import CODEC_MEGABYTES, ModelTrials, codec_trial
 
 log = logging.getLogger(__name__)
 
@@ -69,14 +63,17 @@ class MeasuredNode:
     codecs: dict[Codec, CodecCost] = field(default_factory=dict)
     batched_dense: float = 1.0
     batched_other: float = 1.0
+    int8_speedup: float = 0.0
     last_error: str = ""
     _dense: dict[bool, tuple[Layer, float]] = field(default_factory=dict)
 
-    async def time_stock_graphs(self) -> None:
+    async def time_stock_graphs(self, is_quantised: bool) -> None:
         if timed := await self._time(convolution_trial(), _STOCK_S):
             self.convolution_ms, self.pace = timed.ms, max(timed.ms / max(timed.cpu_ms, 1e-6), 1)
             if self.is_gpu and (batch := await self._time(convolution_trial(BATCH), _STOCK_S)):
                 self.batched_other = min(batch.ms / BATCH / timed.ms, 1)
+            if in_int8 := await self._time(int8_convolution_trial(), _STOCK_S):
+                self.int8_speedup = timed.ms / in_int8.ms
         else:
             log.warning(
                 "The speed of %s is a guess, as it cannot time even a small graph: %s",
@@ -84,7 +81,7 @@ class MeasuredNode:
                 self.last_error,
             )
         for codec in ALL_CODECS[1:]:
-            timed = await self._time(codec_trial(codec), _STOCK_S)
+            timed = await self._time(codec_trial(codec, is_quantised), _STOCK_S)
             times = (timed.ms, timed.decode_ms) if timed else (_UNAFFORDABLE_MS,) * 2
             self.codecs[codec] = CodecCost(*(time / CODEC_MEGABYTES for time in times))
         self.codecs |= {codec: self.codecs[like] for codec, like in _LIKE_CODECS.items()}
@@ -183,7 +180,7 @@ async def measure(
             nodes.append(MeasuredNode(address, stub, *candidate))
         links = [(await _each([node], _link))[0] for node in nodes]
         own, rates = await _own_link(nodes, links), await _rates(nodes, links)
-        await _each(nodes, MeasuredNode.time_stock_graphs)
+        await _each(nodes, lambda node: node.time_stock_graphs(trials.model.is_quantised))
         times = await _layer_times(nodes, trials)
     machines = {
         node.address: Machine(
@@ -196,6 +193,7 @@ async def measure(
             codecs=node.codecs,
             batched_dense=node.batched_dense,
             batched_other=node.batched_other,
+            int8_speedup=node.int8_speedup,
         )
         for node, link, rate in zip(nodes, links, rates, strict=True)
     }

@@ -21,7 +21,7 @@ VERSION = 1
 _PARTS = 1_000_000
 _PARTS_IN_A_ROW = 100
 _LINK_KEYS = ("megabits", "message_ms", "megabyte_ms")
-_NUMBER_KEYS = (*_LINK_KEYS, "round_trip_ms", "batched_dense", "batched_other")
+_NUMBER_KEYS = (*_LINK_KEYS, "round_trip_ms", "batched_dense", "batched_other", "int8_speedup")
 _NEEDED_KEYS = ("nodes", "model_ms", "memory", "megabits")
 _KEYS = (
     *dict.fromkeys([*_NEEDED_KEYS, *_NUMBER_KEYS]),
@@ -107,7 +107,7 @@ def _record(entry: Entry, chain: Chain) -> Record:
 
 def _numbers(fields: dict[str, Entry]) -> dict[str, Any]:
     return {
-        key: _positive(entry, or_zero=key.endswith("_ms"))
+        key: _positive(entry, or_zero=key.endswith(("_ms", "_speedup")))
         for key, entry in fields.items()
         if key in _NUMBER_KEYS
     }

@@ -18,13 +18,13 @@ from ...core.store import digest_of_values
 from ...core.values import Codec, Edge, Tensors
 from ...engine.base import EngineError
 from ...engine.ort import OrtEngine
-from ...errors import ConfigError, FrameError, ModelError
+from ...errors import FrameError, ModelError
 from ...initializer.inputs import DECODERS, prepare
 from ...models.cache import cached, code_digest
 from ...models.compile.codecs import apply_codecs
 from ...models.compile.compiler import Compiled
 from ...models.compile.cut import Cut
-from ...models.compile.roles import floats
+from ...models.compile.roles import as_sent, floats
 from ...models.compile.tiles.axes import RowAxes, TiledRole, find_sizes
 from ...models.graph import Graph
 from ...models.local_run import made_up_inputs, model_inputs
@@ -44,6 +44,10 @@ _DECODINGS = 5
 _WEIGHED_BYTES = 100e6
 _MAX_WEIGHED = 80
 _WORTH_WEIGHING = 4096
+
+
+class SampleError(ModelError):
+    """The frame to measure with will not do."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,7 @@ def take_sample(whole: Compiled, frame: Frame | None) -> Sample:
         try:
             return _decoded(frame, whole)
         except FrameError as error:
-            raise ConfigError(f"cannot measure with {frame.source}: {error}") from None
+            raise SampleError(f"cannot measure with {frame.source}: {error}") from None
     if deployment.picture:
         with tempfile.TemporaryDirectory() as folder:
             _landscape().save(path := Path(folder, "sample.jpg"), quality=90)
@@ -168,7 +172,7 @@ def _trace(whole: Compiled, sample: Sample) -> Trace:
     try:
         shapes = shapes_in_a_run(graph, range(len(graph.nodes)), sample.tensors, model.store)
     except EngineError as error:
-        raise ModelError(
+        raise SampleError(
             f"{model.name} fails on the frame to measure with: {error}\n"
             "Name a typical frame: `layerline plan FRAME.npz`, with the model's inputs by name."
         ) from None
@@ -178,7 +182,8 @@ def _trace(whole: Compiled, sample: Sample) -> Trace:
 
 def _ratios(model: Model, sample: Sample, found: Trace) -> dict[Codec, dict[str, float]]:
     graph = model.graph
-    ends = [name for layer in model.layers.all for name in layer.outputs]
+    ends = [as_sent(graph, name) for layer in model.layers.all for name in layer.outputs]
+    ends = [name for name in dict.fromkeys(ends) if name in graph.producer]
     large = [name for name in ends if found.size(graph, name) >= _WORTH_WEIGHING]
     total = sum(found.size(graph, name) for name in large)
     # An odd step does not fall in with the layers of a repeated block.

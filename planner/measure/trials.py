@@ -1,28 +1,26 @@
-"""What nodes are asked to time: the model in runs of layers, and a few stock graphs."""
+"""What nodes are asked to time: the model in runs of layers, and the codecs."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnx import TensorProto, helper
+import numpy as np
+from onnx import TensorProto
 
 from ...core import dtypes
-from ...core.store import digest_of_values
 from ...core.values import Array, Codec, Tensors
 from ...engine.memory import Need
-from ...models.builder import small_model
+from ...models.builder import Nodes, small_model
+from ...models.compile.roles import as_sent
 from ...models.graph import Graph
 from ...models.model import Model
+from ...models.shapes import with_inferred_types
 from ...models.weights import all_tensors, location, values_of
 from ...proto import wire_pb2 as wire
 from ..costs.facts import Chain
 from .trace import Coding, Trace
 
-DENSE_WIDTH = 4096
-
-_INPUT = {"x": TensorProto.FLOAT}
-_CODEC_SHAPE = (1, 256, 28, 28)
 CODEC_MEGABYTES = 256 * 28 * 28 * 4 / 1e6
 
 _MAX_LAYERS = 400
@@ -68,6 +66,13 @@ class ModelTrials:
             n for n in made if n in graph.outputs or not nodes.issuperset(graph.consumers[n])
         ]
         nodes |= graph.ancestors(name for name in reads if name in graph.constants)
+        # As at a real cut, what is quantised arrives and leaves so.
+        sent = {n: as_sent(graph, n) if n in graph.producer else n for n in (*given, *leaving)}
+        nodes |= {graph.producer[name] for name in given if sent[name] != name}
+        given = [*dict.fromkeys(sent[name] for name in given)]
+        leaving = [
+            *dict.fromkeys(name if name in graph.outputs else sent[name] for name in leaving)
+        ]
         piece = graph.extract(nodes, given, leaving or made[-1:])
         files = {file: t.data_type for t in all_tensors(piece.graph) if (file := location(t))}
         sizes = {file: self.model.store.path(file).stat().st_size for file in files}
@@ -119,33 +124,17 @@ class ModelTrials:
         }
 
 
-def convolution_trial(batch: int = 1) -> wire.Trial:
-    return _stock("Conv", (batch, 64, 56, 56), (64, 64, 3, 3))
-
-
-def dense_trial(units: int, batch: int = 1) -> wire.Trial:
-    return _stock("MatMul", (batch, DENSE_WIDTH), (DENSE_WIDTH, units))
-
-
-def codec_trial(codec: Codec) -> wire.Trial:
-    graph = small_model([], _INPUT, _INPUT, shape=_CODEC_SHAPE)
-    coding = Coding.of(Graph.of(graph), ["x"], codec)
+def codec_trial(codec: Codec, in_8_bits: bool) -> wire.Trial:
+    """Of a megabyte or so."""
+    shape = (1, 256 * (4 if in_8_bits else 1), 28, 28)
+    given = wire.Trial.Input(name="x", dtype=TensorProto.FLOAT, shape=shape)
+    nodes = Nodes("codec")
+    if in_8_bits:
+        after_relu = np.random.default_rng(0).normal(0, 40, shape).clip(0, 255).astype(np.uint8)
+        given.name = nodes.add("QuantizeLinear", "x", nodes.constant(1, TensorProto.FLOAT))
+        given.dtype, given.data = TensorProto.UINT8, after_relu.tobytes()
+    graph = small_model(nodes.all, {"x": TensorProto.FLOAT}, {given.name: given.dtype}, shape=shape)
+    coding = Coding.of(Graph.of(with_inferred_types(graph)), [given.name], codec)
     return wire.Trial(
-        graph=coding.quantiser,
-        restorer=coding.restorer,
-        sends=coding.sends,
-        inputs=[wire.Trial.Input(name="x", dtype=TensorProto.FLOAT, shape=_CODEC_SHAPE)],
-    )
-
-
-def _stock(op: str, shape: tuple[int, ...], kernel: tuple[int, ...]) -> wire.Trial:
-    weight = TensorProto(name="w", data_type=TensorProto.FLOAT, dims=kernel)
-    weight.data_location, file = TensorProto.EXTERNAL, digest_of_values(op)
-    weight.external_data.add(key="location", value=file)
-    node = helper.make_node(op, ["x", "w"], ["y"])
-    graph = small_model([node], _INPUT, {"y": TensorProto.FLOAT}, [weight], shape)
-    return wire.Trial(
-        graph=graph.SerializeToString(),
-        inputs=[wire.Trial.Input(name="x", dtype=TensorProto.FLOAT, shape=shape)],
-        settings=wire.Assignment(file_sizes={file: dtypes.byte_size(TensorProto.FLOAT, kernel)}),
+        graph=coding.quantiser, restorer=coding.restorer, sends=coding.sends, inputs=[given]
     )

@@ -33,10 +33,12 @@ class SearchOptions:
     goal: Goal = "throughput"
     lossy: bool = False
     batches: bool = True
+    harshest: Codec = ALL_CODECS[-1]
+    """Of the codecs that `lossy` allows."""
 
     @property
     def codecs(self) -> tuple[Codec, ...]:
-        return ALL_CODECS if self.lossy else EXACT_CODECS
+        return ALL_CODECS[: ALL_CODECS.index(self.harshest) + 1] if self.lossy else EXACT_CODECS
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ from ...cluster.config import Config
 from ...core.values import shape_text
 from ...errors import ConfigError, did_you_mean
 from ...models.compile.compiler import Compiled
+from ...models.shapes import for_one_frame
 from ..labels import ClassNames, UnknownClassError
 from .base import Task
 from .classify import Classify
-from .decoders import decoder_for
+from .decoders import GridRows, decoder_for
 from .detect import Detect
 from .scoring import Scoring
 
@@ -43,6 +44,23 @@ def _detector(compiled: Compiled, unread: str = "") -> Task:
     return Detect(decoder)
 
 
+def _yolox(compiled: Compiled, config: Config) -> tuple[Task, int | None]:
+    """With its count of classes, if the graph says it."""
+    picture, graph = compiled.deployment.picture, compiled.model.exact.graph
+    assert picture, "a config with `decode` does not compile without one"
+    sized = for_one_frame(compiled.model.exact.proto, (picture.height, picture.width))
+    shape = sized.shape(graph.outputs[0]) or (1, None, None)
+    for strides in ((8, 16, 32), (8, 16, 32, 64)):
+        decoder = GridRows(picture.height, picture.width, strides)
+        if len(shape) == 3 and decoder.fits((1, shape[1] or len(decoder.cells), shape[2] or 6)):
+            return Detect(decoder), shape[2] and shape[2] - 5
+    cells = len(GridRows(picture.height, picture.width).cells)
+    raise ConfigError(
+        f"{config.origin.at('decode')}`decode: yolox` reads [1, {cells}, 5 + classes] at this "
+        f"size, but {compiled.model.name} gives {shape_text(shape)}. Remove `decode`."
+    )
+
+
 TASKS: dict[str, Callable[[Compiled], Task]] = {
     "classify": _classifier,
     "detect": _detector,
@@ -55,13 +73,16 @@ TASKS: dict[str, Callable[[Compiled], Task]] = {
 def scoring_for(compiled: Compiled, config: Config) -> Scoring:
     model = compiled.model
     kind = model.export.task if model.export else "classify"
-    if kind not in TASKS:
-        _warn(f"{model.name} is of the kind '{kind}', which is not read.")
-    task = TASKS.get(kind, _classifier)(compiled)
+    if config.decode:
+        task, count = _yolox(compiled, config)
+    else:
+        if kind not in TASKS:
+            _warn(f"{model.name} is of the kind '{kind}', which is not read.")
+        task = TASKS.get(kind, _classifier)(compiled)
+        count = len(model.export.names) if task.has_boxes and model.export else None
     inner = compiled.deployment.outputs.keys() - model.graph.outputs
     least = _DETECTORS_MIN_SCORE if task.has_boxes else None
     scoring = Scoring(compiled.labels, least, task=task, inner=inner)
-    count = len(model.export.names) if task.has_boxes and model.export else None
     if count and config.labels and (named := max(compiled.labels) + 1) != count:
         log.warning(
             "%s names %d classes, but the model has %d. Is it the right file?",
@@ -69,7 +90,7 @@ def scoring_for(compiled: Compiled, config: Config) -> Scoring:
         )
     if config.min_score is None and config.classes is None:
         return scoring
-    count = count or _classifiers_count(compiled)
+    count = count if task.has_boxes else _classifiers_count(compiled)
     if config.min_score is not None:
         ends_with = {config.scores, model.last_operator}
         is_share = bool(task.has_boxes or ends_with & {"softmax", "sigmoid"})

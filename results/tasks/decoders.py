@@ -1,6 +1,7 @@
 """A detector's output read as boxes in the model's own pixels: one decoder for each layout."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -20,11 +21,14 @@ class Boxes(NamedTuple):
 
 
 class Decoder(Protocol):
-    """To read another family of detectors, write one of these and name it in `decoder_for`."""
+    """To read another family of detectors, write one of these and name it in choose.py."""
 
     @property
-    def overlaps(self) -> bool:
-        """Whether it gives several boxes for one object."""
+    def max_overlap(self) -> float | None:
+        """Of two boxes of one class that overlap more, by intersection over union, the weaker goes.
+
+        None if the graph gives only one box for each object.
+        """
 
     def fits(self, shape: tuple[int, ...]) -> bool: ...
 
@@ -38,7 +42,7 @@ class AnchorColumns:
     classes: int
     has_more: bool = False
     """Whether a mask's weights or key points follow the scores."""
-    overlaps = True
+    max_overlap = 0.7
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         return _fits(shape, axis=1, size=4 + self.classes, has_more=self.has_more)
@@ -55,7 +59,7 @@ class ObjectRows:
     """(1, objects, 6): corners, score and class. The graph has done the suppression."""
 
     has_more: bool = False
-    overlaps = False
+    max_overlap = None
 
     def fits(self, shape: tuple[int, ...]) -> bool:
         return _fits(shape, axis=2, size=6, has_more=self.has_more)
@@ -63,6 +67,38 @@ class ObjectRows:
     def decode(self, output: Array) -> Boxes:
         rows = output[0, :, :6].astype(np.float32, copy=False)
         return Boxes(rows[:, :4], rows[:, 4], np.rint(rows[:, 5]).astype(np.intp))
+
+
+@dataclass(frozen=True)
+class GridRows:
+    """YOLOX's (1, cells, 5 + classes): the centre and the logarithm of the size, in cells; whether
+    there is an object; and a score for each class. The grids come finest first, row by row."""
+
+    height: int
+    width: int
+    strides: tuple[int, ...] = (8, 16, 32)
+    max_overlap = 0.45
+
+    @cached_property
+    def cells(self) -> Array:
+        """A row of column, row and stride for each."""
+        grids = [
+            (s, *np.indices((-(-self.height // s), -(-self.width // s)))) for s in self.strides
+        ]
+        rows = [np.stack([x, y, 0 * x + stride], axis=-1).reshape(-1, 3) for stride, y, x in grids]
+        return np.concatenate(rows).astype(np.float32)
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return _fits(shape, axis=2, size=5, has_more=True) and shape[1] == len(self.cells)
+
+    def decode(self, output: Array) -> Boxes:
+        rows, strides = output[0].astype(np.float32, copy=False), self.cells[:, 2:]
+        centres, sizes = rows[:, :2], rows[:, 2:4]
+        # An export may have done this itself. Its centres then span the picture, and not a cell.
+        if np.median(centres[:, 0]) < self.width / 4:
+            centres, sizes = (centres + self.cells[:, :2]) * strides, np.exp(sizes) * strides
+        corners = np.hstack([centres - sizes / 2, centres + sizes / 2])
+        return Boxes(corners, rows[:, 4] * rows[:, 5:].max(axis=1), rows[:, 5:].argmax(axis=1))
 
 
 def _fits(shape: tuple[int, ...], *, axis: int, size: int, has_more: bool) -> bool:

@@ -12,8 +12,6 @@ from ..pen import Pen
 from .base import Findings, Selection, Spans, Task, entry, is_numeric
 from .decoders import Boxes, Decoder
 
-MAX_OVERLAP = 0.7
-"""Of two boxes of one class that overlap more, by intersection over union, the weaker goes."""
 MAX_BOXES = 300
 
 
@@ -54,7 +52,7 @@ class Objects(Findings):
         is_real = (boxes.scores > 0) & np.isfinite(boxes.scores) & np.isfinite(boxes.corners).all(1)
         boxes = boxes.pick(is_real & self.selection.is_wanted(boxes.classes, boxes.scores))
         boxes = boxes.pick(np.argsort(-boxes.scores, kind="stable"))
-        boxes = _suppress(boxes) if self.decoder.overlaps else boxes
+        boxes = _suppress(boxes, most) if (most := self.decoder.max_overlap) else boxes
         found = []
         for corners, score, class_id in zip(*(column.tolist() for column in boxes), strict=True):
             left, top, right, bottom = _in_source(corners, self.spans) if self.spans else corners
@@ -100,17 +98,23 @@ def _in_source(corners: list[float], spans: tuple[Span, Span]) -> list[float]:
     ]
 
 
-def _suppress(boxes: Boxes) -> Boxes:
+def overlaps(box: Array, others: Array) -> Array:
+    """The intersection over the union, with each of the others."""
+    shared = (np.minimum(others[:, 2:], box[2:]) - np.maximum(others[:, :2], box[:2])).clip(min=0)
+    areas = (others[:, 2:] - others[:, :2]).prod(axis=1) + (box[2:] - box[:2]).prod()
+    with np.errstate(all="ignore"):
+        ratios: Array = shared.prod(axis=1) / (areas - shared.prod(axis=1))
+    return ratios
+
+
+def _suppress(boxes: Boxes, max_overlap: float) -> Boxes:
     """Non-maximum suppression, within each class, of boxes that come best first."""
-    starts, ends = np.hsplit(boxes.corners.astype(np.float64), 2)
-    areas = (ends - starts).prod(axis=1)
+    corners = boxes.corners.astype(np.float64)
     kept: list[int] = []
-    left = np.arange(len(areas))
+    left = np.arange(len(corners))
     while left.size and len(kept) < MAX_BOXES:
         best, left = left[0], left[1:]
         kept.append(int(best))
-        sides = np.minimum(ends[left], ends[best]) - np.maximum(starts[left], starts[best])
-        shared = sides.clip(min=0).prod(axis=1)
-        is_near = shared > MAX_OVERLAP * (areas[left] + areas[best] - shared)
+        is_near = overlaps(corners[best], corners[left]) > max_overlap
         left = left[~(is_near & (boxes.classes[left] == boxes.classes[best]))]
     return boxes.pick(np.array(kept, np.intp))

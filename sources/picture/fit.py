@@ -60,14 +60,17 @@ def fit_picture(source: Image.Image | Reduced, spec: PictureInput) -> Array:
 def spans(size: tuple[int, int], spec: PictureInput) -> tuple[Span, Span]:
     """Where a picture of this (width, height) lands in the model's input, across and down.
 
-    The roundings are those of timm's evaluation transform and of Ultralytics' letterbox, so that
-    their models see the pixels that they were measured on.
+    The roundings are those of timm's evaluation transform, Ultralytics' letterbox and YOLOX's, so
+    that their models see the pixels that they were measured on.
     """
     width, height = size
     if spec.fit == "stretch":
         return Span(width, spec.width, spec.width), Span(height, spec.height, spec.height)
+    ratio = min(spec.width / width, spec.height / height)
+    if spec.fit == "corner":
+        across, down = max(1, int(width * ratio)), max(1, int(height * ratio))
+        return Span(width, across, spec.width), Span(height, down, spec.height)
     if spec.fit == "letterbox":
-        ratio = min(spec.width / width, spec.height / height)
         return _padded(width, ratio, spec.width), _padded(height, ratio, spec.height)
     min_width, min_height = int(spec.width / spec.crop), int(spec.height / spec.crop)
     return (

@@ -33,7 +33,10 @@ from ...terminal import say
 from ..run.command import initializer as command
 
 _DEFAULT_KEEP = "1GB"
-_ROLLOUT_OPTIONS = ("config", "model", "weights", "trust_model_code", "key", "insecure")
+_ROLLOUT_OPTIONS = (
+    *("config", "model", "weights", "precision", "calibration"),
+    *("trust_model_code", "key", "insecure"),
+)
 _ANSIBLE_INTERRUPTED = (99, -signal.SIGINT)
 
 

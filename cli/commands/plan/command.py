@@ -4,125 +4,29 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, get_args
+from typing import get_args
 
 import click
 
-from ....cluster.config import Config, HostSettings, Replicas, Role
+from ....cluster.config import Config, HostSettings
 from ....cluster.write import planned_config
 from ....core.files import explaining_failed_write
 from ....core.values import Address
-from ....errors import ClusterError, ConfigError
-from ....initializer import blocking
-from ....initializer.nodes.advice import explain
-from ....initializer.nodes.probe import probe
-from ....launchers.local import LocalNodes, with_addresses
-from ....node.ports import is_on_this_host
-from ....planner.costs.facts import Fleet, Goal, Machine
-from ....planner.measure.records import read_records
-from ....planner.measure.what_if import ExtraNodes, is_hypothetical, with_new
-from ....planner.plan import Planned, Planning
+from ....errors import ConfigError
+from ....planner.costs.facts import Goal
+from ....planner.measure.what_if import ExtraNodes, is_hypothetical
+from ....planner.plan import Planned
 from ....planner.search.search import SearchOptions
-from ....proto.faults import Fault, LinkError
-from ....proto.keys import read_key
+from ....planner.variants import Variants
 from ....sources.feed import open_feed
 from ....sources.frame import Frame
+from ....verify.budget import Budgeted, plan_within
+from ....verify.referee import Referee
 from ...options import with_config
 from ...tables import amount, counted
 from ...terminal import say
-from .report import describe, report, verdict, why_left_out
-
-
-class PlanInputs(NamedTuple):
-    planning: Planning
-    config: Config
-    """With addresses in place of its counts."""
-    fleet: Fleet
-
-
-def measured_fleet(
-    config: Config, frame: Frame | None, more: Sequence[ExtraNodes], check: bool, anew: bool
-) -> PlanInputs:
-    """This host's nodes are started for the purpose, if they do not run."""
-    if not check and config.counted:
-        raise ConfigError(
-            f"{config.origin.at('roles')}a plan needs the nodes' addresses, but the roles have "
-            "counts. Put a list in their place, as in `nodes: [pi1.local, pi2.local]`."
-        )
-    hypothetical = [node for node in config.addresses if is_hypothetical(node)]
-    real = [node for node in config.addresses if node not in hypothetical]
-    if hypothetical and not real:
-        raise _not_there(hypothetical[0])
-    answers = blocking.run(probe(real, read_key(config.key)))
-    down = {n: a for n, a in zip(real, answers, strict=True) if isinstance(a, LinkError)}
-    own = [
-        n for n, error in down.items() if error.fault is Fault.NOT_LISTENING and is_on_this_host(n)
-    ]
-    absent = [(node, error) for node, error in down.items() if node not in own]
-    needed = {node for role in config.roles for node in role.addresses} if check else set()
-    if absent and (
-        len(absent) == len(real)
-        or any(error.fault.needs_a_person or node in needed for node, error in absent)
-    ):
-        raise ClusterError("\n".join(explain(absent, config)))
-    for node, error in absent:
-        say(f"Planning without {node}: {error}")
-    counts = config.counted
-    with closing(LocalNodes()) as nodes:
-        counted = (Role("counted", (Replicas(count=counts),)),) if counts else ()
-        started = nodes.provide(replace(config, roles=counted, spares=tuple(own)))
-        temporary = started.roles[0].addresses if counts else ()
-        config = with_addresses(config, temporary)
-        planning = Planning(config, frame)
-        planning.figures.temporary = temporary
-        present = [node for node in config.addresses if node not in (*dict(absent), *hypothetical)]
-        machines = planning.figures.machines(present, anew)
-    say(f"The nodes' figures are in {planning.figures.path}")
-    machines = _with(machines, more)
-    for node in (node for node in hypothetical if node in needed and node not in machines):
-        raise _not_there(node)
-    return PlanInputs(planning, config, planning.fleet(machines, planning.figures.initializer))
-
-
-def hypothetical_fleet(
-    config: Config, frame: Frame | None, file: Path, more: Sequence[ExtraNodes], check: bool
-) -> PlanInputs:
-    if not file.exists():
-        raise ConfigError(
-            f"--what-if {file}: there is no such file. Name a file of measurements, or give a "
-            "count of nodes to add, as in `--what-if 4`."
-        )
-    planning = Planning(config, frame)
-    records = read_records(file, planning.chain)
-    machines = {node: record.machine for record in records.machines for node in record.addresses}
-    for record in records.machines:
-        machines = with_new(machines, record.machine, record.count)
-    machines = _with(machines, more)
-    if check:
-        config = _placed_on(list(machines), config, file)
-    return PlanInputs(planning, config, planning.fleet(machines, records.initializer))
-
-
-def _not_there(node: Address) -> ConfigError:
-    return ConfigError(
-        f"{node} stands for a node that you do not have. Put a real address in its place, or "
-        "give the --what-if that the plan was made with."
-    )
-
-
-def _with(machines: dict[Address, Machine], more: Sequence[ExtraNodes]) -> dict[Address, Machine]:
-    for each in more:
-        machines = each.added_to(machines)
-    return machines
-
-
-def _placed_on(nodes: Sequence[Address], config: Config, file: Path) -> Config:
-    for node in (n for role in config.roles for n in role.addresses if n not in nodes):
-        raise ConfigError(f"{file} has no figures for {node}. Add it to a machine's `nodes`.")
-    free = [node for node in nodes if node not in config.addresses]
-    if (counts := config.counted) > len(free):
-        raise ConfigError(f"the roles count {counts} nodes, but {file} has {len(free)}. Add more.")
-    return with_addresses(config, free)
+from .fleets import hypothetical_fleet, measured_fleet, present_nodes
+from .report import advice, describe, gain_and_cost, report, verdict, why_left_out
 
 
 @click.command()
@@ -138,6 +42,13 @@ def _placed_on(nodes: Sequence[Address], config: Config, file: Path) -> Config:
     help="The most frames a second, or the shortest time for one.",
 )
 @click.option("--lossy", is_flag=True, help="Allow q8 and q4, which change results a little.")
+@click.option(
+    "--min-agreement",
+    type=float,
+    metavar="SHARE",
+    help="Choose precision, engines and codecs too: the fastest that give the exact model's answer "
+    "for this share of SOURCE's frames, such as 0.97.",
+)
 @click.option("--check", is_flag=True, help="Forecast the config's own roles.")
 @click.option(
     "--what-if",
@@ -154,6 +65,7 @@ def plan(
     overwrite: bool,
     goal: Goal,
     lossy: bool,
+    min_agreement: float | None,
     check: bool,
     what_if: tuple[str, ...],
     remeasure: bool,
@@ -161,7 +73,7 @@ def plan(
     """Measure the config's nodes, and find the best roles for them.
 
     The first frame of SOURCE is measured with. Give one if your pictures are large, or if the
-    model's inputs have no fixed size.
+    model's inputs have no fixed size. --min-agreement uses all of its frames.
     """
     if check and (output or not config.roles):
         raise ConfigError(
@@ -178,20 +90,46 @@ def plan(
         raise ConfigError("--what-if takes one file. List all the machines in it.")
     if files and remeasure:
         raise ConfigError(f"with --what-if {files[0]}, no node is measured. Leave out --remeasure.")
-    frame = _first_frame(source) if source else None
-    if files:
-        planning, placed, fleet = hypothetical_fleet(config, frame, files[0], more, check)
+    if min_agreement is not None:
+        if check or what_if:
+            other = "--check" if check else "--what-if"
+            raise ConfigError(f"--min-agreement tries new plans on real nodes. Leave out {other}.")
+        found = _within_budget(config, source, min_agreement, goal, remeasure)
+        planned, findings = found.chosen.planned, gain_and_cost(found, min_agreement, goal)
+        hints = []
     else:
-        planning, placed, fleet = measured_fleet(config, frame, more, check, remeasure)
-    planned = (
-        planning.check(placed, fleet) if check else planning.best(fleet, SearchOptions(goal, lossy))
-    )
-    click.echo(report(planned, goal, is_own=not check))
+        frame = _first_frame(source) if source else None
+        if files:
+            planning, placed, fleet = hypothetical_fleet(config, frame, files[0], more, check)
+        else:
+            planning, placed, fleet = measured_fleet(config, frame, more, check, remeasure)
+        options = SearchOptions(goal, lossy)
+        planned = planning.check(placed, fleet) if check else planning.best(fleet, options)
+        findings, hints = [], [*advice(planned, planning.int8_share)]
+    click.echo("\n".join([report(planned, goal, is_own=not check), *findings, *hints]))
     if output:
-        _write(planned, () if files else config.addresses, goal, output)
+        _write(planned, () if files else config.addresses, goal, output, findings)
     elif not check:
         say("Add --output FILE to write this plan.")
     return int(not planned.plan.forecast.fits)
+
+
+def _within_budget(
+    config: Config, source: str | None, least: float, goal: Goal, anew: bool
+) -> Budgeted:
+    if not 0 < least <= 1:
+        raise ConfigError(f"--min-agreement is a share up to 1, such as 0.97, but it is {least:g}.")
+    if source is None:
+        raise ConfigError(
+            "--min-agreement needs frames to judge on. Name a SOURCE: a folder of 100 or more "
+            "pictures, or a video, like those that the model will get."
+        )
+    if config.precision:
+        say(f"--min-agreement chooses the precision itself, so `{config.precision}` may not stay.")
+    with present_nodes(config, check=False) as (config, present, _):
+        referee = Referee(config, source)
+        variants = Variants(config, present, referee.typical, goal, anew)
+        return plan_within(least, config, variants, referee)
 
 
 def _first_frame(source: str) -> Frame:
@@ -208,7 +146,9 @@ def _refuse_to_lose(output: Path, overwrite: bool) -> None:
         raise ConfigError(f"{output} exists. Name another file, or add --overwrite.")
 
 
-def _write(planned: Planned, listed: Sequence[Address], goal: Goal, output: Path) -> None:
+def _write(
+    planned: Planned, listed: Sequence[Address], goal: Goal, output: Path, findings: Sequence[str]
+) -> None:
     config, chain, seen = planned.config, planned.chain, planned.plan.forecast
     real = [node for node in (*listed, *planned.fleet.nodes) if not is_hypothetical(node)]
     spares = tuple(node for node in dict.fromkeys(real) if node not in config.addresses)
@@ -234,6 +174,7 @@ def _write(planned: Planned, listed: Sequence[Address], goal: Goal, output: Path
             f"{describe(stage)}; {amount(chain.sent(stage.stop, stage.codec), 'B')} a frame go on."
         )
     heading = [f"Written by `layerline plan` for {goal}.", *verdict(planned, goal, is_own=True)]
+    heading += findings or [*advice(planned, int8_share=0)]
     heading.append("After an edit, `layerline plan --check` forecasts it again.")
     if goal == "latency":
         heading.append("For that time, run it with `--window 1`, or on a camera.")

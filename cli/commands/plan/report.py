@@ -7,11 +7,15 @@ from ....planner.costs.facts import Goal, Stage, nodes_of
 from ....planner.costs.parts import INITIALIZER_HOST, Costs, link_ms
 from ....planner.plan import Planned
 from ....planner.search.search import best_single_node
-from ....planner.search.simplify import nodes_in_reserve
+from ....planner.search.simplify import merit, nodes_in_reserve
+from ....verify.budget import Budgeted
 from ...tables import amount, counted, table
 
 _NO_GAIN = 1.05
 _MUCH_SLOWER = 3
+_MOSTLY_INT8 = 0.5
+"""As a share of the work."""
+_WORTH_INT8 = 1.3
 
 
 def report(planned: Planned, goal: Goal, is_own: bool) -> str:
@@ -50,8 +54,51 @@ def verdict(planned: Planned, goal: Goal, is_own: bool) -> Iterator[str]:
     for node, figures in seen.nodes.items():
         if figures.lacks:
             yield f"It will not run: {node} lacks {amount(figures.lacks, 'B')} of memory."
-    if any(stage.codec in LOSSY_CODECS for stage in layout):
+
+
+def advice(planned: Planned, int8_share: float) -> Iterator[str]:
+    """For a plan whose agreement was not measured."""
+    config, seen = planned.config, planned.plan.forecast
+    if any(role.compress in LOSSY_CODECS for role in config.roles):
         yield "Lossy codecs change results a little. `layerline verify PICTURES` shows how much."
+    if config.precision or int8_share < _MOSTLY_INT8 or seen.bottleneck == INITIALIZER_HOST:
+        return
+    speedup = planned.fleet.nodes[seen.bottleneck].int8_speedup
+    if not 0 < speedup < _WORTH_INT8:
+        measured = f", as {seen.bottleneck} runs a convolution {speedup:.1f} times as fast in it"
+        yield (
+            f"int8 is worth trying{measured * bool(speedup)}: "
+            "`layerline plan --min-agreement 0.97 PICTURES`."
+        )
+
+
+def gain_and_cost(found: Budgeted, least: float, goal: Goal) -> list[str]:
+    lines = [
+        f"Too far from the exact model: {plan}, forecast at {_figure(plan.planned, goal)}, "
+        f"agreed on {tally.frames.hits} of its first {tally.frames.count} frames."
+        for plan, tally in found.rejected
+    ]
+    chosen, tally = found.chosen, found.tally
+    if found.plain:
+        gain = chosen.merit / merit(found.plain.plan.forecast, goal)
+        lines.append(
+            f"Chosen: {chosen}, {gain:.2f} times as fast as the plain plan's "
+            f"{_figure(found.plain, goal)}."
+        )
+    else:
+        lines.append(f"Chosen: {chosen}. The plain plan does not fit.")
+    if tally is None:
+        return [*lines, "It loses nothing."]
+    unseen = ", on frames that it was not calibrated on" * bool(chosen.calibrated_on)
+    lines += [f"Against the exact model{unseen}:", *(f"  {line}" for line in tally.lines)]
+    if tally.frames.interval[0] < least:
+        lines.append(f"The true share may be below {least:.1%}. More frames would narrow that.")
+    return lines
+
+
+def _figure(planned: Planned, goal: Goal) -> str:
+    seen = planned.plan.forecast
+    return f"{seen.rate} frames/s" if goal == "throughput" else _ms(seen.latency_ms)
 
 
 def why_left_out(planned: Planned, node: Address, goal: Goal) -> str:

@@ -105,6 +105,7 @@ def _command(name: str, purpose: str, *, start_nodes: bool) -> click.Command:
                 window=window,
                 wait=wait,
                 first_frame=sinks.first_frame,
+                typical=feed.first_tensors,
             ).pipeline
             if show:
                 show(pipeline)

@@ -3,10 +3,11 @@
 import sys
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ....core.values import DEFAULT_ENGINE
 from ....initializer.pipeline import Pipeline
 from ....initializer.stats import Stats
 from ....models.compile.normaliser import describe
@@ -23,6 +24,12 @@ def introduction(pipeline: Pipeline) -> str:
     roles = dict.fromkeys(part.role for part in compiled.deployment.parts)
     nodes = counted(len(pipeline.group.working), "node")
     lines = [f"{compiled.model.name} on {nodes}: {' > '.join(roles)}"]
+    if (lowering := compiled.model.lowering) and lowering.int8_share:
+        lines.append(f"Precision: int8, for {lowering.int8_share:.0%} of the work")
+    in_half = (node.prepared.arithmetic for node in pipeline.group.working if node.assignment.half)
+    if kinds := Counter(filter(None, in_half)):
+        shares = (f"{kind} on {counted(count, 'node')}" for kind, count in kinds.items())
+        lines.append(f"Precision: {', '.join(shares)}")
     if picture := compiled.deployment.picture:
         lines.append(f"Pictures: {describe(picture)}")
     return "\n".join(lines)
@@ -59,11 +66,22 @@ def progress(pipeline: Pipeline, feed: Feed, total: int | None) -> Iterator[None
 
 
 def summary(stats: Stats) -> str:
-    headings = ("Node", "Role", ">Threads", ">Frames", ">Busy", ">Sent", ">Peak memory")
+    is_plain = all((n.engine, n.precision) == (DEFAULT_ENGINE, "float32") for n in stats.nodes)
+    headings = (
+        "Node",
+        "Role",
+        *["Computes in"] * (not is_plain),
+        ">Threads",
+        ">Frames",
+        ">Busy",
+        ">Sent",
+        ">Peak memory",
+    )
     rows = [
         (
             node.address,
             node.part.name,
+            *[f"{node.precision}, {node.engine}"] * (not is_plain),
             str(node.threads),
             f"{node.frames:,}",
             f"{node.busy:.0%}",

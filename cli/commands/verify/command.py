@@ -14,8 +14,9 @@ import click
 
 from ....cluster.config import WHOLE, Config
 from ....cluster.paths import locate
-from ....core.values import Codec
-from ....engine.base import EngineError
+from ....core.values import DEFAULT_ENGINE, Codec
+from ....engine.base import EngineError, EngineSpec
+from ....engine.choose import installed_engines, require
 from ....errors import ConfigError, FrameError, MissingExtraError, did_you_mean
 from ....initializer.compile import compile_config
 from ....initializer.nodes.group import DEFAULT_WAIT_S
@@ -23,6 +24,8 @@ from ....launchers.running import open_cluster
 from ....models.compile.compiler import Compiled
 from ....models.local_run import made_up_inputs
 from ....results.labels import ClassNames, wordnet_ids
+from ....results.tasks.choose import scoring_for
+from ....results.tasks.scoring import Scoring
 from ....sources.feed import Feed, open_feed
 from ....sources.frame import Frame
 from ....sources.items import as_frame
@@ -78,8 +81,8 @@ def verify(
 ) -> int:
     """Check that the cut model gives the uncut model's outputs. Exits with 1 if it does not.
 
-    A lossy codec is held to no tolerance: its agreement is reported. With no SOURCE, the pictures
-    of --truth are used, or a few inputs are made up.
+    A lossy codec or a lower precision is held to no tolerance: its agreement with the exact model
+    is reported. With no SOURCE, the pictures of --truth are used, or a few inputs are made up.
     """
     codecs, varies = _codecs(compress), bool(cuts or compress)
     if live and varies:
@@ -104,18 +107,45 @@ def verify(
             if live
             else None
         )
-        comparison = Comparison(compiled, true, nodes, say)
+        spec = _engine_spec(config, compiled, live)
+        comparison = Comparison(compiled, true, nodes, say, spec, _detector(compiled, config))
         layers = _layers(cuts, compiled)
         for combination in combinations(config, compiled, layers, codecs):
             comparison.add_trial(*combination, rtol, atol)
         if not sources and any(trial.agreement.lossy for trial in comparison.trials):
-            say("These inputs are made up. To judge a lossy codec, name real ones as SOURCE.")
+            say("These inputs are made up. To judge what is lost, name real ones as SOURCE.")
         finished = _compare(comparison, feed, compiled, made_up=not sources)
     if not varies:
         click.echo(details(comparison.trials[0], compiled.model.store) + "\n" * bool(files))
+    if comparison.familiar:
+        say(
+            f"int8 was calibrated on {comparison.familiar:,} of these frames, which flatters it. "
+            "Name others as SOURCE."
+        )
     if files and comparison.frames:
         _tabulate(comparison, true, files, compiled)
     return _status(comparison, list_differences=varies) if finished else INTERRUPTED
+
+
+def _engine_spec(config: Config, compiled: Compiled, live: bool) -> EngineSpec:
+    """With the other engine, if any node has it: that is the one which needs checking."""
+    half = config.precision == "half" and not compiled.model.is_quantised
+    others = {host.engine or DEFAULT_ENGINE for host in config.hosts.values()} - {DEFAULT_ENGINE}
+    if live or not (half or others):
+        return EngineSpec(half=half)
+    spec = EngineSpec(
+        engine=min(others.intersection(installed_engines()) or [DEFAULT_ENGINE]), half=half
+    )
+    say(
+        f"The slices run on this machine, with {spec.engine} and floats in {require(spec)}. "
+        "To check the nodes' own engines and processors, add --live."
+    )
+    return spec
+
+
+def _detector(compiled: Compiled, config: Config) -> Scoring | None:
+    scoring = scoring_for(compiled, config) if config.decode or compiled.model.export else None
+    return scoring if scoring and scoring.task.has_boxes else None
 
 
 def _listed(option: str, texts: Sequence[str]) -> list[str]:

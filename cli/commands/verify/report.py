@@ -26,6 +26,11 @@ def trade_off(outcomes: Sequence[Outcome]) -> str:
         ">Sent": lambda row: "" if row.sent_bytes is None else amount(row.sent_bytes, "B"),
         ">Smaller": lambda row: _ratio(row.raw_bytes, row.sent_bytes),
         ">Same top class": lambda row: _share(row.same_top_class),
+        ">Same boxes": lambda row: _share(row.same_boxes),
+        ">95% interval": lambda row: " to ".join(
+            filter(None, map(_share, (row.agreement_low, row.agreement_high)))
+        ),
+        ">Boxes found": lambda row: _share(row.boxes_found),
         ">Relative error": lambda row: _share(row.relative_error, digits=2),
         ">Top-1": lambda row: _share(row.top1),
         ">Top-5": lambda row: _share(row.top5),
@@ -77,7 +82,7 @@ def _verdict(agreement: Agreement) -> str:
     if agreement.different:
         lines = _difference(agreement)
     elif agreement.lossy:
-        lines = [f"Compared with the uncut model on {frames}. The codec is lossy: no tolerance."]
+        lines = [f"Compared with the exact, uncut model on {frames}. This is lossy: no tolerance."]
     else:
         lines = [f"Equal to the uncut model on {frames} ({_tolerance(agreement)})."]
     lines.append(f"Largest difference: {agreement.largest:.3g}")
@@ -86,14 +91,17 @@ def _verdict(agreement: Agreement) -> str:
             f"Relative error: {agreement.mean_error:.2%} on average, "
             f"{agreement.largest_error:.2%} at most"
         )
-    if agreement.classified:
-        lines.append(f"Same top class: {agreement.same_class:,} of {agreement.classified:,}")
+    answers = agreement.answers
+    if agreement.lossy or answers.has_boxes:
+        lines += answers.lines
+    elif answers.frames.count:
+        lines.append(f"Same top class: {answers.frames.hits:,} of {answers.frames.count:,}")
     return "\n".join(lines)
 
 
 def _difference(agreement: Agreement) -> list[str]:
     frames = counted(agreement.frames, "frame")
-    why = "beyond what a codec may lose" if agreement.lossy else _tolerance(agreement)
+    why = "beyond what may be lost" if agreement.lossy else _tolerance(agreement)
     return [
         f"DIFFERENT from the uncut model on {agreement.different:,} of {frames} ({why}).",
         f"First: {printable(agreement.first_difference)}",

@@ -120,6 +120,13 @@ def _normalising(step: _Step) -> Rule | None:
     return None if step.axis in mixed else _elementwise(step)
 
 
+def _reducing(step: _Step) -> Rule | None:
+    axes = step.attribute("axes", step.constant(1))
+    if axes is None or not len(axes) or not step.attribute("keepdims", 1):
+        return None
+    return None if step.axis in (axis % step.rank for axis in axes) else step.row_for_row(0)
+
+
 def _matmul(step: _Step) -> Rule | None:
     return step.row_for_row(0) if len(step.shapes[1]) == 2 and step.axis < step.rank - 1 else None
 
@@ -211,5 +218,6 @@ _MAKERS: dict[str, Callable[[_Step], Rule | None]] = {
     **dict.fromkeys(["Resize", "Upsample"], _upsampling),
     "MatMul": _matmul,
     "Pad": _pad,
+    "ReduceMax": _reducing,
     "Transpose": _transpose,
 }

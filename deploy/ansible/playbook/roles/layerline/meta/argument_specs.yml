@@ -11,6 +11,11 @@ argument_specs:
         description: Seconds that a host gets to be back at work, before it is switched back.
         type: int
         default: 300
+      layerline_extras:
+        description: Layerline's extras that this host needs. `layerline deploy ansible` writes it.
+        type: list
+        elements: str
+        default: []
       layerline_nodes:
         description: The nodes on this host. `layerline deploy ansible` writes it.
         type: list

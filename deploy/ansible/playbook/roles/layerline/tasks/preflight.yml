@@ -48,6 +48,13 @@
     - name: glibc
       holds: "{{ (layerline_host.glibc or '0') is version('2.28', '>=') }}"
       otherwise: lacks glibc 2.28 or later, which ONNX Runtime needs. Use Debian 12 or later.
+    - name: glibc for OpenVINO
+      holds: >-
+        {{ 'openvino' not in layerline_extras or layerline_host.machine != 'aarch64'
+           or (layerline_host.glibc or '0') is version('2.35', '>=') }}
+      otherwise: >-
+        lacks glibc 2.35 or later, which OpenVINO needs on Arm. Use Debian 12 or later, or leave
+        `engine` out for it.
     - name: systemd
       holds: "{{ layerline_host.systemd }}"
       otherwise: does not run systemd. Start its nodes with `layerline node`, or in containers.
@@ -91,6 +98,7 @@
       - "{{ layerline_host.machine }}"
       - "{{ layerline_host.python }}"
       - "{{ layerline_host.glibc }}"
+      - "{{ layerline_extras | join(',') }}"
     expand_argument_vars: false
   delegate_to: localhost
   become: false

@@ -1,0 +1,130 @@
+"""The nodes that `plan` plans for: measured, or on paper."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ....cluster.config import Config, Replicas, Role
+from ....core.values import Address
+from ....errors import ClusterError, ConfigError
+from ....initializer import blocking
+from ....initializer.nodes.advice import explain
+from ....initializer.nodes.probe import probe
+from ....launchers.local import LocalNodes, with_addresses
+from ....node.ports import is_on_this_host
+from ....planner.costs.facts import Fleet, Machine
+from ....planner.measure.records import read_records
+from ....planner.measure.what_if import ExtraNodes, is_hypothetical, with_new
+from ....planner.plan import Planning
+from ....proto.faults import Fault, LinkError
+from ....proto.keys import read_key
+from ....sources.frame import Frame
+from ...terminal import say
+
+
+class PlanInputs(NamedTuple):
+    planning: Planning
+    config: Config
+    """With addresses in place of its counts."""
+    fleet: Fleet
+
+
+class Present(NamedTuple):
+    config: Config
+    """With addresses in place of its counts."""
+    nodes: list[Address]
+    temporary: Sequence[Address]
+
+
+@contextmanager
+def present_nodes(config: Config, check: bool) -> Iterator[Present]:
+    """This host's nodes are started for the purpose, if they do not run."""
+    if not check and config.counted:
+        raise ConfigError(
+            f"{config.origin.at('roles')}a plan needs the nodes' addresses, but the roles have "
+            "counts. Put a list in their place, as in `nodes: [pi1.local, pi2.local]`."
+        )
+    hypothetical = [node for node in config.addresses if is_hypothetical(node)]
+    real = [node for node in config.addresses if node not in hypothetical]
+    if hypothetical and not real:
+        raise _not_there(hypothetical[0])
+    answers = blocking.run(probe(real, read_key(config.key)))
+    down = {n: a for n, a in zip(real, answers, strict=True) if isinstance(a, LinkError)}
+    own = [
+        n for n, error in down.items() if error.fault is Fault.NOT_LISTENING and is_on_this_host(n)
+    ]
+    absent = [(node, error) for node, error in down.items() if node not in own]
+    needed = {node for role in config.roles for node in role.addresses} if check else set()
+    if absent and (
+        len(absent) == len(real)
+        or any(error.fault.needs_a_person or node in needed for node, error in absent)
+    ):
+        raise ClusterError("\n".join(explain(absent, config)))
+    for node, error in absent:
+        say(f"Planning without {node}: {error}")
+    counts = config.counted
+    with closing(LocalNodes()) as nodes:
+        counted = (Role("counted", (Replicas(count=counts),)),) if counts else ()
+        started = nodes.provide(replace(config, roles=counted, spares=tuple(own)))
+        temporary = started.roles[0].addresses if counts else ()
+        config = with_addresses(config, temporary)
+        present = [node for node in config.addresses if node not in (*dict(absent), *hypothetical)]
+        yield Present(config, present, temporary)
+
+
+def measured_fleet(
+    config: Config, frame: Frame | None, more: Sequence[ExtraNodes], check: bool, anew: bool
+) -> PlanInputs:
+    with present_nodes(config, check) as (config, present, temporary):
+        planning = Planning(config, frame)
+        planning.figures.temporary = temporary
+        machines = planning.figures.machines(present, anew)
+    say(f"The nodes' figures are in {planning.figures.path}")
+    machines = _with(machines, more)
+    needed = (node for role in config.roles for node in role.addresses if check)
+    for node in (node for node in needed if node not in machines):
+        raise _not_there(node)
+    return PlanInputs(planning, config, planning.fleet(machines, planning.figures.initializer))
+
+
+def hypothetical_fleet(
+    config: Config, frame: Frame | None, file: Path, more: Sequence[ExtraNodes], check: bool
+) -> PlanInputs:
+    if not file.exists():
+        raise ConfigError(
+            f"--what-if {file}: there is no such file. Name a file of measurements, or give a "
+            "count of nodes to add, as in `--what-if 4`."
+        )
+    planning = Planning(config, frame)
+    records = read_records(file, planning.chain)
+    machines = {node: record.machine for record in records.machines for node in record.addresses}
+    for record in records.machines:
+        machines = with_new(machines, record.machine, record.count)
+    machines = _with(machines, more)
+    if check:
+        config = _placed_on(list(machines), config, file)
+    return PlanInputs(planning, config, planning.fleet(machines, records.initializer))
+
+
+def _not_there(node: Address) -> ConfigError:
+    return ConfigError(
+        f"{node} stands for a node that you do not have. Put a real address in its place, or "
+        "give the --what-if that the plan was made with."
+    )
+
+
+def _with(machines: dict[Address, Machine], more: Sequence[ExtraNodes]) -> dict[Address, Machine]:
+    for each in more:
+        machines = each.added_to(machines)
+    return machines
+
+
+def _placed_on(nodes: Sequence[Address], config: Config, file: Path) -> Config:
+    for node in (n for role in config.roles for n in role.addresses if n not in nodes):
+        raise ConfigError(f"{file} has no figures for {node}. Add it to a machine's `nodes`.")
+    free = [node for node in nodes if node not in config.addresses]
+    if (counts := config.counted) > len(free):
+        raise ConfigError(f"the roles count {counts} nodes, but {file} has {len(free)}. Add more.")
+    return with_addresses(config, free)
