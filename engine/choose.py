@@ -21,7 +21,7 @@ class Runtime(NamedTuple):
 
 RUNTIMES = {
     "onnxruntime": Runtime(".ort"),
-    "openvino": Runtime(".openvino", own_bytes=90_000_000, can_be_lean=False),
+    "openvino": Runtime(".openvino", own_bytes=70_000_000, can_be_lean=False),
 }
 """Each has the name of its package, and of its extra if it needs one."""
 

@@ -97,17 +97,18 @@ class OpenVinoEngine:
         try:
             if (request := self._requests.get(thread := threading.get_ident())) is None:
                 request = self._requests[thread] = self._compiled.create_infer_request()
+            # Not `infer`, which cannot be cancelled.
+            request.start_async([tensors[name] for name in self.inputs], share_inputs=True)
             if cancel:
                 cancel.on_cancel(request.cancel)
-                if cancel.is_cancelled:
-                    raise EngineError("it was cancelled")
-            arrays = request.infer([tensors[name] for name in self.inputs], share_inputs=True)
+            request.wait()
+            arrays = [tensor.data.copy() for tensor in request.output_tensors]
         except Exception as error:
             raise EngineError(_plain_words(error)) from None
         finally:
             if cancel:
                 cancel.on_cancel(lambda: None)  # The request goes on to other frames.
-        return dict(zip(self.outputs, arrays.to_tuple(), strict=True))
+        return dict(zip(self.outputs, arrays, strict=True))
 
     def end_profile(self, skipped_runs: int) -> dict[str, float]:
         """It keeps only the mean of all runs."""

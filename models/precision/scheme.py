@@ -42,9 +42,7 @@ def find_candidates(sized: Graph) -> Candidates:
     }
     shares = {index: each / (sum(work.values()) or 1) for index, each in work.items()}
     layers = {index for index in work if _weights(sized, index) > _MOST_FIXED_WEIGHTS}
-    after = sized.ancestors(sized.outputs, stop=layers)
-    read = {*sized.outputs, *(name for index in after for name in sized.reads[index])}
-    last = [index for index in sorted(layers) if sized.nodes[index].output[0] in read]
+    last = sorted(layers - sized.ancestors(sized.nodes[index].input[0] for index in layers))
     heads = [index for index in last if shares[index] <= _LARGEST_HEAD]
     features = [sized.nodes[n].input[0] if n in heads else sized.nodes[n].output[0] for n in last]
     body = {index: shares[index] for index in sorted(layers.difference(heads))}
