@@ -94,8 +94,9 @@ class OpenVinoEngine:
     def run(self, tensors: Tensors, cancel: CancelToken | None = None) -> dict[str, Array]:
         if lacking := [name for name in self.inputs if name not in tensors]:
             raise EngineError(f"the input '{lacking[0]}' is missing.")
+        thread = threading.get_ident()
         try:
-            if (request := self._requests.get(thread := threading.get_ident())) is None:
+            if (request := self._requests.get(thread)) is None:
                 request = self._requests[thread] = self._compiled.create_infer_request()
             # Not `infer`, which cannot be cancelled.
             request.start_async([tensors[name] for name in self.inputs], share_inputs=True)
@@ -104,6 +105,8 @@ class OpenVinoEngine:
             request.wait()
             arrays = [tensor.data.copy() for tensor in request.output_tensors]
         except Exception as error:
+            # After a cancelled run, it would give the next frame outputs of this one's shapes.
+            self._requests.pop(thread, None)
             raise EngineError(_plain_words(error)) from None
         finally:
             if cancel:

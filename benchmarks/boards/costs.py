@@ -57,7 +57,7 @@ def hop(setting: Setting) -> Outcome:
     for size in HOP_BYTES:
         bare_ms, secure_ms, plain_ms = np.median(times[size], axis=0)
         out.rows.append(Row(f"One hop of {size // 1000} KB on loopback", f"{secure_ms:.2f} ms"))
-        out.at_most(f"… against a bare gRPC stream, {bare_ms:.2f} ms", secure_ms / bare_ms, 2)
+        out.at_most(f"… against a bare gRPC stream, {bare_ms:.2f} ms", secure_ms / bare_ms, 1.9)
         what = f"… without TLS {plain_ms:.2f} ms, against a Ray actor call, {ray[size]:.2f} ms"
         out.at_most(what, plain_ms / ray[size], 0.5)
     return out
@@ -70,16 +70,10 @@ def codecs(setting: Setting) -> Outcome:
             roles = {"front": {"until": end, "nodes": 1, "compress": codec}, "back": {"nodes": 1}}
             smaller, same = _compressed(work, roles)
             out.at_least(f"`{codec}` after `{end}`: compression ratio", smaller, bar)
-            out.rows.append(_agreement("… the same top class", same, agreeing))
+            out.share("… the same top class", same, agreeing)
     _, same = _compressed(work, stages([1] * BOARDS, compress="q4"))
-    out.rows.append(
-        _agreement("`q4` at all 7 cuts of the 8 stages: the same top class", same, 0.99)
-    )
+    out.share("`q4` at all 7 cuts of the 8 stages: the same top class", same, 0.99)
     return out
-
-
-def _agreement(what: str, share: float, bar: float) -> Row:
-    return Row(what, f"{share:.1%}", f"at least {bar:.0%}", share >= bar)
 
 
 def _compressed(work: Workload, roles: Mapping[str, Any]) -> tuple[float, float]:

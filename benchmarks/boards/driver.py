@@ -1,4 +1,4 @@
-"""One way of running a model, as a process of its own: `driver.py direct|layerline JOB.json`.
+"""One way of running a model, as a process of its own: `driver.py WAY JOB.json`.
 
 It loads, prints `ready`, and waits for a line on its input. Then it runs for the job's seconds,
 prints a JSON line for each result after the warm-up, and prints `done`.
@@ -8,7 +8,7 @@ import json
 import math
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import cycle, takewhile
 from pathlib import Path
 from typing import Any
@@ -48,18 +48,37 @@ class Round:
             print(json.dumps(line | {"at": finished, "latency_ms": (finished - started) * 1000}))
 
 
-def direct(job: Job) -> Job:
-    """Its inputs are decoded and normalised already, which flatters it."""
+def on_onnxruntime(job: Job) -> Job:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(job["graph"], options)
-    inputs, [name] = np.load(job["inputs"], mmap_mode="r"), session.get_inputs()
-    measured = Round(job)
+    [name] = (each.name for each in session.get_inputs())
+    return _directly(job, lambda values: session.run(None, {name: values})[0])
+
+
+def on_openvino(job: Job) -> Job:
+    """With its own choice of precision, and a fixed shape, which are the fastest."""
+    # Importing its converter would report that to its makers.
+    sys.modules["openvino_telemetry"] = sys.modules["openvino.tools.ovc"] = None
+    import openvino
+    from openvino.frontend import FrontEndManager
+
+    reader = FrontEndManager().load_by_framework("onnx")
+    model = reader.convert(reader.load(job["graph"]))
+    model.reshape([*np.load(job["inputs"], mmap_mode="r").shape[1:]])
+    settings = {"INFERENCE_NUM_THREADS": 1, "ENABLE_CPU_PINNING": False}
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    return _directly(job, lambda values: request.infer([values], share_outputs=True)[0])
+
+
+def _directly(job: Job, run: Callable[[Array], Array]) -> Job:
+    """Its inputs are decoded and normalised already, which flatters it."""
+    inputs, measured = np.load(job["inputs"], mmap_mode="r"), Round(job)
     for index in measured.indices(len(inputs)):
         started = time.perf_counter()
-        [output] = session.run(None, {name.name: inputs[index]})
+        output = run(inputs[index])
         measured.record(index, output, started, time.perf_counter())
     return {}
 
@@ -82,5 +101,5 @@ def on_layerline(job: Job) -> Job:
 
 
 if __name__ == "__main__":
-    way = {"direct": direct, "layerline": on_layerline}[sys.argv[1]]
-    print("done", json.dumps(way(json.loads(Path(sys.argv[2]).read_text()))))
+    ways = {"onnxruntime": on_onnxruntime, "openvino": on_openvino, "layerline": on_layerline}
+    print("done", json.dumps(ways[sys.argv[1]](json.loads(Path(sys.argv[2]).read_text()))))

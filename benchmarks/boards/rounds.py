@@ -40,6 +40,7 @@ class Way:
     driver: str
     job: Mapping[str, Any]
     prefixes: Sequence[Sequence[str]]
+    expected: Array
     lossy: bool = False
     between_rounds: Callable[[], object] = lambda: None
 
@@ -69,7 +70,7 @@ def cores_in_use() -> float:
     return (1 - (times.idle + times.iowait + times.steal) / 100) * psutil.cpu_count()
 
 
-def one_round(way: Way, bed: Bed, cores: Cores, expected: Array) -> Figures:
+def one_round(way: Way, bed: Bed, cores: Cores) -> Figures:
     """Nothing of another way is running meanwhile, not even its heartbeats."""
     command = [sys.executable, "-P", _HERE / "driver.py", way.driver, job_file(way.job, bed.folder)]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -89,7 +90,7 @@ def one_round(way: Way, bed: Bed, cores: Cores, expected: Array) -> Figures:
         cores_used = cores_in_use()
     results = [[*map(json.loads, lines.splitlines())] for lines, _, _ in said]
     return Figures(
-        fps=sum(correct_a_second(lines, expected, way.lossy) for lines in results),
+        fps=sum(correct_a_second(lines, way.expected, way.lossy) for lines in results),
         latency_ms=median(line["latency_ms"] for line in results[0]),
         cores=cores_used,
         stats=json.loads(said[0][2]),
@@ -97,7 +98,7 @@ def one_round(way: Way, bed: Bed, cores: Cores, expected: Array) -> Figures:
 
 
 def medians(
-    ways: Mapping[str, Way], bed: Bed, cores: Cores, expected: Array, rivals: Collection[str] = ()
+    ways: Mapping[str, Way], bed: Bed, cores: Cores, rivals: Collection[str] = ()
 ) -> dict[str, Figures]:
     """The ways take turns, so that a change in the machine's speed reaches them all.
 
@@ -110,7 +111,7 @@ def medians(
             continue
         if rounds[name]:
             way.between_rounds()
-        rounds[name].append(latest := one_round(way, bed, cores, expected))
+        rounds[name].append(latest := one_round(way, bed, cores))
         busy = "".join(f" {node['busy']:.0%}" for node in latest.stats.get("nodes", ()))
         print(
             f"  {name}: {latest.fps:.2f} frames/s, {latest.latency_ms:,.0f} ms, "

@@ -15,7 +15,7 @@ from support.graphs import Sketch, save
 
 from .rounds import Figures
 from .trial import on_ray, trial
-from .workload import Workload, sentences, with_outputs, workload
+from .workload import Workload, folder_of, sentences, with_outputs, workload
 
 CORES = 0.2
 RESNET_CORES = 0.19
@@ -52,6 +52,9 @@ class Outcome:
     def at_most(self, what: str, ratio: float, bar: float) -> None:
         self.rows.append(Row(what, f"{ratio:.2f}×", f"at most {bar:g}×", ratio <= bar))  # noqa: RUF001
 
+    def share(self, what: str, share: float, bar: float) -> None:
+        self.rows.append(Row(what, f"{share:.1%}", f"at least {bar:.0%}", share >= bar))
+
     def times(self, what: str, ratio: float) -> None:
         self.rows.append(Row(what, f"{ratio:.2f}×"))  # noqa: RUF001
 
@@ -67,6 +70,16 @@ class Setting:
     @cached_property
     def resnet(self) -> Workload:
         return workload({"model": "resnet50"}, self.photos, self.folder)
+
+    @cached_property
+    def calibrations(self) -> list[Path]:
+        """Four folders, each with another quarter of the photos."""
+        return [folder_of(self.photos[n::4], self.folder / f"quarter{n}") for n in range(4)]
+
+    @cached_property
+    def resnet_int8(self) -> Workload:
+        model = {"model": "resnet50", "precision": "int8", "calibration": str(self.calibrations[0])}
+        return workload(model, self.photos, self.folder)
 
     @cached_property
     def vgg(self) -> Workload:
@@ -104,7 +117,7 @@ def resnet(setting: Setting) -> Outcome:
         got = run.measure(RESNET_CORES)
     layouts = {"replicas": {"whole": {"nodes": BOARDS}}, "raw": stages([1] * BOARDS)}
     ray, ray_cores = on_ray(setting.folder, BOARDS, RESNET_CORES, work, layouts)
-    one, replicas, staged = _one_board(got, BOARDS), got["replicas"].fps, got["q4"].fps
+    one, replicas, staged = one_board(got, BOARDS), got["replicas"].fps, got["q4"].fps
     out.rate("ResNet-50 on one board alone, ONNX Runtime directly", got["one"].fps)
     out.rate("8 boards at once, ONNX Runtime directly on each", got["many"].fps)
     out.rate("8 whole-model replicas", replicas)
@@ -112,7 +125,7 @@ def resnet(setting: Setting) -> Outcome:
     out.at_least(f"… against Ray, {ray['replicas']:.3g} frames/s", replicas / ray["replicas"], 1.3)
     out.rate("8 stages, raw floats", got["raw"].fps)
     out.rate("8 stages, `q4`", staged)
-    out.at_least("… against one board", staged / one, 4.5)
+    out.at_least("… against one board", staged / one, 4.8)
     out.times("… against the board that ran alone", staged / got["one"].fps)
     out.at_least(
         f"… against Ray with raw floats, {ray['raw']:.3g} frames/s", staged / ray["raw"], 3
@@ -142,7 +155,7 @@ def vgg(setting: Setting) -> Outcome:
         run.direct("many", 7, seconds=5)
         run.layerline("split", config, warm_up=14, seconds=20)
         got = run.measure(VGG_CORES)
-    one = _one_board(got, 7)
+    one = one_board(got, 7)
     gain, peak = got["split"].fps / one, _peak_mb(got["split"].stats)
     out.rate(f"VGG16 on one board of {VGG_CORES} core, directly", one)
     out.rate("7 conv replicas, 2 `fc1` shards and `fc2`", got["split"].fps)
@@ -163,7 +176,7 @@ def tiles(setting: Setting) -> Outcome:
         run.layerline("tiles", {"roles": roles}, window=1, warm_up=2, seconds=8)
         got = run.measure(CORES)
     # From one result to the next, so that decoding counts and a wrong result does not.
-    one_ms, tiled_ms = 1000 / _one_board(got, 4), 1000 / got["tiles"].fps
+    one_ms, tiled_ms = 1000 / one_board(got, 4), 1000 / got["tiles"].fps
     out.rows.append(Row("VGG16, one frame on one board, directly", f"{one_ms:,.0f} ms"))
     out.rows.append(
         Row("On 4 boards, conv as tiles, dense layers as shards", f"{tiled_ms:,.0f} ms")
@@ -196,7 +209,7 @@ def _fc1_alone(folder: Path) -> Workload:
     return with_outputs(model, compiled, (), inputs, folder)
 
 
-def _one_board(got: Mapping[str, Figures], boards: int) -> float:
+def one_board(got: Mapping[str, Figures], boards: int) -> float:
     """The better of a board alone and one among others: an idle virtual core is slow to wake."""
     return max(got["one"].fps, got["many"].fps / boards)
 

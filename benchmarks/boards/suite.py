@@ -30,6 +30,6 @@ def run_cases(suite: str, cases: Mapping[str, Callable[[scaling.Setting], scalin
         for case in chosen or cases:
             print(f"{case}:", file=sys.stderr)
             outcomes.append(outcome := cases[case](setting))
-            if given:
+            if given and outcome.rows:
                 publish(suite, case, outcome, f"{machine()}; {len(photos)} photos.", list(cases))
     return report([row for outcome in outcomes for row in outcome.rows])

@@ -29,34 +29,53 @@ class Trial:
         self._bed, self._work = bed, work
         self._ways: dict[str, Way] = {}
 
-    def direct(self, name: str, boards: int, seconds: float) -> None:
-        """ONNX Runtime on each of this many boards, with no network."""
-        work, prefixes = self._work, [board.prefix for board in self._bed.boards[:boards]]
+    def direct(
+        self,
+        name: str,
+        boards: int,
+        seconds: float,
+        work: Workload | None = None,
+        engine: str = "onnxruntime",
+    ) -> None:
+        """The engine on each of this many boards, with no network."""
+        work, prefixes = work or self._work, [board.prefix for board in self._bed.boards[:boards]]
         job = {"graph": work.graph, "inputs": work.inputs, "warm_up": 1, "seconds": seconds}
-        self._ways[name] = Way("direct", job, prefixes)
+        self._ways[name] = Way(engine, job, prefixes, work.expected, engine != "onnxruntime")
 
     def layerline(
-        self, name: str, config: Mapping[str, Any], lossy: bool = False, **job: float
+        self,
+        name: str,
+        config: Mapping[str, Any],
+        lossy: bool = False,
+        work: Workload | None = None,
+        **job: float,
     ) -> None:
-        work, bed = self._work, self._bed
+        work, bed = work or self._work, self._bed
         config = {**work.model, "key": bed.key, **config}
         described = {"config": config, "photos": work.photos, "inputs": work.inputs, **job}
-        self._ways[name] = Way("layerline", described, [bed.initializer.prefix], lossy)
+        self._ways[name] = Way(
+            "layerline", described, [bed.initializer.prefix], work.expected, lossy
+        )
 
     def plan(self, config: Mapping[str, Any], cores: Cores, *options: str) -> tuple[dict, Path]:
         """What `layerline plan` writes on the initializer's host, and its file of measurements."""
-        planned = self._bed.folder / "planned.yaml"
-        done = self._plan(config, cores, *options, "--output", planned, "--overwrite")
-        print(done.stdout, file=sys.stderr)
+        planned, done = self._written_plan(config, cores, self._work.typical_frame, *options)
         [figures] = re.findall("figures are in (.*)", done.stderr)
-        return yaml.safe_load(planned.read_text()), Path(figures)
+        return planned, Path(figures)
+
+    def plan_within(
+        self, least: float, config: Mapping[str, Any], cores: Cores, source: Path
+    ) -> tuple[dict, str]:
+        """What `plan --min-agreement` writes, and its report."""
+        planned, done = self._written_plan(config, cores, source, "--min-agreement", str(least))
+        return planned, done.stdout
 
     def forecasts(self, name: str, planned: Mapping[str, Any], cores: Cores) -> list[float]:
         """The plan's own. One from new measurements is added before each later round of `name`."""
-        found = [planned["forecast"]["fps"]]
+        found, frame = [planned["forecast"]["fps"]], self._work.typical_frame
 
         def forecast_again() -> None:
-            report = self._plan(planned, cores, "--check", "--remeasure").stdout
+            report = self._plan(planned, cores, frame, "--check", "--remeasure").stdout
             [rate] = re.findall(r"Forecast: (\S+) frames/s", report)
             found.append(float(rate.replace(",", "")))
             print(f"  forecast: {rate} frames/s", file=sys.stderr)
@@ -65,13 +84,21 @@ class Trial:
         return found
 
     def measure(self, cores: Cores, rivals: Collection[str] = ()) -> dict[str, Figures]:
-        return medians(self._ways, self._bed, cores, self._work.expected, rivals)
+        return medians(self._ways, self._bed, cores, rivals)
+
+    def _written_plan(
+        self, config: Mapping[str, Any], cores: Cores, *options: str | Path
+    ) -> tuple[dict, subprocess.CompletedProcess[str]]:
+        planned = self._bed.folder / "planned.yaml"
+        done = self._plan(config, cores, *options, "--output", planned, "--overwrite")
+        print(done.stdout, file=sys.stderr)
+        return yaml.safe_load(planned.read_text()), done
 
     def _plan(
         self, config: Mapping[str, Any], cores: Cores, *options: str | Path
     ) -> subprocess.CompletedProcess[str]:
         bed, work = self._bed, self._work
-        command = [sys.executable, "-P", "-m", "layerline", "plan", work.typical_frame, *options]
+        command = [sys.executable, "-P", "-m", "layerline", "plan", *options]
         command += ["--config", job_file({**work.model, "key": bed.key, **config}, bed.folder)]
         bed.limit(cores)
         done = subprocess.run([*bed.initializer.prefix, *command], capture_output=True, text=True)

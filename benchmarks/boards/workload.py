@@ -1,5 +1,6 @@
 """A model with its inputs, and the outputs that the uncut model gives for them."""
 
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,6 +53,13 @@ def write_photos(folder: Path) -> list[Path]:
         box = (number, number, number + 500, number + 375)
         photos[number % len(photos)].crop(box).save(path, quality=90)
     return paths
+
+
+def folder_of(photos: Sequence[Path], folder: Path) -> Path:
+    folder.mkdir()
+    for photo in photos:
+        shutil.copy(photo, folder)
+    return folder
 
 
 def workload(model: Mapping[str, Any], photos: Sequence[Path], folder: Path) -> Workload:

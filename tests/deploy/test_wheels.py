@@ -100,8 +100,9 @@ def test_a_wheel_that_is_not_to_be_had_is_named(tmp_path, index):
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("target", [PREVIOUS_PI_OS, CURRENT_PI_OS], ids=str)
-def test_the_base_install_has_wheels_for_raspberry_pi_os(tmp_path, target):
-    packed = wheels_for(own_wheel(tmp_path), target)
+@pytest.mark.parametrize("extras", [[], ["openvino"]], ids=str)
+def test_there_are_wheels_for_raspberry_pi_os(tmp_path, target, extras):
+    packed = wheels_for(own_wheel(tmp_path), target, extras)
     python = tuple(map(int, target.python.split(".")[:2]))
     glibc = int(target.glibc.split(".")[1])
     platforms = [f"manylinux_2_{minor}_aarch64" for minor in range(17, glibc + 1)]
@@ -110,7 +111,7 @@ def test_the_base_install_has_wheels_for_raspberry_pi_os(tmp_path, target):
     runnable = {*cpython_tags(python, [abi], platforms), *compatible_tags(python, abi, platforms)}
     wheels = list(map(parse_wheel_filename, zipfile.ZipFile(packed).namelist()))
     assert [name for name, _, _, tags in wheels if not tags & runnable] == []
-    assert {"av", "grpcio", "hf-xet", "numpy", "onnxruntime", "paho-mqtt", "pip"} <= {
+    assert {"av", "grpcio", "hf-xet", "numpy", "onnxruntime", "paho-mqtt", "pip", *extras} <= {
         name for name, *_ in wheels
     }
     print(f"{target}: {len(wheels)} wheels, {packed.stat().st_size / 1e6:.0f} MB")

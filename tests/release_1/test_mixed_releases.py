@@ -1,6 +1,7 @@
 """Release 1 itself, installed from this repository's history, in a cluster with today's code."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,8 @@ import pytest
 
 import layerline
 from support import CHECKOUT
-from support.graphs import assert_equal_outputs
+from support.graphs import Whole, assert_equal_outputs, save
+from support.lowering import relative_error, residual_net, scene, write_frames
 from support.processes import BIN
 
 from . import COMMIT, VERSION
@@ -145,3 +147,28 @@ def test_an_upgraded_node_still_has_the_slices_of_its_cache(processes, start):
 
     assert "up to date" not in push_to("old")
     assert "up to date" in push_to("new")
+
+
+def test_an_old_node_runs_int8_and_is_refused_for_what_it_would_ignore(processes, start):
+    node = start("old", "node", "--listen", "127.0.0.1:0")
+    model = save(residual_net(), processes.folder / "net.onnx")
+    write_frames(processes.folder / "frames", range(12))
+    roles = {"front": {"until": "pool", "compress": "q4"}, "back": {}}
+    config = {
+        "model": str(model),
+        "roles": {name: role | {"nodes": [node.address]} for name, role in roles.items()},
+    }
+    processes.config(config | {"precision": "int8", "calibration": "frames"})
+    start("new", "initializer", "frames", "--save-tensors", "out").finish()
+    with np.load(processes.folder / "out/000003.npz") as outputs:
+        assert 0.001 < relative_error(dict(outputs), Whole(model)(scene(3))) < 0.2
+
+    for settings, asked in (
+        ({"precision": "half"}, "precision: half"),
+        ({"hosts": {"default": {"engine": "openvino"}}}, "engine: openvino"),
+    ):
+        processes.config(config | settings)
+        for command in (("initializer", "frames"), ("status",)):
+            run = start("new", *command).finish(1)
+            said = " ".join((run.stdout + run.stderr).split())
+            assert re.search(rf"{node.address}.* too old for `{asked}`.*`pip install ", said)

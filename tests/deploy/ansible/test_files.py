@@ -24,6 +24,7 @@ from layerline.results.tasks.choose import scoring_for
 from support import CHECKOUT
 from support.detectors import detector
 from support.graphs import save
+from support.lowering import write_frames
 from support.processes import BIN, three_roles
 
 ROLE = "deploy/ansible/playbook/roles/layerline"
@@ -279,3 +280,23 @@ def test_ansible_lint_passes_at_its_production_profile(write, tmp_path):
     assert lint.returncode == 0, lint.stdout + lint.stderr
     assert "Profile 'production' was required, and it passed" in lint.stderr
     print(lint.stderr)
+
+
+def test_an_engine_is_installed_only_on_the_hosts_that_ask_for_it(write):
+    hosts = write(hosts={"pi2:7102": {"engine": "openvino"}})["layerline_hosts"]["hosts"]
+    extras = {host: its.get("layerline_extras") for host, its in hosts.items()}
+    assert extras == {"pi1": None, "pi2": ["openvino"], "fd00::3": None}
+
+
+def test_the_initializer_calibrates_to_the_same_numbers_there(write):
+    write_frames(Path("frames"), range(30))
+    settings = {"precision": "int8", "calibration": "frames", "calibration_frames": 12}
+    write("--initializer", "pi1", "synthetic", **settings)
+    [packed] = Path("roll/files").glob("model-*.zip")
+    zipfile.ZipFile(packed).extractall("model")
+    assert len([*Path("model/calibration").iterdir()]) == 12
+    moved = {"model": "model/small.onnx", "key": "cluster.key", "calibration": "model/calibration"}
+    there = compile_config(load_config("roll/files/cluster.yaml", **moved)).model
+    assert (
+        there.whole == compile_config(load_config("cluster.yaml")).model.whole != there.exact.whole
+    )

@@ -90,14 +90,15 @@ class Rollout:
         # The laptop has no way out either, so a folder of wheels stands in for PyPI.
         ask = "uname -m; python3 -V | cut -d' ' -f2; getconf GNU_LIBC_VERSION | cut -d' ' -f2"
         for board in self.boards:
-            wheels = wheels_for(wheel, Target(*board.run(ask).split()))
+            wheels = wheels_for(wheel, Target(*board.run(ask).split()), ["openvino"])
             zipfile.ZipFile(wheels).extractall(self.folder / "index")
         write_new_key(self.folder / "cluster.key")
         compile_config(load_config(self.configure()))  # Downloads the model.
 
-    def configure(self, roles=ROLES):
+    def configure(self, roles=ROLES, **settings):
         self._state = None
-        return self.processes.config({"model": "resnet18", "key": "cluster.key", "roles": roles})
+        config = {"model": "resnet18", "key": "cluster.key", "roles": roles}
+        return self.processes.config(config | settings)
 
     def start(self, *arguments):
         return self.processes.start(
@@ -224,6 +225,18 @@ def test_photos_get_their_labels_through_freshly_installed_hosts(rollout):
         owner = board.run(f"stat -c %U /proc/$(systemctl show --value -p MainPID {NODE})")
         assert owner == "_layerline"
     rollout.start("health", "pi1").finish(1)
+
+
+def test_an_engine_is_installed_where_it_is_asked_for(rollout):
+    rollout.be_installed()
+    rollout.configure(hosts={"pi2": {"engine": "openvino"}})
+    assert "unusable" in rollout.start("status").finish(1).stdout
+    rollout.apply()
+    assert rollout.labels()[:2] == ["Egyptian cat", "espresso"]
+    has_it = "find /opt/layerline -type d -name openvino -print -quit"
+    assert [bool(board.run(has_it)) for board in rollout.boards] == [False, True, False]
+    assert "openvino" in rollout.boards[1].run(f"journalctl --unit={NODE} --grep='Ready to run'")
+    rollout.configure()
 
 
 def test_a_second_run_changes_nothing(rollout):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from dataclasses import fields, replace
 from importlib.metadata import packages_distributions, requires
+from pathlib import Path
 
 import onnx
 import pytest
@@ -22,6 +23,7 @@ from layerline.deploy.containers.kubernetes import write_kubernetes
 from layerline.deploy.containers.layout import KEY, PROBE_BYTES, USER, lay_out
 from layerline.errors import ConfigError
 from layerline.proto.keygen import write_new_key
+from support.lowering import write_frames
 from support.processes import BIN, three_roles
 
 ODD_NAME = "${HOME}: {{ 7 }} #é"
@@ -42,6 +44,7 @@ def test_the_initializers_config_keeps_every_setting(tmp_path):
     for name in ("weights.h5", "my labels.txt"):
         (tmp_path / name).write_text(name)
     write_new_key(tmp_path / "my.key")
+    frames = write_frames(tmp_path / "frames", range(4))
     picture = {"size": [8, 9], "fit": "crop", "crop": 0.9, "resize": "nearest", "order": "bgr"}
     roles = {
         "null": {"until": ["1e3", "no"], "nodes": ["pi1", "pi2:7000"], "compress": "q4"},
@@ -58,6 +61,10 @@ def test_the_initializers_config_keeps_every_setting(tmp_path):
             "input": picture | {"layout": "nhwc", "scale": "1/255", "mean": 0, "std": [1, 2, 3]},
             "scores": "sigmoid",
             "outputs": ["fc1"],
+            "precision": "int8",
+            "calibration": frames,
+            "calibration_frames": 2,
+            "decode": "yolox",
             "roles": roles,
             "nodes": ["pi4"],
             "hosts": hosts,
@@ -74,7 +81,8 @@ def test_the_initializers_config_keeps_every_setting(tmp_path):
 
     write_compose(config, tmp_path / "out")
     inner = load_config(tmp_path / "out" / "cluster.yaml")
-    moved = {name: getattr(config, name) for name in ("weights", "labels", "key", "hosts")}
+    files = ("weights", "labels", "key", "calibration")
+    moved = {name: getattr(config, name) for name in (*files, "hosts")}
     layout = lay_out(config)
     assert replace(inner, **moved) == replace(config, roles=layout.roles, spares=layout.spares)
     assert [[[a.host for a in part.addresses] for part in role.parts] for role in inner.roles] == [
@@ -88,6 +96,9 @@ def test_the_initializers_config_keeps_every_setting(tmp_path):
     assert (inner.spares, str(inner.key)) == (("spare-1:12345",), KEY)
     copy = tmp_path / "out" / "image" / inner.labels.relative_to("/opt")
     assert copy.read_text() == "my labels.txt"
+    copies = (tmp_path / "out" / "image" / inner.calibration.removeprefix("/opt/")).iterdir()
+    used = [frames / "0001.npz", frames / "0003.npz"]
+    assert [*map(Path.read_bytes, sorted(copies))] == [*map(Path.read_bytes, used)]
     assert (tmp_path / "out/secrets/cluster.key").read_bytes() == config.key.read_bytes()
 
 
@@ -240,3 +251,12 @@ def test_the_manifests_pass_the_schemas_and_name_each_other(processes):
     volume = objects["Deployment", "initializer"]["spec"]["template"]["spec"]["volumes"][2]
     text = objects["ConfigMap", volume["configMap"]["name"]]["data"]["cluster.yaml"]
     assert [address.host for address in load_config(yaml.safe_load(text)).addresses] == NAMES
+
+
+def test_an_engine_reaches_the_nodes_image_only_if_a_host_asks_for_it(tmp_path):
+    write_compose(load_config(EXAMPLE), tmp_path / "plain")
+    assert "openvino" not in (tmp_path / "plain/image/node.txt").read_text()
+    hosts = {"127.0.0.1:7103": {"engine": "openvino"}}
+    write_compose(load_config(EXAMPLE | {"hosts": hosts}), tmp_path / "asked")
+    assert "openvino" in (tmp_path / "asked/image/node.txt").read_text()
+    assert load_config(tmp_path / "asked/cluster.yaml").hosts["fc1-1"].engine == "openvino"
