@@ -1,9 +1,11 @@
 """OpenVINO as an Engine, on the CPU."""
 
 import io
+import math
 import re
 import sys
 import threading
+import time
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ _NEVER_IMPORTED = ("openvino_telemetry", "openvino.tools.ovc")
 _HINTS = {"bf16": "bf16", "fp16": "f16", "float32": "f32"}
 _KEPT_TYPES = re.compile(r"f16|f32|[iu](8|16|32|64)|boolean")
 """It would compute float64 in float32, and gives the narrow types in arrays of other types."""
+_MOST_SHAPES = 4096
 _RESULT_SUFFIX = "/sink_port_0"
 _OTHER_ENGINE = "Give this node `engine: onnxruntime`."
 
@@ -63,8 +66,12 @@ def load(
 
 
 class OpenVinoEngine:
+    """A run that ends midway spoils the compiled model: later ones may give wrong values without
+    an error. So it is compiled again after one, and runs take turns.
+    """
+
     def __init__(self, graph: Path | bytes, threads: int, floats: str, profiles: bool) -> None:
-        settings = {
+        self._settings = {
             # Left to itself, it lowers the precision wherever the processor can.
             "INFERENCE_PRECISION_HINT": _HINTS[floats],
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
@@ -74,53 +81,73 @@ class OpenVinoEngine:
             "ENABLE_CPU_PINNING": False,  # Or all the nodes of a host take its first cores.
             "PERF_COUNT": profiles,
         }
+        self._lock = threading.Lock()
+        self._good_shapes = set[tuple[tuple[int, ...], ...]]()
         source = io.BytesIO(graph) if isinstance(graph, bytes) else str(graph)
         try:
-            model = _onnx_reader().convert(_onnx_reader().load(source))
+            self._model = model = _onnx_reader().convert(_onnx_reader().load(source))
             self.inputs = tuple(each.get_friendly_name() for each in model.get_parameters())
             self.outputs = tuple(
                 each.get_friendly_name().removesuffix(_RESULT_SUFFIX)
                 for each in model.get_results()
             )
             _require_kept_types([*self.inputs, *self.outputs], [*model.inputs, *model.outputs])
-            self._compiled = _core().compile_model(model, "CPU", settings)
+            self._request = self._compile()
         except Exception as error:  # Its exception classes share no narrower base.
             raise EngineError(
                 f"OpenVINO refuses it: {_plain_words(error)}. {_OTHER_ENGINE}"
             ) from None
-        self._requests: dict[int, Any] = {}
-        """By thread: both of a node's workers may run one slice."""
 
     def run(self, tensors: Tensors, cancel: CancelToken | None = None) -> dict[str, Array]:
         if lacking := [name for name in self.inputs if name not in tensors]:
             raise EngineError(f"the input '{lacking[0]}' is missing.")
-        thread = threading.get_ident()
+        arrays = [tensors[name] for name in self.inputs]
         try:
-            if (request := self._requests.get(thread)) is None:
-                request = self._requests[thread] = self._compiled.create_infer_request()
-            # Not `infer`, which cannot be cancelled.
-            request.start_async([tensors[name] for name in self.inputs], share_inputs=True)
-            if cancel:
-                cancel.on_cancel(request.cancel)
-            request.wait()
-            arrays = [tensor.data.copy() for tensor in request.output_tensors]
+            with self._lock:
+                self._check_shapes(tuple(array.shape for array in arrays))
+                return dict(zip(self.outputs, self._infer(arrays, cancel), strict=True))
         except Exception as error:
-            # After a cancelled run, it would give the next frame outputs of this one's shapes.
-            self._requests.pop(thread, None)
             raise EngineError(_plain_words(error)) from None
-        finally:
-            if cancel:
-                cancel.on_cancel(lambda: None)  # The request goes on to other frames.
-        return dict(zip(self.outputs, arrays, strict=True))
 
     def end_profile(self, skipped_runs: int) -> dict[str, float]:
         """It keeps only the mean of all runs."""
-        timed = self._requests[threading.get_ident()].profiling_info
+        timed = self._request.profiling_info
         return {each.node_name: each.real_time.total_seconds() * 1000 for each in timed}
 
     def close(self) -> None:
-        self._requests.clear()
-        self.__dict__.pop("_compiled", None)
+        self._model = self._request = None
+
+    def _compile(self) -> Any:
+        started = time.monotonic()
+        request = _core().compile_model(self._model, "CPU", self._settings).create_infer_request()
+        self._compile_ms = math.ceil((time.monotonic() - started) * 1000)
+        return request
+
+    def _check_shapes(self, shapes: tuple[tuple[int, ...], ...]) -> None:
+        """Its kernels trust open sizes: a dense layer would read a row of any length."""
+        if shapes in self._good_shapes:
+            return
+        for name, port, shape in zip(self.inputs, self._model.inputs, shapes, strict=True):
+            declared = port.get_partial_shape()
+            if not declared.compatible(type(declared)(list(shape))):
+                raise EngineError(f"'{name}' has the shape {list(shape)}, but {declared} is needed")
+        self._model.clone().reshape(dict(enumerate(map(list, shapes))))
+        if len(self._good_shapes) >= _MOST_SHAPES:
+            self._good_shapes.clear()
+        self._good_shapes.add(shapes)
+
+    def _infer(self, arrays: list[Array], cancel: CancelToken | None) -> list[Array]:
+        if cancel and cancel.is_cancelled:
+            raise EngineError("the run was cancelled")
+        request, self._request = self._request or self._compile(), None
+        # Not `infer`, which cannot be cancelled.
+        request.start_async(arrays, share_inputs=True)
+        # A run that ends sooner than another compilation would is cheaper to finish.
+        while not request.wait_for(self._compile_ms):
+            if cancel and cancel.is_cancelled:
+                request.cancel()
+        self._request = request
+        return [tensor.data.copy() for tensor in request.output_tensors]
 
 
 def _require_kept_types(names: list[str], ports: list[Any]) -> None:

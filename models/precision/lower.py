@@ -1,29 +1,35 @@
 """A model in another precision. The result is cached by content, so all replicas get the same."""
 
+import logging
+import timeit
 from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from onnx import ModelProto
 
 from ...core.store import digest_of_values
-from ...core.values import Slice
+from ...core.values import Slice, Tensors
 from ..cache import cached, code_digest
 from ..graph import Graph
 from ..model import Model
 from ..normal_form import store_in_normal_form
 from ..shapes import for_one_frame
-from .calibrate import Frames, calibrate
+from .calibrate import Frames, calibrate, open_for
 from .fold import fold
 from .qdq import quantised
 from .scheme import Candidates, Scheme, find_candidates
 from .sensitivity import harmless
 from .widen import has_float16, widen, with_scales_by_channel
 
+log = logging.getLogger(__name__)
+
 _CODE = code_digest("models/precision")
 _WORTH_CALIBRATING = 0.05
 """The convolutions' share of the work. A vision transformer's one has less."""
+_WORTH_TIMING_MS = 2
+_WORTH_A_LOSS = 1.2
 
 
 class Calibration(Protocol):
@@ -115,9 +121,28 @@ def _int8(source: Model, found: Candidates, calibration: Calibration) -> Lowered
                 return quantised(graph, Scheme(graph, convolutions), (), ranges, store)
 
             chosen = harmless(graph, found, in_int8, frames, store)
+            if chosen:
+                lowered = quantised(graph, Scheme(graph, chosen), found.dense, ranges, store)
+                _warn_of_little_gain(source, lowered, next(iter(frames())))
     whole = _saved(quantised(graph, Scheme(graph, chosen), found.dense, ranges, store), source)
     share = sum(found.dense.values()) + sum(found.convolutions[index] for index in chosen)
     return Lowered(whole, {}, share, digests)
+
+
+def _warn_of_little_gain(exact: Model, lowered: Graph, frame: Tensors) -> None:
+    """A node's own check is of its processor. This one is of the model."""
+
+    def best_ms(graph: Graph) -> float:
+        with closing(open_for(graph, graph.outputs, exact.store)) as engine:
+            return 1000 * min(timeit.repeat(lambda: engine.run(frame), number=1, repeat=5))
+
+    before, after = best_ms(exact.graph), best_ms(lowered)
+    if _WORTH_TIMING_MS < before < _WORTH_A_LOSS * after:
+        log.warning(
+            "%s gains little or nothing from int8 on this machine: a frame takes %.1f ms, and "
+            "%.1f ms in float32. `layerline plan --min-agreement 0.97 SOURCE` tries your nodes.",
+            *(exact.name, after, before),
+        )
 
 
 def _saved(graph: Graph, like: Model) -> Slice:

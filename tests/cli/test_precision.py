@@ -101,7 +101,8 @@ import time, layerline.engine.ort as ort
 class Slowed(ort.OrtEngine):
     def __init__(self, graph, **options):
         super().__init__(graph, **options)
-        self.delay = 0.03 * (b"QuantizeLinear" in (getattr(graph, "read_bytes", None) or graph.__bytes__)())
+        data = graph if isinstance(graph, bytes) else graph.read_bytes()
+        self.delay = 0.03 * (b"QuantizeLinear" in data)
     def run(self, *arguments):
         time.sleep(self.delay)
         return super().run(*arguments)

@@ -130,6 +130,30 @@ def test_a_cancelled_run_fails_and_spares_the_next(tmp_path):
         assert_equal_outputs(engine.run(small), expected)
 
 
+def test_a_run_that_fails_midway_spares_the_next(tmp_path):
+    sketch = Sketch()
+    x, shape = sketch.input("x", ["n"]), sketch.input("shape", [2], np.int64)
+    y = sketch.add("Reshape", sketch.add("Exp", x), shape)
+    path = save(sketch.model(sketch.add("Softmax", y)), tmp_path / "m.onnx")
+    engine, good = open_engine(path, SPEC), {x: sketch.normal(6), shape: np.array([2, 3])}
+    for length in (7, 1000, 6):
+        assert_equal_outputs(engine.run(good), Whole(path)(good))
+        with pytest.raises(EngineError, match="shape"):
+            engine.run({x: sketch.normal(length), shape: np.array([2, 4])})
+
+
+def test_a_size_that_a_dense_layer_cannot_take_is_an_error(tmp_path):
+    sketch = Sketch()
+    x = convolution(sketch, sketch.input("x", [1, 4, "high", "wide"]), 4, 4, "conv")
+    y = sketch.add("MatMul", sketch.add("Flatten", x), sketch.normal(4 * 8 * 8, 5))
+    path = save(sketch.model(y), tmp_path / "m.onnx")
+    engine, good = open_engine(path, SPEC), {"x": sketch.normal(1, 4, 8, 8)}
+    for side in (9, 7):
+        assert_equal_outputs(engine.run(good), Whole(path)(good))
+        with pytest.raises(EngineError, match="dimension"):
+            engine.run({"x": sketch.normal(1, 4, side, side)})
+
+
 def test_it_keeps_to_one_thread_and_loads_no_telemetry(tmp_path):
     code = f"""
 import sys, numpy, psutil

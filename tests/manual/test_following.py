@@ -29,6 +29,7 @@ CAT = "(Egyptian cat|tabby|tiger cat)"
 SAVED = {
     "getting-started.md": ["split.yaml", "nodes.yaml"],
     "planning.md": ["cluster.yaml", "machines.yaml"],
+    "precision.md": ["cluster.yaml"],
 }
 
 # What a page takes for done.
@@ -44,6 +45,7 @@ SEEN = {
     "models.md": [r"clip.mp4#4 +bottle 0\.90"],
     "monitor.md": ["Monitor: http://127.0.0.1:8000", "coffee.png +espresso"],
     "planning.md": ["coffee.png +espresso"],
+    "precision.md": ["Chosen: ", "coffee.png +espresso", "95% interval"],
     "python-api.md": [f"cat.jpg {CAT}", r"fc2 127.0.0.1:7105 [\d.]+ ms"],
     "serving.md": [
         f'"label": "{CAT}"',
@@ -72,6 +74,9 @@ def furnish(folder):
     for name, photo in (photos | {"val/espresso/1.jpg": coffee}).items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         photo.save(folder / name)
+    (folder / "photos").mkdir(exist_ok=True)
+    for number in range(10):
+        (cat, coffee)[number % 2].rotate(number).save(folder / f"photos/{number}.jpg")
     save(classifier(), folder / "small.onnx")
     save(detector(names={0: "bottle", 1: "person", 2: "car"}), folder / "yolov8n.onnx")
     write_video(folder / "clip.mp4", [scene((128, 96), red=(32, 16, 96, 80))] * 5)

@@ -11,7 +11,7 @@ from layerline.verify.answers import Share, Tally
     [(81, 263, (0.2553, 0.3662)), (15, 148, (0.0624, 0.1605)), (0, 20, (0, 0.1611))],
 )
 def test_the_interval_is_wilsons(hits, count, interval):
-    """The examples of Newcombe (1998), "Two-sided confidence intervals for the single proportion"."""
+    """From Newcombe (1998), "Two-sided confidence intervals for the single proportion"."""
     assert Share(hits, count).interval == pytest.approx(interval, abs=1e-4)
 
 
