@@ -17,7 +17,7 @@ from .terminal import say
 
 NODE_OPTIONS = frozenset(
     {"--role", "--config", "--listen", "--key", "--insecure", "--threads", "--memory"}
-    | {"--device", "--cache-size", "--attached", "-d", "--debug", "-h", "--help"}
+    | {"--device", "--engine", "--cache-size", "--attached", "-d", "--debug", "-h", "--help"}
 )
 
 _TRIED = "LAYERLINE_NODE_TRIED"

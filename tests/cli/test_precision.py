@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import yaml
 import layerline
 from layerline.initializer.nodes.settings import notices
 from layerline.proto import wire_pb2 as wire
-from support.graphs import Sketch, Whole, save
+from support.graphs import Sketch, Whole, compiled, run_slices, save
 from support.lowering import convolution, relative_error, residual_net, scene, write_frames
 
 WITHOUT_OPENVINO = "import sys; sys.modules['openvino'] = None"
@@ -35,29 +36,31 @@ def test_both_engines_share_an_int8_model_in_every_kind_of_role(net, nodes):
         "rest": {"nodes": [c, d]},
     }
     hosts = {node: {"engine": "openvino"} for node in (a, c)}
-    frames, whole = [scene(number) for number in range(100, 124)], Whole(net)
+    frames = [scene(number) for number in range(100, 124)]
+    uncut = compiled(Path(net), {"whole": {"nodes": 1}}, **INT8)
     config = {"model": net, "roles": roles, "hosts": hosts}
     with layerline.connect(config, precision="int8", calibration="known") as cluster:
         errors = [
-            relative_error(result.outputs, whole(frame))
+            relative_error(result.outputs, run_slices(uncut, frame))
             for frame, result in zip(frames, cluster.map(frames), strict=True)
         ]
         stats = cluster.stats()["nodes"]
-    assert 0.001 < min(errors) <= max(errors) < 0.1
+    # Where the engines round a code differently, the next layers spread that.
+    assert np.median(errors) < 0.01 and max(errors) < 0.06
     assert {node["address"]: node["engine"] for node in stats} == {
         a: "openvino",
         b: "onnxruntime",
         c: "openvino",
         d: "onnxruntime",
     }
-    assert {node["precision"] for node in stats} == {"int8"}
+    assert {node["role"] for node in stats if node["precision"] != "int8"} == {"rest"}
 
 
 def test_a_nodes_flag_chooses_its_engine_and_flags_the_precision(processes, net):
     node = processes.node("--engine", "openvino")
     processes.config({"model": net, "roles": {"whole": {"nodes": [node.address]}}})
     run = processes.run("initializer", "new", "--precision", "int8", "--calibration", "known")
-    assert "Calibrating net.onnx on 30 frames" in run.stderr
+    assert re.search(r"Precision: int8, for \d+% of the work", run.stderr)
     assert "int8, openvino" in run.stderr
 
 
@@ -70,15 +73,15 @@ def test_a_missing_engine_is_named_by_status_and_by_a_run(processes, net):
         status.stdout + status.stderr,
         processes.run("initializer", "new", status=1).stderr,
     ):
-        assert re.search(rf"(?s){node.address}.*\[openvino\]", said)
+        assert re.search(rf"(?s){node.address}.*pip install .openvino", said)
 
 
 def test_status_notices_a_missing_gpu(processes, net, nodes):
-    hosts = {"default": {"device": "cuda:63"}}
+    hosts = {"default": {"device": "gpu:63"}}
     processes.config({"model": net, "roles": {"whole": {"nodes": nodes[:1]}}, "hosts": hosts})
     status = processes.run("status", status=1)
     assert "unusable" in status.stdout
-    assert "cuda:63" in status.stdout + status.stderr
+    assert "gpu:63" in status.stdout + status.stderr
 
 
 def test_half_on_onnx_runtime_says_that_it_is_float32(net, nodes, caplog):
@@ -170,7 +173,7 @@ def test_a_budget_buys_int8_and_a_plain_plan_hints_at_it(processes, net, fast_in
     assert re.search(r"Chosen: int8, [2-9].* times as fast as the plain plan", run.stdout)
     assert re.search(r"not calibrated on:\n  Same top class: \d+ of 24 ", run.stdout)
     planned = yaml.safe_load((processes.folder / "planned.yaml").read_text())
-    assert [planned[key] for key in (*INT8, "calibration_frames")] == ["int8", "new", 16]
+    assert [planned[key] for key in (*INT8, "calibration_frames")] == ["int8", "./new", 16]
     again = processes.run("initializer", "known", "--config", "planned.yaml")
     assert "Calibrating" not in again.stderr
     assert "int8, onnxruntime" in again.stderr

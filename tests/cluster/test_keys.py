@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import pytest
 import yaml
 
@@ -22,7 +23,8 @@ from layerline.gateway.repository.requests import config_for
 from layerline.initializer.compile import compile_config
 from layerline.models.compile.compiler import settings_digest
 from layerline.proto.keygen import write_new_key
-from support.graphs import classifier, save
+from support.graphs import Sketch, save
+from support.lowering import convolution, write_frames
 
 SAMPLE = """
 model: net.onnx
@@ -30,6 +32,10 @@ weights: weights.h5
 input: {size: 16, fit: crop, crop: 0.9, resize: nearest, order: bgr, layout: nchw,
         scale: 1/255, mean: 0.5, std: [1, 2, 3]}
 scores: sigmoid
+precision: half
+calibration: frames
+calibration_frames: 7
+decode: yolox
 labels: labels.txt
 outputs: [fc1]
 key: my.key
@@ -40,19 +46,26 @@ roles:
   back: {nodes: pi3}
 nodes: [pi4]
 hosts:
-  default: {threads: 3, memory: 1.5GiB, device: cpu}
+  default: {threads: 3, memory: 1.5GiB, device: cpu, engine: openvino}
 """
 NO_BEARING_ON_SLICES = {"model", "weights", "scores", "labels", "key", "insecure"}
-NO_BEARING_ON_SLICES |= {"threads", "memory", "device"}
+NO_BEARING_ON_SLICES |= {"threads", "memory", "device", "engine"}
+# They change the model itself, whose digest is in the key too.
+NO_BEARING_ON_SLICES |= {"precision", "calibration", "calibration_frames"}
 
 
 @pytest.fixture
 def config(load):
-    save(classifier(), "net.onnx")
+    sketch = Sketch()
+    x = convolution(sketch, sketch.input("input", [1, 3, 16, 16]), 3, 4, "conv")
+    x = sketch.dense(sketch.add("Flatten", x, name="flatten"), 1024, 32, "fc1")
+    cells = sketch.add("Reshape", sketch.dense(x, 32, 90, "fc2"), np.array([1, 6, 15]))
+    save(sketch.model(cells), "net.onnx")
     write_new_key(Path("my.key"))
     Path("labels.txt").write_text("\n".join("abcdefghij"))
     Path("weights.h5").touch()
     Path("models").mkdir()
+    write_frames(Path("frames"), range(2))
     return load(SAMPLE)
 
 
@@ -160,7 +173,7 @@ def test_each_key_changes_the_cache_key_unless_it_is_known_not_to(config):
 class Later(Config):
     """With keys that say as little of themselves as they can."""
 
-    precision: Annotated[str | None, Key(Entry.text)] = None
+    flavour: Annotated[str | None, Key(Entry.text)] = None
     samples: Annotated[Path | None, Key(Entry.text, locate=locate, from_clients=True)] = None
 
 
@@ -170,11 +183,11 @@ def later(config, load, monkeypatch):
         monkeypatch.setattr(f"layerline.{module}.Config", Later)
     Path("photos").mkdir()
     Path("photos/a.png").write_text("a")
-    return replace(load(f"{SAMPLE}precision: int8\nsamples: photos"), weights=None)
+    return replace(load(f"{SAMPLE}flavour: mild\nsamples: photos"), weights=None)
 
 
 def test_a_later_key_travels_with_its_files(later):
-    assert planned(later).samples.samefile("photos") and planned(later).precision == "int8"
+    assert planned(later).samples.samefile("photos") and planned(later).flavour == "mild"
     assert requested("", later) == later
     service, there = packed(later)
     assert_same(there, later)
@@ -183,18 +196,18 @@ def test_a_later_key_travels_with_its_files(later):
 
 
 def test_a_later_key_and_its_files_enter_the_cache_key(later):
-    ids = {compile_config(each).deployment.id for each in (later, replace(later, precision=None))}
+    ids = {compile_config(each).deployment.id for each in (later, replace(later, flavour=None))}
     Path("photos/a.png").write_text("b")
     assert len({*ids, compile_config(later).deployment.id}) == 3
 
 
 def test_a_later_key_is_closed_to_clients_or_confined(later):
     with pytest.raises(LayerlineError, match="only a config in the models folder"):
-        requested("precision: half", later)
+        requested("flavour: sharp", later)
     with pytest.raises(LayerlineError, match="outside the models folder"):
         requested("samples: ../labels.txt", later)
-    Path("models/net.yaml").write_text("precision: half")
-    assert requested("", later).precision == "half"
+    Path("models/net.yaml").write_text("flavour: sharp")
+    assert requested("", later).flavour == "sharp"
 
 
 def test_a_later_key_below_input_is_closed_to_clients_too(config, monkeypatch):

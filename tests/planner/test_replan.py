@@ -22,7 +22,7 @@ def planner(monkeypatch, caplog):
 
         unmeasurable = None
 
-        def __init__(self, config):
+        def __init__(self, config, typical=None):
             self._config, self.model = config, import_model(config)
 
         def plan(self, present):

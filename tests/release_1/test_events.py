@@ -22,7 +22,8 @@ def payload(message):
 
 
 def test_a_video_gives_the_same_messages(stored, feed):
-    write_video(stored / "a+b #1.mp4", [SEEN] * 20)
+    # Only a state's latest value is sent, so ON must last for many of the sender's turns.
+    write_video(stored / "a+b #1.mp4", [SEEN] * 600)
     with Mosquitto(stored) as broker, Listener(broker) as heard:
         feed("boxes.yaml", "a+b #1.mp4", "--mqtt", f"{broker.url}/home")
         heard.wait_until(lambda: len(heard.events) == 4)

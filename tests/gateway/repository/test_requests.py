@@ -64,7 +64,7 @@ def order(models, first):
         ("calibration: ..", None),
         ("calibration: up", None),
         ("calibration: '*/../../*.npz'", None),
-        ("calibration: 'rtsp://127.0.0.1:9/a'", None),
+        ("calibration: 'rtsp://127.0.0.1:9/a'", "must name a file in the models folder"),
         ("calibration: inside.onnx", "no picture"),
         ("key: ../outside.txt", "Remove `key`"),
         ("nodes: [127.0.0.1:9]", "none of this gateway's nodes"),

@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from layerline.errors import ConfigError
 from layerline.initializer import precision
-from layerline.models.precision import calibrate
+from layerline.models.precision import calibrate, lower
 from layerline.models.weights import tensor_value
 from support.graphs import Sketch, Whole, assert_equal_outputs, compiled, run_slices, save
 from support.lowering import (
@@ -220,3 +220,12 @@ def test_a_broken_frame_is_passed_over_by_name(net, tmp_path, caplog):
 def test_a_missing_calibration_says_what_to_give(net, calibration, message):
     with pytest.raises(ConfigError, match=message):
         compiled(net, WHOLE, precision="int8", calibration=calibration)
+
+
+@pytest.mark.parametrize(("seconds", "warns"), [((0.01, 0.011), True), ((0.01, 0.004), False)])
+def test_a_model_that_gains_little_is_named(tmp_path, net, monkeypatch, caplog, seconds, warns):
+    times = iter(seconds)
+    monkeypatch.setattr(lower.timeit, "repeat", lambda *_, **__: [next(times)])
+    frames = write_frames(tmp_path / "frames", range(200 + warns, 212))
+    compiled(net, WHOLE, precision="int8", calibration=str(frames))
+    assert ("gains little or nothing from int8" in caplog.text) == warns
