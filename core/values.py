@@ -202,6 +202,8 @@ class Part:
     why_no_batch: str = ""
     """If the role asks for batches and its slice cannot take them."""
     is_quantised: bool = False
+    has_fixed_work: bool = False
+    """Whether the time that it takes follows from its inputs' shapes, whatever their values."""
 
     @property
     def name(self) -> str:

@@ -83,7 +83,9 @@ class LoadedSlices:
                     self._engine(lease, piece, 1, EngineSpec(1)) if piece.graph else None
                     for piece in (part.normaliser, part.restorer, part.quantiser)
                 ]
-                parts.append(LoadedPart(part, PartRunner(engine, *small)))
+                # A GPU may be busy with others' work.
+                is_predictable = part.has_fixed_work and spec.device == "cpu"
+                parts.append(LoadedPart(part, PartRunner(engine, *small), is_predictable))
             host.return_free_memory()
             return parts
 

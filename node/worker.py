@@ -1,6 +1,6 @@
 """The threads that run slices and chores, so that receiving and sending go on meanwhile.
 
-Running a slice on the event loop would save two hand-offs, but a long one would stop heartbeats.
+A step on the event loop saves two hand-offs, but a long one would stop heartbeats.
 """
 
 import asyncio
@@ -36,9 +36,14 @@ class Worker:
         self._main, self._express = _Lane(self._finish), _Lane(self._finish)
 
     def submit(self, step: Step, done: Callable[[Step], None]) -> None:
-        """`done` is called afterwards, on the event loop."""
+        """`done` is called on the event loop, perhaps before this returns."""
+        is_idle = not self._callbacks
         self._callbacks[step] = done
-        (self._express if self.times.is_express(step) else self._main).arrivals.put(step)
+        if is_idle and self.times.is_brief(step):
+            run_steps([step])
+            self._finish([step])
+        else:
+            (self._express if self.times.is_express(step) else self._main).arrivals.put(step)
 
     async def stop(self) -> None:
         """A process that ends while a thread is inside ONNX Runtime aborts."""
@@ -47,7 +52,10 @@ class Worker:
     def _finish(self, steps: list[Step]) -> None:
         for step in steps:
             self.times.record(step)
-            self._callbacks.pop(step)(step)
+            try:
+                self._callbacks[step](step)
+            finally:  # Only now, or a chain of brief steps would nest without limit.
+                del self._callbacks[step]
 
 
 class _Lane:

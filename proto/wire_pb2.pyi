@@ -109,7 +109,7 @@ class Send(_message.Message):
     def __init__(self, tensor: _Optional[str] = ..., target: _Optional[int] = ..., packed_bits: _Optional[int] = ...) -> None: ...
 
 class Part(_message.Message):
-    __slots__ = ("index", "name", "slice", "normaliser", "sends", "working_bytes", "restorer", "quantiser", "batch_size", "batch_wait_ms")
+    __slots__ = ("index", "name", "slice", "normaliser", "sends", "working_bytes", "restorer", "quantiser", "batch_size", "batch_wait_ms", "has_fixed_work")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SLICE_FIELD_NUMBER: _ClassVar[int]
@@ -120,6 +120,7 @@ class Part(_message.Message):
     QUANTISER_FIELD_NUMBER: _ClassVar[int]
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     BATCH_WAIT_MS_FIELD_NUMBER: _ClassVar[int]
+    HAS_FIXED_WORK_FIELD_NUMBER: _ClassVar[int]
     index: int
     name: str
     slice: Slice
@@ -130,7 +131,8 @@ class Part(_message.Message):
     quantiser: Slice
     batch_size: int
     batch_wait_ms: float
-    def __init__(self, index: _Optional[int] = ..., name: _Optional[str] = ..., slice: _Optional[_Union[Slice, _Mapping]] = ..., normaliser: _Optional[_Union[Slice, _Mapping]] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., working_bytes: _Optional[int] = ..., restorer: _Optional[_Union[Slice, _Mapping]] = ..., quantiser: _Optional[_Union[Slice, _Mapping]] = ..., batch_size: _Optional[int] = ..., batch_wait_ms: _Optional[float] = ...) -> None: ...
+    has_fixed_work: bool
+    def __init__(self, index: _Optional[int] = ..., name: _Optional[str] = ..., slice: _Optional[_Union[Slice, _Mapping]] = ..., normaliser: _Optional[_Union[Slice, _Mapping]] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., working_bytes: _Optional[int] = ..., restorer: _Optional[_Union[Slice, _Mapping]] = ..., quantiser: _Optional[_Union[Slice, _Mapping]] = ..., batch_size: _Optional[int] = ..., batch_wait_ms: _Optional[float] = ..., has_fixed_work: bool = ...) -> None: ...
 
 class Assignment(_message.Message):
     __slots__ = ("deployment", "parts", "next_hops", "threads", "nodes_on_host", "files_only", "file_sizes", "memory", "device", "engine", "half", "int8_trials")

@@ -66,6 +66,7 @@ def _part(deployment: Deployment, index: int) -> wire.Part:
         quantiser=files(part.quantiser),
         batch_size=part.batch.size,
         batch_wait_ms=part.batch.wait_ms,
+        has_fixed_work=part.has_fixed_work,
         sends=[
             wire.Send(tensor=edge.tensor, target=edge.target, packed_bits=edge.packed_bits)
             for edge in deployment.edges_from(index)

@@ -12,7 +12,7 @@ from ...core.store import digest_of_file, digest_of_values
 from ...core.values import INITIALIZER, Batch, Deployment, Digest, Part, PictureInput, Scores, Slice
 from ...errors import ModelError
 from ..cache import cached
-from ..graph import Graph, is_quantised
+from ..graph import Graph, is_quantised, subgraphs
 from ..model import Model
 from ..shapes import for_one_frame, working_bytes
 from ..weights import save_slice
@@ -101,6 +101,7 @@ def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Dig
                 batch=batch,
                 why_no_batch=why_no_batch,
                 is_quantised=_computes_in_8_bits(Graph.of(piece)),
+                has_fixed_work=_has_fixed_work(Graph.of(pieces.graphs[index]), sized),
             )
         )
     if picture:
@@ -132,6 +133,14 @@ def _computes_in_8_bits(piece: Graph) -> bool:
         if node.op_type != "DequantizeLinear" or node.input[0] in piece.constants
     )
     return is_quantised(GraphProto(node=nodes))
+
+
+def _has_fixed_work(piece: Graph, sized: Graph) -> bool:
+    """Values set the work only through a loop or a branch, or the size of a tensor."""
+    shapes = (sized.shape(name) for name in piece.producer)
+    return all(shape is not None and None not in shape for shape in shapes) and not any(
+        node.domain or any(subgraphs(node)) for node in piece.nodes
+    )
 
 
 def _outputs(model: Model, config: Config) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 One step or batch runs at a time, since each uses all of the node's threads. Only short steps may
 overtake a long one, on the express lane: other nodes wait for a shard's few milliseconds, which
-must not queue behind seconds of convolutions.
+must not queue behind seconds of convolutions. A step that is sure to be brief needs no worker.
 """
 
 import math
@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 _SHORTER_BY = 5
 _WORTH_OVERTAKING_MS = 100
+_BRIEF_MS = 1.0
+"""Beyond this, a node gains more by receiving meanwhile than two changes of thread cost it."""
 
 
 @dataclass(eq=False)
@@ -77,13 +79,26 @@ class StepTimes:
 
     def __init__(self) -> None:
         self._ms: dict[Engine, float] = {}
+        self._brief: dict[Engine, Hashable] = {}
+        """The kind of the last step, if that was brief."""
 
     def record(self, step: Step) -> None:
-        if step.hop.compute_ms:
-            self._ms[step.part.runner.engine] = step.hop.compute_ms
+        engine, hop = step.part.runner.engine, step.hop
+        if hop.compute_ms:
+            self._ms[engine] = hop.compute_ms
+        if step.part.is_predictable and 0 < hop.compute_ms < _BRIEF_MS - hop.codec_ms:
+            self._brief[engine] = step.kind
+        else:
+            self._brief.pop(engine, None)
 
     def forget(self, engine: Engine) -> None:
         self._ms.pop(engine, None)
+        self._brief.pop(engine, None)
+
+    def is_brief(self, step: Step) -> bool:
+        """Whether it is sure to be. One that may be batched has to wait for others."""
+        kind = self._brief.get(step.part.runner.engine)
+        return kind is not None and kind == step.kind and step.part.spec.batch_size <= 1
 
     def is_express(self, step: Step) -> bool:
         own_ms = self._ms.get(step.part.runner.engine, math.inf)

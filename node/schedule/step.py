@@ -16,6 +16,8 @@ from .join import JoinKey
 class LoadedPart:
     spec: wire.Part
     runner: PartRunner
+    is_predictable: bool = False
+    """Whether inputs of the same shapes always take it about the same time."""
 
     @cached_property
     def last_target(self) -> int:
@@ -38,7 +40,7 @@ class Step:
         self.hop = wire.Hop(part=key.part, arrived_s=now)
         self.token = CancelToken()
 
-    @property
+    @cached_property
     def kind(self) -> Hashable:
         """Steps of one kind can share a batch."""
         forms = ((head.name, head.pixels, *head.shape) for head in self.heads)
