@@ -100,7 +100,7 @@ def from_raw(code: int, shape: Sequence[int], raw: bytes | memoryview) -> Array:
         data = np.frombuffer(raw, np.uint8)
         unpacked = np.unpackbits(data, count=math.prod(shape) * bits, bitorder="little")
         raw = np.packbits(unpacked.reshape(-1, bits), axis=1, bitorder="little").data
-    return np.frombuffer(raw, numpy_type(code)).reshape(shape)
+    return np.ndarray(shape, numpy_type(code), raw)
 
 
 @cache

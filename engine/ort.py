@@ -105,7 +105,7 @@ class OrtEngine:
                         for v in self._session.run_with_ort_values(None, values, options)
                     ]
                 else:
-                    arrays = self._session.run(None, feed, options)
+                    arrays = self._session.run(self.outputs, feed, options)
         except Exception as error:
             raise EngineError(_plain_words(error)) from None
         return dict(zip(self.outputs, arrays, strict=True))

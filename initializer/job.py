@@ -4,8 +4,6 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 
-import numpy as np
-
 from ..core.values import Address, Array, Deployment, Hop, Route
 from ..engine.base import Engine, EngineError
 from ..errors import FrameError
@@ -108,7 +106,7 @@ class Job:
             arrays = assembler.run(arrays) if assembler else arrays
         except (EngineError, ValueError) as error:
             raise FrameError(f"putting the outputs together: {error}") from None
-        self._outputs = {name: np.require(a, requirements="W") for name, a in arrays.items()}
+        self._outputs = {name: a if a.flags.writeable else a.copy() for name, a in arrays.items()}
 
     def result(self, scoring: Scoring, timeline: Timeline, error: str | None) -> Result:
         now = time.perf_counter()

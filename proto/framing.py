@@ -7,6 +7,7 @@ result is an ordinary encoded `Message` all the same.
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -143,10 +144,10 @@ class Decoder:
             message, data = _parse(payload)
             if message.HasField("head"):
                 head = message.head
-                whole = Encoded(head.dtype, tuple(head.shape[:]), data, head.packed_bits)
-                _check(whole, head.size)
+                dtype, shape, bits = head.dtype, tuple(head.shape[:]), head.packed_bits
+                _check(dtype, shape, bits, head.size)
                 if self._head is None and len(data) == head.size:
-                    return Tensor(head, decode(whole))
+                    return Tensor(head, decode(Encoded(dtype, shape, data, bits)))
                 self._begin(head)
             elif not data:
                 return message
@@ -176,9 +177,9 @@ class Decoder:
         return Tensor(head, decode(whole))
 
 
-def _check(tensor: Encoded, coming: int) -> None:
+@lru_cache(maxsize=256)  # A stream repeats a few.
+def _check(dtype: int, shape: tuple[int, ...], bits: int, coming: int) -> None:
     """`coming` is the number of its bytes that the head announces."""
-    dtype, shape, _, bits = tensor
     if len(shape) > _MAX_DIMENSIONS:
         raise ValueError(f"a tensor has {len(shape)} dimensions")
     is_text = dtype == dtypes.STRING
@@ -212,6 +213,7 @@ def _leading_data(payload: bytes) -> tuple[int, int] | None:
     return None
 
 
+@lru_cache(maxsize=256)
 def _field_start(tag: int, length: int) -> bytes:
     encoded = [tag]
     while length >= 0x80:

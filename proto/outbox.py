@@ -18,24 +18,29 @@ class Outbox:
         self.bytes_sent = 0
         self.may_bundle = False
         self._queue: deque[Iterable[bytes] | Callable[[], None]] = deque()
-        self._filled = asyncio.Event()
+        self._filled: asyncio.Future[None] | None = None
+        """What the writer waits for. An Event takes twice the steps."""
 
     def send(self, message: wire.Message) -> None:
         self._put([message.SerializeToString()])
 
     def send_tensors(self, tensors: Sequence[Outgoing]) -> None:
-        payloads = chain.from_iterable(starmap(tensor_messages, tensors))
-        self._put(bundled(payloads) if self.may_bundle and len(tensors) > 1 else payloads)
+        if len(tensors) == 1:
+            self._put(tensor_messages(*tensors[0]))
+        else:
+            payloads = chain.from_iterable(starmap(tensor_messages, tensors))
+            self._put(bundled(payloads) if self.may_bundle else payloads)
 
     def then(self, callback: Callable[[], None]) -> None:
         self._put(callback)
 
     async def write_with(self, write: Callable[[bytes], Awaitable[object]]) -> NoReturn:
+        loop = asyncio.get_running_loop()
         while True:
             while self._queue:
                 await self._write(self._queue.popleft(), write)
-            self._filled.clear()
-            await self._filled.wait()
+            self._filled = loop.create_future()
+            await self._filled
 
     def discard(self) -> None:
         while self._queue:
@@ -44,7 +49,8 @@ class Outbox:
 
     def _put(self, item: Iterable[bytes] | Callable[[], None]) -> None:
         self._queue.append(item)
-        self._filled.set()
+        if self._filled and not self._filled.done():
+            self._filled.set_result(None)
 
     async def _write(
         self,

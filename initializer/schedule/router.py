@@ -73,7 +73,8 @@ class Router:
             self._turn[part] = self.placement[part].index(address) + 1
 
     def give_back(self, route: Route) -> None:
-        self._unfinished.subtract(enumerate(route))
+        for replica in enumerate(route):
+            self._unfinished[replica] -= 1
 
     def _complete(self, route: Route, dead_ends: set[tuple[int, Route]]) -> Route | None:
         part = len(route)

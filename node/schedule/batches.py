@@ -79,15 +79,15 @@ class StepTimes:
 
     def __init__(self) -> None:
         self._ms: dict[Engine, float] = {}
-        self._brief: dict[Engine, Hashable] = {}
-        """The kind of the last step, if that was brief."""
+        self._brief: dict[Engine, dict[str, int]] = {}
+        """The sizes of the last step's inputs, if that was brief."""
 
     def record(self, step: Step) -> None:
         engine, hop = step.part.runner.engine, step.hop
         if hop.compute_ms:
             self._ms[engine] = hop.compute_ms
         if step.part.is_predictable and 0 < hop.compute_ms < _BRIEF_MS - hop.codec_ms:
-            self._brief[engine] = step.kind
+            self._brief[engine] = step.sizes
         else:
             self._brief.pop(engine, None)
 
@@ -97,8 +97,8 @@ class StepTimes:
 
     def is_brief(self, step: Step) -> bool:
         """Whether it is sure to be. One that may be batched has to wait for others."""
-        kind = self._brief.get(step.part.runner.engine)
-        return kind is not None and kind == step.kind and step.part.spec.batch_size <= 1
+        part = step.part
+        return self._brief.get(part.runner.engine) == step.sizes and part.spec.batch_size <= 1
 
     def is_express(self, step: Step) -> bool:
         own_ms = self._ms.get(step.part.runner.engine, math.inf)

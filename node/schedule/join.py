@@ -38,7 +38,7 @@ class Outcome(Enum):
 
 @dataclass
 class _Held(Generic[T]):
-    items: dict[str, T] = field(default_factory=dict)
+    items: dict[str, T]
     size: int = 0
     reserved: int = 0
     joined: bool = False
@@ -84,7 +84,7 @@ class JoinBuffer(Generic[T]):
         self, key: JoinKey, name: str, item: T, size: int, needed: Collection[str]
     ) -> dict[str, T] | Outcome:
         """Returns the part's inputs once `needed` are all here. `release` must follow then."""
-        held = self._held.get(key) or _Held()
+        held = self._held.get(key) or _Held({})
         if not self.wants(key) or held.joined or name in held.items or name not in needed:
             return Outcome.UNWANTED
         sizes, part = self._pipelines[key.pipeline].sizes, (key.deployment, key.part)
@@ -118,6 +118,8 @@ class JoinBuffer(Generic[T]):
         if oldest <= state.oldest and not attempts:
             return
         state.oldest = max(state.oldest, oldest)
+        if not (attempts or state.abandoned or self._held):
+            return
         abandoned = dict(state.abandoned)
         for frame, number in attempts:
             abandoned[frame] = max(number, abandoned.get(frame, -1))

@@ -35,12 +35,13 @@ class Step:
         self.part = part
         self.inputs = inputs
         self.heads = [tensor.head for tensor in inputs.values()]
+        self.sizes = {name: tensor.size for name, tensor in inputs.items()}
         self.outputs: list[tuple[wire.Send, Encoded]] = []
         self.error: str | None = None
         self.hop = wire.Hop(part=key.part, arrived_s=now)
         self.token = CancelToken()
 
-    @cached_property
+    @property
     def kind(self) -> Hashable:
         """Steps of one kind can share a batch."""
         forms = ((head.name, head.pixels, *head.shape) for head in self.heads)
@@ -52,19 +53,18 @@ class Step:
 
     def head_for(self, send: wire.Send) -> wire.TensorHead:
         """Carries the route on, with the timings of every part so far."""
-        first = self.heads[0]
-        earlier = {hop.part: hop for head in self.heads for hop in head.hops}
-        return wire.TensorHead(
-            deployment=first.deployment,
-            attempt=first.attempt,
-            oldest=first.oldest,
-            route=first.route,
-            taps=first.taps,
-            hops=[*earlier.values(), self.hop],
-            target=send.target,
-            name=send.tensor,
-        )
+        head = wire.TensorHead()
+        head.CopyFrom(self.heads[0])  # Several times as fast as field by field.
+        head.DiscardUnknownFields()
+        for other in self.heads[1:]:
+            known = {hop.part for hop in head.hops}
+            head.hops.extend(hop for hop in other.hops if hop.part not in known)
+        head.hops.append(self.hop)
+        head.target, head.name, head.pixels, head.packed_bits = send.target, send.tensor, False, 0
+        return head
 
     def stays_here(self, send: wire.Send) -> bool:
+        if send.target == INITIALIZER:
+            return False
         route = self.heads[0].route
-        return send.target != INITIALIZER and route[send.target] == route[self.key.part]
+        return route[send.target] == route[self.key.part]
