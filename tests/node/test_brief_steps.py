@@ -18,9 +18,9 @@ worker.run_steps = run_steps
 
 def chain(length):
     sketch = Sketch()
-    x = sketch.input("x", ["n"])
+    x = sketch.input("x", ["n", 2])
     for number in range(length):
-        x = sketch.add("Add", x, np.ones(1, np.float32), name=f"add{number}")
+        x = sketch.add("MatMul", x, np.eye(2, dtype=np.float32)[::-1], name=f"swap{number}")
     return sketch.model(x)
 
 
@@ -43,8 +43,8 @@ def test_only_a_size_that_was_just_brief_runs_on_the_loop(processes, tmp_path):
     model = str(save(chain(1), tmp_path / "m.onnx"))
     with layerline.connect({"model": model, "roles": {"all": {"nodes": node.address}}}) as cluster:
         for size, thread in ((4, "worker"), (4, "MainThread"), (9, "worker"), (9, "MainThread")):
-            result = cluster.infer({"x": np.zeros(size, np.float32)})
-            assert result.outputs["add0_out"].tolist() == [1] * size
+            result = cluster.infer({"x": np.array([[1, 2]] * size, np.float32)})
+            assert result.outputs["swap0_out"].tolist() == [[2, 1]] * size
             node.log.wait_for(f"frame {result.frame} on {thread}.")
 
 
@@ -59,9 +59,9 @@ def test_a_loop_never_runs_on_the_event_loop(processes, tmp_path):
 
 def test_a_long_chain_of_brief_steps_on_one_node_does_not_nest(processes, tmp_path):
     node, length = processes.patched_node(TELLING), 150
-    roles = {f"r{n}": {"until": f"add{n}", "nodes": node.address} for n in range(length)}
+    roles = {f"r{n}": {"until": f"swap{n}", "nodes": node.address} for n in range(length)}
     model = str(save(chain(length), tmp_path / "m.onnx"))
     with layerline.connect({"model": model, "roles": roles}) as cluster:
         for _ in range(3):
-            [output] = cluster.infer({"x": np.zeros(1, np.float32)}).outputs.values()
-            assert output == length
+            [output] = cluster.infer({"x": np.array([[1, 2]], np.float32)}).outputs.values()
+            assert output.tolist() == [[1, 2]]
