@@ -24,7 +24,7 @@ from support.ray_cluster import ray_cluster
 
 from .hop import bare_stream, layerline_node
 from .rounds import ROUNDS
-from .scaling import BOARDS, Outcome, Setting, stages
+from .scaling import BOARDS, Q4_ENDS, Outcome, Setting, stages
 from .trial import ON_RAY
 from .workload import Workload
 
@@ -71,7 +71,7 @@ def codecs(setting: Setting) -> Outcome:
             smaller, same = _compressed(work, roles)
             out.at_least(f"`{codec}` after `{end}`: compression ratio", smaller, bar)
             out.share("… the same top class", same, agreeing)
-    _, same = _compressed(work, stages([1] * BOARDS, compress="q4"))
+    _, same = _compressed(work, stages([1] * BOARDS, Q4_ENDS, compress="q4"))
     out.share("`q4` at all 7 cuts of the 8 stages: the same top class", same, 0.99)
     return out
 

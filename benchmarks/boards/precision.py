@@ -17,23 +17,23 @@ from layerline.sources.feed import open_feed
 from layerline.verify.answers import Share, Tally, answer_of
 from reporting import Row
 
-from .scaling import BOARDS, RESNET_CORES, Outcome, Setting, one_board
+from .scaling import BOARDS, RESNET_CORES, Outcome, Setting, one_board, stages
 from .trial import trial
 from .workload import folder_of
 
 ON_OPENVINO = {"hosts": {"default": {"engine": "openvino"}}}
 ALONE = {"roles": {"whole": {"nodes": 1}}}
 
-INT8_STAGES = {
-    "layer1.0": "q4",
-    "layer1": "q4",
-    "layer2.1": "q4",
-    "layer2": "q4",
-    "layer3.1": "none",
-    "layer3.4": "none",
-    "layer4.0": "none",
-}
-"""Where each of the first seven ends, and its codec."""
+INT8_ENDS = (
+    "layer1.0",
+    "layer1.2",
+    "layer2.0",
+    "layer2.3.conv1",
+    "layer3.1.conv1",
+    "layer3.4.conv1",
+    "layer4.0.conv2",
+)
+"""All with `q2`: a board takes longer to receive a tensor's bytes than to decode it."""
 
 _WHOLE_CORE = 1.0
 _PLAN_BOARDS = 4
@@ -97,13 +97,13 @@ def int8_boards(setting: Setting) -> Outcome:
     out.rate("8 int8 replicas", replicas)
     what = f"… against 8 boards that run int8 directly, {got['int8'].fps:.3g} frames/s"
     out.at_least(what, replicas / got["int8"].fps, 0.92)
-    out.rate("8 int8 stages", staged)
+    out.rate("8 int8 stages, `q2`", staged)
     out.at_least(f"… against one float32 board, {one:.3g} frames/s", staged / one, 9)
     same = _on_unseen_photos(setting, _int8_stages([1] * BOARDS))
     out.share("… the same top class as float32", same, 0.92)
     out.gains = {
         "ResNet-50, 8 int8 replicas: Layerline": replicas / one,
-        "ResNet-50, 8 int8 stages: Layerline": staged / one,
+        "ResNet-50, 8 int8 stages, q2: Layerline": staged / one,
     }
     return out
 
@@ -165,11 +165,7 @@ def yolox(setting: Setting) -> Outcome:
 
 
 def _int8_stages(nodes: Sequence[object]) -> dict[str, Any]:
-    roles = {
-        f"stage{number}": {"until": end, "nodes": node, "compress": codec}
-        for number, ((end, codec), node) in enumerate(zip(INT8_STAGES.items(), nodes, strict=False))
-    }
-    return {"roles": roles | {"last": {"nodes": nodes[-1]}}}
+    return {"roles": stages(nodes, INT8_ENDS, compress="q2")}
 
 
 def _on_this_host(planned: Mapping[str, Any]) -> dict[str, Any]:

@@ -33,7 +33,8 @@ STAGE_ENDS = (
     "layer3.4.conv2",
     "layer4.0.conv3",
 )
-"""One 3x3 convolution is 14% of the slowest stage, so moving a cut only moves the bottleneck."""
+Q4_ENDS = ("layer1.1.conv2", "layer2.0.conv1", "layer2.1.conv2", *STAGE_ENDS[3:])
+"""With a codec the processors are the limit, and not the largest tensor."""
 TILED_ENDS = ("block2", "block3", "block4_conv2", "block4", "block5_conv2", "block5")
 """As `layerline plan --goal latency` cuts it."""
 
@@ -97,10 +98,12 @@ class Setting:
         return sentences({"model": "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx"}, 128, self.folder)
 
 
-def stages(nodes: Sequence[object], **settings: str) -> dict[str, Any]:
+def stages(
+    nodes: Sequence[object], ends: Sequence[str] = STAGE_ENDS, **settings: str
+) -> dict[str, Any]:
     roles = {
         f"stage{number}": {"until": end, "nodes": node, **settings}
-        for number, (end, node) in enumerate(zip(STAGE_ENDS, nodes, strict=False), 1)
+        for number, (end, node) in enumerate(zip(ends, nodes, strict=False), 1)
     }
     return roles | {f"stage{BOARDS}": {"nodes": nodes[-1]}}
 
@@ -112,7 +115,9 @@ def resnet(setting: Setting) -> Outcome:
         run.direct("many", BOARDS, seconds=10)
         timing = {"warm_up": 32, "seconds": 10}
         run.layerline("replicas", {"roles": {"whole": {"nodes": run.nodes}}}, **timing)
-        run.layerline("q4", {"roles": stages(run.nodes, compress="q4")}, lossy=True, **timing)
+        run.layerline(
+            "q4", {"roles": stages(run.nodes, Q4_ENDS, compress="q4")}, lossy=True, **timing
+        )
         run.layerline("raw", {"roles": stages(run.nodes)}, warm_up=16, seconds=10)
         got = run.measure(RESNET_CORES)
     layouts = {"replicas": {"whole": {"nodes": BOARDS}}, "raw": stages([1] * BOARDS)}
