@@ -69,9 +69,9 @@ class RayCluster:
             raise
         return self
 
-    def add(self, host, *, cpus, resources=None, **env):
+    def add(self, host, *, cpus, resources=None, python=sys.executable, **env):
         options = (f"--address={self.address}", f"--resources={json.dumps(resources or {})}")
-        self._start(host, cpus, *options, **env)
+        self._start(host, cpus, *options, python=python, **env)
 
     def wait_until_up(self):
         deadline = time.monotonic() + START_TIMEOUT_S
@@ -104,11 +104,12 @@ class RayCluster:
     def _log(self, ip):
         return self.folder / f"{ip}.log"
 
-    def _start(self, host, cpus, *options, **env):
-        self._starters[host.ip] = lambda: self._start(host, cpus, *options, **env)
+    def _start(self, host, cpus, *options, python=sys.executable, **env):
+        self._starters[host.ip] = lambda: self._start(host, cpus, *options, python=python, **env)
         own = self.folder / host.ip.rpartition(".")[2]  # Or hosts collide on socket names.
         command = [
-            *(*host.prefix, Path(sys.executable).with_name("ray"), "start", "--block", *options),
+            *(*host.prefix, python, Path(sys.executable).with_name("ray"), "start", "--block"),
+            *options,
             *(f"--node-ip-address={host.ip}", f"--num-cpus={cpus}", "--num-gpus=0"),
             *(f"--temp-dir={own}", "--object-store-memory=200000000", "--disable-usage-stats"),
             "--include-log-monitor=false",

@@ -2,10 +2,14 @@
 
 import json
 import re
+import shutil
 import signal
+import subprocess
 import sys
+import venv
 from contextlib import suppress
 from importlib.util import find_spec
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +17,7 @@ import psutil
 import pytest
 
 from layerline import __version__
+from layerline.errors import packages_of
 from support.graphs import Whole, distinct_input
 from support.network import Network, needs_namespaces
 from support.processes import PATIENCE_S, Processes
@@ -203,3 +208,27 @@ def test_a_run_that_loses_rays_head_ends(bed):
     bed.ray.kill(bed.head)
     assert f"The connection to Ray at {bed.ray.address} ended" in run.finish(1, 200).stderr
     assert_all_end(held)
+
+
+def python_without_openvino(folder):
+    """An environment that has all of this one's other packages."""
+    venv.create(folder, symlinks=True)
+    [packages] = folder.glob("lib/*/site-packages")
+    for entry in Path(np.__file__).parents[1].iterdir():
+        if entry.is_file():
+            shutil.copy(entry, packages)  # Ray rewrites paths in these.
+        elif not entry.name.startswith(("openvino", "__pycache__")):
+            (packages / entry.name).symlink_to(entry)
+    return folder / "bin/python"
+
+
+def test_a_host_that_lacks_the_engine_gets_it(bed, tmp_path, small_model):
+    wheels = tmp_path / "wheels"
+    download = [sys.executable, "-m", "pip", "download", "-qd", wheels, *packages_of("openvino")]
+    subprocess.run(download, check=True)
+    python = python_without_openvino(tmp_path / "slim")
+    bed.add_workers(1, cpus=1, python=python, PIP_NO_INDEX="1", PIP_FIND_LINKS=str(wheels))
+    run = bed.run({"all": {"nodes": 1}}, hosts={"default": {"engine": "openvino"}}).finish(0)
+    assert_right(run.stdout.splitlines(), small_model)
+    assert "Ray installs openvino" in run.stderr
+    assert "float32, openvino" in run.stderr
