@@ -15,6 +15,7 @@ from ..cluster.entry import SIZE_WANTED, parse_size
 from ..cluster.keys import keys_of
 from ..cluster.load import load_config
 from ..core.values import Precision
+from ..errors import ConfigError
 from .terminal import start_log
 
 Command: TypeAlias = Callable[..., int | None]
@@ -90,6 +91,9 @@ def with_config(command: Command) -> Command:
         overrides = {name: options.pop(name) for name in keys_of(Config) if name in options}
         score, classes = options.pop("min_score", None), options.pop("classes", None) or None
         loaded = replace(load_config(config, **overrides), min_score=score, classes=classes)
+        may_be_int8 = loaded.precision == "int8" or options.get("min_agreement") is not None
+        if overrides["calibration"] and not may_be_int8:
+            raise ConfigError("--calibration is only for int8. Add --precision int8.")
         return command(replace(loaded, trust_model_code=trust_model_code), **options)
 
     return wrapper

@@ -23,7 +23,12 @@ _FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 _HOMES = {
     **{
         key: f"under `hosts`, as in `hosts: {{default: {{{key}: {value}}}}}`"
-        for key, value in {"threads": 4, "memory": "700MB", "device": "gpu"}.items()
+        for key, value in {
+            "threads": 4,
+            "memory": "700MB",
+            "device": "gpu",
+            "engine": "openvino",
+        }.items()
     },
     "compress": "to the role whose output is to be compressed",
     "batch": "to a role",

@@ -118,11 +118,12 @@ class RunningCluster:
                     f"in the running cluster it is {getattr(now, key) or 'left out'}. Only how the "
                     "model is cut and placed can change. Open another cluster for another model."
                 )
-        if config.input != now.input:
-            raise ConfigError(
-                f"{config.origin.at('input')}`input` is not that of the running cluster, whose "
-                "frames are fitted already. Keep it as it was, or open another cluster."
-            )
+        for key in ("input", "decode"):
+            if getattr(config, key) != getattr(now, key):
+                raise ConfigError(
+                    f"{config.origin.at(key)}`{key}` is not that of the running cluster, whose "
+                    "frames are fitted already. Keep it as it was, or open another cluster."
+                )
 
     async def _change(self, setup: _Setup) -> None:
         async with self._changing:

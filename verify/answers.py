@@ -52,13 +52,14 @@ class Share:
 @dataclass
 class Tally:
     frames: Share = field(default_factory=Share)
+    """Without those that are empty in both answers: a blind model would agree on them."""
     boxes: Share = field(default_factory=Share)
     """Of the expected ones above `SURE`."""
     has_boxes: bool = False
 
     def add(self, given: Answer, expected: Answer) -> None:
-        self.frames.count += 1
         if not isinstance(expected, list):
+            self.frames.count += 1
             self.frames.hits += given is not None and given == expected
             return
         boxes = given if isinstance(given, list) else []
@@ -67,14 +68,17 @@ class Tally:
         self.has_boxes = True
         self.boxes.hits += found
         self.boxes.count += sure
-        self.frames.hits += given is not None and (found, confirmed) == (sure, claimed)
+        if given is None or sure or claimed:
+            self.frames.count += 1
+            self.frames.hits += given is not None and (found, confirmed) == (sure, claimed)
 
     @property
     def lines(self) -> list[str]:
         if not self.has_boxes:
             return [f"Same top class: {self.frames}"] if self.frames.count else []
+        frames = [f"Frames with the same boxes, of those that have any: {self.frames}"]
         return [
-            f"Frames with the same boxes: {self.frames}",
+            *(frames if self.frames.count else []),
             f"Boxes above {SURE} that are found again: {self.boxes}"
             if self.boxes.count
             else f"The exact model finds no box above {SURE} in these frames, so they show little.",
@@ -90,6 +94,10 @@ def answer_of(scoring: Scoring, outputs: Tensors) -> Answer:
         [best] = found.top(1)
         return None if math.isnan(best.score) else best.class_id
     return None
+
+
+def is_empty(answer: Answer) -> bool:
+    return not isinstance(answer, int) and not any(box.score > SURE for box in answer or ())
 
 
 def _found_again(boxes: list[Detection], others: list[Detection]) -> tuple[int, int]:

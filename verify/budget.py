@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..cluster.config import Config
 from ..cluster.paths import locate_source
-from ..errors import ClusterError, ConfigError
+from ..errors import ClusterError
 from ..planner.plan import Planned
 from ..planner.variants import Variant, Variants
 from .answers import Tally
@@ -49,14 +49,10 @@ def plan_within(least: float, config: Config, variants: Variants, referee: Refer
     for plan in plans:
         if not plan.losses:
             return Budgeted(plan, None, plain, rejected)
-        if not (expected := referee.without(plan.calibrated_on)):
-            raise ConfigError(
-                f"int8 is calibrated on all the frames of {referee.source}, which leaves none to "
-                "judge it on. Name other frames, or take `calibration` out of the config."
-            )
+        expected = referee.without(plan.calibrated_on)
         log.info("Trying %s on %d frames", plan, len(expected))
         tally = referee.judge(plan.planned.config, expected, least)
-        if tally.frames.hits / len(expected) >= least:
+        if tally.frames.hits / tally.frames.count >= least:
             return Budgeted(plan, tally, plain, rejected)
         rejected.append((plan, tally))
     if not plans:

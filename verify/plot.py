@@ -19,6 +19,7 @@ _TITLES = {
     "top1": "Top-1 accuracy",
     "top5": "Top-5 accuracy",
     "same_top_class": "Same top class as the uncut model",
+    "same_boxes": "Frames with the same boxes as the uncut model",
     "relative_error": "Relative error against the uncut model",
 }
 _MARKERS = dict(zip(get_args(Codec), "osPD^v", strict=False))

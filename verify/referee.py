@@ -16,7 +16,7 @@ from ..launchers.running import open_cluster
 from ..models.local_run import Uncut, model_inputs
 from ..results.tasks.choose import scoring_for
 from ..sources.frame import Frame
-from .answers import SURE, Answer, Tally, answer_of
+from .answers import Answer, Tally, answer_of, is_empty
 
 log = logging.getLogger(__name__)
 
@@ -44,14 +44,22 @@ class Referee:
         self._find_answers()
 
     def without(self, digests: frozenset[str]) -> dict[int, Answer]:
-        """The answers to all other frames than these."""
-        return {
+        """The answers to all other frames than these. Raises if they are too few to judge on."""
+        answers = {
             n: answer for n, (digest, answer) in self._expected.items() if digest not in digests
         }
+        useful = sum(not is_empty(answer) for answer in answers.values())
+        if useful < _FEWEST_FRAMES:
+            raise ConfigError(
+                f"--min-agreement needs {_FEWEST_FRAMES} frames at the very least to judge on, but "
+                f"{self.source} has {useful} in which {self._exact.model.name} finds something"
+                f"{' and that do not calibrate int8' * bool(digests)}. Give it 100 or more."
+            )
+        return answers
 
     def judge(self, config: Config, expected: Mapping[int, Answer], least: float) -> Tally:
         """On the config's nodes. It stops once the share cannot be reached."""
-        tally = Tally()
+        tally, left = Tally(), len(expected)
         with ExitStack() as resources:
             pipeline = open_cluster(resources, config, start_nodes=False).pipeline
             frames = (frame for _, frame in self._frames(set(expected)))
@@ -61,8 +69,8 @@ class Referee:
                 tally.add(
                     None if result.error else answer_of(self._scoring, result.outputs), answer
                 )
-                misses = tally.frames.count - tally.frames.hits
-                if (len(expected) - misses) / len(expected) < least:
+                left -= 1
+                if (tally.frames.hits + left) / (tally.frames.count + left) < least:
                     break
         return tally
 
@@ -89,8 +97,7 @@ class Referee:
                 )
             self.typical = self.typical or frame
             self._expected[number] = frame_digest(inputs), answer
-        answers = [answer for _, answer in self._expected.values()]
-        if not any(isinstance(a, int) or any(box.score > SURE for box in a or ()) for a in answers):
+        if all(is_empty(answer) for _, answer in self._expected.values()):
             raise ConfigError(
                 f"{exact.model.name} finds nothing in the frames of {self.source}, so any plan "
                 "would agree with it. Name frames with things in them."

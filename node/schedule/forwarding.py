@@ -105,7 +105,7 @@ class Forwarder:
         finally:
             self._release_when_sent(step.key, links)
         for head, tensor in own:
-            head.size, head.shape[:] = len(tensor.data), tensor.shape
+            head.dtype, head.size, head.shape[:] = tensor.dtype, len(tensor.data), tensor.shape
             self.join(Tensor(head, decode(tensor)), now)
 
     def _link_for(self, head: wire.TensorHead) -> Sender | None:

@@ -133,6 +133,19 @@ def test_verify_gives_the_agreement_with_its_interval(processes, net):
     assert "calibrated on 30 of these frames" in processes.run("verify", "known").stderr
 
 
+def test_verify_keeps_its_tolerance_where_half_is_float32(processes, net):
+    processes.config({"model": net, "precision": "half", "roles": {"whole": {"nodes": 1}}})
+    run = processes.run("verify", "new", "--frames", 2)
+    assert "`half` is not checked" in run.stderr
+    assert "lossy" not in run.stdout
+
+
+def test_calibration_without_int8_is_refused(processes, net):
+    processes.config({"model": net, "roles": {"whole": {"nodes": 1}}})
+    run = processes.run("verify", "new", "--calibration", "known", status=2)
+    assert "Add --precision int8" in run.stderr
+
+
 def heavy_net(classes):
     """Its convolutions are worth int8. `classes` gives the last layer's weights."""
     sketch = Sketch()
@@ -170,7 +183,8 @@ def test_a_budget_buys_int8_and_a_plain_plan_hints_at_it(processes, net, fast_in
     processes.config({"model": str(model), "nodes": [fast_in_int8]})
     assert "int8 is worth trying" in processes.run("plan").stdout
     run = processes.run("plan", "new", "--min-agreement", 0.8, "--output", "planned.yaml")
-    assert re.search(r"Chosen: int8, [2-9].* times as fast as the plain plan", run.stdout)
+    [gain] = re.findall(r"Chosen: int8, (\S+) times as fast as the plain plan", run.stdout)
+    assert float(gain) > 2
     assert re.search(r"not calibrated on:\n  Same top class: \d+ of 24 ", run.stdout)
     planned = yaml.safe_load((processes.folder / "planned.yaml").read_text())
     assert [planned[key] for key in (*INT8, "calibration_frames")] == ["int8", "./new", 16]
@@ -208,6 +222,14 @@ def test_int8_is_turned_down_where_it_changes_the_answers(processes, net, fast_i
 def test_a_budget_that_cannot_be_judged_is_refused(processes, net, nodes, arguments, complaint):
     processes.config({"model": net, "nodes": nodes[:1]})
     assert complaint in processes.run("plan", *arguments, status=2).stderr
+
+
+def test_frames_that_calibrate_do_not_count_towards_the_fewest(processes, net, fast_in_int8):
+    model = save(heavy_net(lambda sketch: sketch.normal(256, 10)), processes.folder / "heavy.onnx")
+    write_frames(processes.folder / "one_more", range(31))
+    processes.config({"model": str(model), "nodes": [fast_in_int8], "calibration": "known"})
+    run = processes.run("plan", "one_more", "--min-agreement", 0.9, status=2)
+    assert re.search("one_more has 1 .* that do not calibrate int8", run.stderr)
 
 
 def test_a_run_without_roles_plans_for_its_first_frames_shapes(processes, nodes):

@@ -26,6 +26,7 @@ VALID = START + "    nodes: 1\n"
         (VALID + "    device: gpu", 5, "as in `hosts: {default: {device: gpu}}`"),
         (VALID + "    wait_ms: 5", 5, "It belongs inside a role's `batch`"),
         (VALID + "compress: q4", 5, "It belongs to the role whose output"),
+        (VALID + "engine: openvino", 5, "It belongs under `hosts`"),
         (VALID + "  a: {}", 5, "'a' appears twice in 'roles', first on line 3"),
         (VALID + "  b: {nodes: 1}", 3, "'a' and 'b' both lack `until`"),
         (VALID + "  until: x", 5, "Indent it below the role's name"),

@@ -76,6 +76,7 @@ def test_a_change_that_cannot_be_made_leaves_the_cluster_running(nodes, small_mo
     refusals = [
         (whole("resnet18", [a]), layerline.ConfigError, "`model` is resnet18, but"),
         (whole(small_model, [a], input={"scale": 2}), layerline.ConfigError, "`input` is not"),
+        (whole(small_model, [a], decode="yolox"), layerline.ConfigError, "`decode` is not"),
         (whole(small_model, 2), layerline.ConfigError, "a count of nodes"),
         (halves(small_model, [a], [b], until="fc9"), layerline.ConfigError, "no such layer"),
         (halves(small_model, [a], free_addresses(1)), layerline.ClusterError, "nothing is listen"),

@@ -26,7 +26,7 @@ def box(score, left=0, kind=1):
         ([box(0.8, left=18)], [box(0.9)], False, (0, 1)),
         ([box(0.9, kind=2)], [box(0.9)], False, (0, 1)),
         ([box(0.49)], [box(0.51)], True, (1, 1)),
-        ([], [box(0.4)], True, (0, 0)),
+        ([box(0.9)], [], False, (0, 0)),
         ([box(0.9), box(0.9, left=300)], [box(0.9)], False, (1, 1)),
         ([box(0.9)], [box(0.9), box(0.8, left=5)], False, (1, 2)),
         (None, [], False, (0, 0)),
@@ -36,3 +36,12 @@ def test_boxes_agree_by_class_and_place(given, expected, is_same, boxes):
     tally = Tally()
     tally.add(given, expected)
     assert (tally.frames, tally.boxes) == (Share(is_same, 1), Share(*boxes))
+
+
+def test_empty_frames_do_not_make_up_for_a_lost_box():
+    tally = Tally()
+    for nothing_sure in ([], [box(0.4)]):
+        tally.add([], nothing_sure)
+    assert tally.frames == Share(0, 0)
+    tally.add([], [box(0.9)])
+    assert tally.frames == Share(0, 1)

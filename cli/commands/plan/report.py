@@ -93,6 +93,8 @@ def gain_and_cost(found: Budgeted, least: float, goal: Goal) -> list[str]:
     lines += [f"Against the exact model{unseen}:", *(f"  {line}" for line in tally.lines)]
     if tally.frames.interval[0] < least:
         lines.append(f"The true share may be below {least:.1%}. More frames would narrow that.")
+    if chosen.calibrated_on:
+        lines.append("This holds while the frames that `calibration` names stay as they are.")
     return lines
 
 

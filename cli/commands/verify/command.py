@@ -136,10 +136,14 @@ def _engine_spec(config: Config, compiled: Compiled, live: bool) -> EngineSpec:
     spec = EngineSpec(
         engine=min(others.intersection(installed_engines()) or [DEFAULT_ENGINE]), half=half
     )
+    floats = require(spec)
     say(
-        f"The slices run on this machine, with {spec.engine} and floats in {require(spec)}. "
+        f"The slices run on this machine, with {spec.engine} and floats in {floats}. "
         "To check the nodes' own engines and processors, add --live."
     )
+    if half and floats == "float32":
+        say("So `half` is not checked: it needs `engine: openvino`, and bf16 or fp16 arithmetic.")
+        return replace(spec, half=False)
     return spec
 
 
