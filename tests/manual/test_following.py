@@ -29,7 +29,7 @@ CAT = "(Egyptian cat|tabby|tiger cat)"
 SAVED = {
     "getting-started.md": ["split.yaml", "nodes.yaml"],
     "planning.md": ["cluster.yaml", "machines.yaml"],
-    "precision.md": ["cluster.yaml"],
+    "precision.md": ["cluster.yaml", "cluster.yaml"],
 }
 
 # What a page takes for done.
@@ -75,7 +75,7 @@ def furnish(folder):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         photo.save(folder / name)
     (folder / "photos").mkdir(exist_ok=True)
-    for number in range(10):
+    for number in range(20):
         (cat, coffee)[number % 2].rotate(number).save(folder / f"photos/{number}.jpg")
     save(classifier(), folder / "small.onnx")
     save(detector(names={0: "bottle", 1: "person", 2: "car"}), folder / "yolov8n.onnx")
