@@ -10,11 +10,15 @@ STUBS := proto/wire_pb2.py gateway/inference/inference_pb2.py
 FRESH_STUBS := $(STUBS:%=build/stubs/layerline/%)
 
 WEIGHTS ?= imagenet
+export PROMPT ?= In two sentences, why is the sky blue?
 
-.PHONY: demo demo-vgg16 test test-all lint typecheck format stubs bench
+.PHONY: demo demo-chat demo-vgg16 test test-all lint typecheck format stubs bench
 
 demo: .venv/.demo
 	$(BIN)/layerline run --config cluster.yaml sample
+
+demo-chat: .venv/.chat
+	$(BIN)/layerline chat --config examples/chat.yaml "$$PROMPT"
 
 demo-vgg16: .venv/.keras
 	$(BIN)/layerline run --config examples/vgg16-11-devices.yaml \
@@ -23,9 +27,10 @@ demo-vgg16: .venv/.keras
 test: lint
 	$(BIN)/pytest -m "not slow" --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-test-all: .venv/.all .venv/triton/.installed test
+test-all: .venv/.all .venv/triton/.installed .venv/transformers/.installed test
 	bash .ci/install-test-hosts
 	bash .ci/install-test-browser
+	bash .ci/install-llama-cpp
 	$(BIN)/pytest -m slow
 
 BENCH ?= speed
@@ -60,17 +65,21 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable ".[demo]"
 	@touch $@
 
+.venv/.chat: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[chat]"
+	@touch $@
+
 .venv/.keras: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --editable ".[demo,keras]"
 	@touch $@ .venv/.demo
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[demo,dev,gpu,keras,mqtt,openvino,plot,serve]"
-	@touch $@ .venv/.demo .venv/.keras
+	$(BIN)/pip install --quiet --editable ".[chat,demo,dev,gpu,keras,mqtt,openvino,plot,serve]"
+	@touch $@ .venv/.chat .venv/.demo .venv/.keras
 
 .venv/.all: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable ".[ansible,demo,dev,dev-all,gpu,keras,mqtt,openvino,plot,ray,serve]"
-	@touch $@ .venv/.demo .venv/.keras .venv/.dev
+	$(BIN)/pip install --quiet --editable ".[ansible,chat,demo,dev,dev-all,gpu,keras,mqtt,openvino,plot,ray,serve]"
+	@touch $@ .venv/.chat .venv/.demo .venv/.keras .venv/.dev
 
 .venv/protoc: | $(BIN)/pip
 	$(BIN)/pip install --quiet --no-deps --target $@ $(PROTOC)
@@ -79,6 +88,12 @@ $(BIN)/pip:
 .venv/triton/.installed: | $(BIN)/pip
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/pip install --quiet "tritonclient[grpc,http]"
+	@touch $@
+
+# What language models are compared with. It is apart, so that no test can lean on PyTorch.
+.venv/transformers/.installed: | $(BIN)/pip
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/pip install --quiet torch==2.13.0 "transformers>=5,<6" sentencepiece
 	@touch $@
 
 # Tools that name a package after its folder see the checkout through this link.

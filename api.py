@@ -2,11 +2,11 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
-from typing import Any, Self, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, get_args
 
 from .cluster.config import Config
 from .cluster.load import load_config
@@ -14,9 +14,15 @@ from .core.values import Precision
 from .errors import ConfigError, FrameError
 from .initializer import blocking
 from .initializer.blocking import in_order, result_of
+from .language.options import read_options
 from .launchers.running import RunningCluster, open_cluster
+from .models.model import Model, takes_no_text, takes_only_text
 from .results.result import Result
 from .sources.items import as_frame
+
+if TYPE_CHECKING:
+    from .language.chat import Chat
+    from .language.generation import Generation
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = PathLike | Mapping[str, Any]
@@ -31,7 +37,11 @@ class Cluster:
     """
 
     def __init__(
-        self, running: RunningCluster, load: Callable[[Source], Config], resources: ExitStack
+        self,
+        running: RunningCluster,
+        load: Callable[[Source], Config],
+        resources: ExitStack,
+        chat: "Chat | None",
     ) -> None:
         """Use `launch` or `connect`."""
         self._running = running
@@ -40,6 +50,7 @@ class Cluster:
         self._resources = resources
         self._unfinished = 0
         self._room = threading.Condition()
+        self._chat = chat
 
     def infer(self, frame: object) -> Result:
         """Raises FrameError if this frame fails, and ClusterError if the cluster does."""
@@ -47,6 +58,7 @@ class Cluster:
 
     def submit(self, frame: object) -> Future[Result]:
         """`infer`, without waiting for the result. Waits for room if many are unfinished."""
+        self._require_frames()
         checked: Future[Result] = Future()
         checked.set_running_or_notify_cancel()
 
@@ -74,10 +86,47 @@ class Cluster:
         A frame that fails gives a Result with an `error`, and the rest go on. `frames` is read
         ahead, on another thread.
         """
+        self._require_frames()
         if isinstance(frames, str | os.PathLike | Mapping):
             raise ConfigError("map() takes several frames, such as a list. For one, use infer().")
         pipeline = self._pipeline
         return in_order(map(as_frame, frames), pipeline.submit, lambda: pipeline.capacity)
+
+    def generate(
+        self,
+        prompt: str | Sequence[Mapping[str, str]],
+        *,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        top_p: float | None = None,
+        top_k: int | None = None,
+        repetition_penalty: float | None = None,
+        frequency_penalty: float | None = None,
+        presence_penalty: float | None = None,
+        seed: int | None = None,
+        stop: str | Sequence[str] = (),
+        thinking: bool | None = None,
+    ) -> "Generation":
+        """A language model's answer to a user's message, or to a list of {"role", "content"}.
+
+        It yields pieces of text, and its `text` waits for all of it. Settings that are left out
+        come from the model.
+        """
+        if self._chat is None:
+            raise takes_no_text(self._pipeline.compiled.model)
+        options = read_options(
+            max_tokens=max_tokens,
+            temperature=temperature,
+            top_p=top_p,
+            top_k=top_k,
+            repetition_penalty=repetition_penalty,
+            frequency_penalty=frequency_penalty,
+            presence_penalty=presence_penalty,
+            seed=seed,
+            stop=stop,
+            thinking=thinking,
+        )
+        return self._chat.generate(self._pipeline, prompt, options)
 
     def apply(self, config: Source) -> None:
         """Change to this config's roles and nodes, while frames flow and without losing any.
@@ -100,6 +149,18 @@ class Cluster:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _require_frames(self) -> None:
+        if self._chat:
+            raise takes_only_text(self._pipeline.compiled.model)
+
+
+def _open_chat(model: Model, resources: ExitStack) -> "Chat | None":
+    if model.language is None:
+        return None
+    from .language.chat import Chat  # It needs an extra.
+
+    return resources.enter_context(closing(Chat(model)))
 
 
 def launch(
@@ -189,5 +250,6 @@ def _open(
     if window is not None and window < 1:
         raise ConfigError(f"window must be 1 or more, but it is {window}.")
     with ExitStack() as resources:
-        running = open_cluster(resources, config, window=window, **options)
-        return Cluster(running, load, resources.pop_all())
+        running = open_cluster(resources, config, window=window, takes_text=True, **options)
+        chat = _open_chat(running.pipeline.compiled.model, resources)
+        return Cluster(running, load, resources.pop_all(), chat)

@@ -28,6 +28,7 @@ _COMMANDS = {
     "init": ("init", "Write a first cluster.yaml."),
     "plan": ("plan.command", "Measure the nodes, and find the best roles for them."),
     "run": ("run.command", "Start this host's nodes, feed them frames, and stop them."),
+    "chat": ("chat", "Talk to a language model."),
     "node": ("node", "Run one node."),
     "initializer": ("run.command", "Feed frames to nodes that are running."),
     "serve": ("serve", "Answer other programs over HTTP and gRPC, and show the monitor."),

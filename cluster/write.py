@@ -52,8 +52,16 @@ roles:
 #     nodes: [pi3.local]
 """
 
+_PLANNED = """\
+# Layerline measures these nodes, and shares the model's blocks out among them.
+# `layerline plan` shows how. `precision: int4` makes the model smaller and faster.
+nodes:{nodes}
+"""
 
-def starter_config(model: str, addresses: Sequence[Address], key: str | None) -> str:
+
+def starter_config(
+    model: str, addresses: Sequence[Address], key: str | None, is_language: bool = False
+) -> str:
     """The file's text. Paths in `model` and `key` must be relative to where it will be saved."""
     settings = f"model: {_scalar(model)}\n"
     if key:
@@ -66,6 +74,9 @@ def starter_config(model: str, addresses: Sequence[Address], key: str | None) ->
         )
     if model in _BUILT_IN_MODELS and not addresses:
         return f"{settings}\n{_THREE_ROLES}"
+    if is_language:
+        nodes = "".join(f"\n  - {_scalar(at)}" for at in dict.fromkeys(addresses))
+        return f"{settings}\n{_PLANNED.format(nodes=nodes or ' [127.0.0.1:7101]')}"
     listed = "".join(f"\n      - {_scalar(address)}" for address in dict.fromkeys(addresses))
     roles = _ONE_ROLE.format(
         nodes=listed or " 2  # `layerline run` starts this many here; or list addresses",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ipaddress
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -27,10 +28,21 @@ MAX_FRAME_BYTES = 2 * 1024**3
 MAX_FRAMES = 256
 """That a node holds at once."""
 
+MAX_PIECE = 32
+"""The most tokens of a sequence that travel and run together."""
+
+MAX_SLOTS = 8
+"""The most sequences whose state a node keeps for one part."""
+
 INITIALIZER = -1
 """Stands where a part's index would, at the ends of edges that leave or reach the initializer."""
 
 _ADDRESS = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<name>\w[\w.-]*))(?::(?P<port>[0-9]{1,5}))?")
+
+
+def piece_size(tokens: int, parts: int) -> int:
+    """Small, so that later parts are seldom idle. Under 8, reading the weights would dominate."""
+    return min(max(math.ceil(tokens / (2 * parts - 1)), 8), MAX_PIECE)
 
 
 class AddressError(ConfigError, ValueError):
@@ -105,7 +117,7 @@ Order: TypeAlias = Literal["rgb", "bgr", "gray"]
 Layout: TypeAlias = Literal["nchw", "nhwc"]
 Scores: TypeAlias = Literal["softmax", "sigmoid", "raw"]
 Codec: TypeAlias = Literal["none", "lossless", "fp16", "q8", "q4", "q2"]
-Precision: TypeAlias = Literal["float32", "half", "int8"]
+Precision: TypeAlias = Literal["float32", "half", "int8", "int4"]
 EngineName: TypeAlias = Literal["onnxruntime", "openvino"]
 Family: TypeAlias = Literal["yolox"]
 """Of detectors whose files do not say how to read them."""
@@ -127,6 +139,23 @@ class Batch:
 
     size: int = 1
     wait_ms: float = 0.0
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a language model's next token is chosen."""
+
+    temperature: float = 0.0
+    """0 always takes the likeliest."""
+    top_p: float = 1.0
+    top_k: int = 0
+    repetition_penalty: float = 1.0
+    """Divides the logit of each token of the prompt and the answer so far."""
+    frequency_penalty: float = 0.0
+    """Subtracted from a token's logit for each time that the answer has it."""
+    presence_penalty: float = 0.0
+    """Subtracted once if the answer has it."""
+    seed: int = 0
 
 
 @dataclass(frozen=True)
@@ -182,6 +211,15 @@ class Slice:
 
 
 @dataclass(frozen=True)
+class State:
+    """A float32 buffer that a part keeps for a sequence, and its slice updates in place."""
+
+    input: str
+    output: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Part:
     """What one node computes for a role: all of it, one shard, or one tile."""
 
@@ -204,6 +242,9 @@ class Part:
     is_quantised: bool = False
     has_fixed_work: bool = False
     """Whether the time that it takes follows from its inputs' shapes, whatever their values."""
+    state: tuple[State, ...] = ()
+    loaded_bytes: int = 0
+    """For a language model, the most that its slice takes on a node. Others' follow from files."""
 
     @property
     def name(self) -> str:
@@ -244,6 +285,8 @@ class Deployment:
     picture: PictureInput | None = None
     assembler: Slice | None = None
     """Run by the initializer, where a model's output comes back as shards."""
+    context: int = 0
+    """For a language model, the most tokens in a sequence."""
 
     def edges_into(self, part: int) -> tuple[Edge, ...]:
         return tuple(edge for edge in self.edges if edge.target == part)

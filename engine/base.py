@@ -1,6 +1,6 @@
 """What Layerline needs of a runtime: named arrays in, named arrays out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -66,6 +66,11 @@ class Engine(Protocol):
 
     def run(self, tensors: Tensors, cancel: CancelToken | None = None) -> dict[str, Array]:
         """Ignores tensors that the graph does not read. Raises EngineError, if cancelled too."""
+
+    def run_in_place(
+        self, tensors: Tensors, updates: Mapping[str, str], cancel: CancelToken | None = None
+    ) -> dict[str, Array]:
+        """As `run`, but the outputs in `updates` are written over the inputs that they map to."""
 
     def end_profile(self, skipped_runs: int) -> dict[str, float]:
         """Each operator's mean ms in the later runs. For one that was opened with `profile`."""

@@ -6,6 +6,7 @@ import re
 import sys
 import threading
 import time
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -97,6 +98,11 @@ class OpenVinoEngine:
             raise EngineError(
                 f"OpenVINO refuses it: {_plain_words(error)}. {_OTHER_ENGINE}"
             ) from None
+
+    def run_in_place(
+        self, tensors: Tensors, updates: Mapping[str, str], cancel: CancelToken | None = None
+    ) -> dict[str, Array]:
+        raise EngineError("OpenVINO keeps no state between frames.")
 
     def run(self, tensors: Tensors, cancel: CancelToken | None = None) -> dict[str, Array]:
         if lacking := [name for name in self.inputs if name not in tensors]:

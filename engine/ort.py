@@ -4,6 +4,7 @@ import ctypes
 import json
 import re
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -93,9 +94,7 @@ class OrtEngine:
 
     def run(self, tensors: Tensors, cancel: CancelToken | None = None) -> dict[str, Array]:
         feed = {name: tensors[name] for name in self.inputs if name in tensors}
-        options = ort.RunOptions()
-        if cancel:
-            cancel.on_cancel(lambda: setattr(options, "terminate", True))
+        options = _run_options(cancel)
         try:
             with self._turn:
                 if self._beyond_numpy:
@@ -109,6 +108,33 @@ class OrtEngine:
         except Exception as error:
             raise EngineError(_plain_words(error)) from None
         return dict(zip(self.outputs, arrays, strict=True))
+
+    def run_in_place(
+        self, tensors: Tensors, updates: Mapping[str, str], cancel: CancelToken | None = None
+    ) -> dict[str, Array]:
+        fresh = [name for name in self.outputs if name not in updates]
+        try:
+            binding = self._session.io_binding()
+            # These share the arrays' memory.
+            values = {name: ort.OrtValue.ortvalue_from_numpy(tensors[name]) for name in self.inputs}
+            for name, value in values.items():
+                binding.bind_ortvalue_input(name, value)
+            for name in fresh:
+                binding.bind_output(name)
+            for output, name in updates.items():
+                binding.bind_ortvalue_output(output, values[name])
+            self._session.run_with_iobinding(binding, _run_options(cancel))
+            outputs = zip(fresh, binding.get_outputs(), strict=False)
+            return {name: value.numpy().copy() for name, value in outputs}
+        except Exception as error:
+            raise EngineError(_plain_words(error)) from None
+
+
+def _run_options(cancel: CancelToken | None) -> Any:
+    options = ort.RunOptions()
+    if cancel:
+        cancel.on_cancel(lambda: setattr(options, "terminate", True))
+    return options
 
 
 def _to_value(array: Array) -> Any:

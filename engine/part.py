@@ -4,12 +4,13 @@ arrived tensors -> normaliser, restorer -> the slice -> quantiser -> tensors to 
                    '------ prepare -----'  '- compute -'  '- quantise -'
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
+from ..core.sequence_names import POSITIONS
 from ..core.values import Array, Tensors
 from .base import CancelToken, Engine
 
@@ -22,12 +23,19 @@ class PartRunner:
     normaliser: Engine | None = None
     restorer: Engine | None = None
     quantiser: Engine | None = None
+    state: Mapping[str, str] | None = field(default=None, kw_only=True)
+    """For a part that runs sequences: the outputs that are state, each with its input."""
 
     @cached_property
     def inputs(self) -> frozenset[str]:
         """The tensors that it waits for."""
-        inputs, restorer = frozenset(self.engine.inputs), self.restorer
+        inputs, restorer = frozenset(self._frame_inputs), self.restorer
         return inputs.difference(restorer.outputs).union(restorer.inputs) if restorer else inputs
+
+    @cached_property
+    def _frame_inputs(self) -> list[str]:
+        own = () if self.state is None else (POSITIONS, *self.state.values())
+        return [name for name in self.engine.inputs if name not in own]
 
     def prepare(self, arrived: Tensors, pixels: Iterable[str] = ()) -> dict[str, Array]:
         """The slice's inputs. `pixels` names those that came as a picture's pixels."""
@@ -37,7 +45,7 @@ class PartRunner:
                 arrays[name] = self.normaliser.run({"pixels": arrays[name]})["input"]
         if self.restorer:
             arrays |= self.restorer.run(arrays)
-        return {name: arrays[name] for name in self.engine.inputs}
+        return {name: arrays[name] for name in self._frame_inputs}
 
     def compute(
         self, frames: Sequence[Tensors], cancel: CancelToken | None = None
@@ -49,6 +57,13 @@ class PartRunner:
         outputs = self.engine.run(batch, cancel)
         shares = [np.split(array, len(frames)) for array in outputs.values()]
         return [dict(zip(outputs, arrays, strict=True)) for arrays in zip(*shares, strict=True)]
+
+    def advance(
+        self, frame: Tensors, positions: range, state: Tensors, cancel: CancelToken | None = None
+    ) -> dict[str, Array]:
+        """`compute`, for a piece of a sequence. It updates the `state` buffers."""
+        tensors = {**frame, **state, POSITIONS: np.array(positions, np.int64)}
+        return self.engine.run_in_place(tensors, self.state or {}, cancel)
 
     def quantise(self, outputs: Tensors) -> Tensors:
         """The outputs, with the lossy form of those that travel in one."""

@@ -4,10 +4,10 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
-from typing import Protocol, TypeVarTuple
+from typing import Any, Protocol, TypeVarTuple
 
 from ..cluster.config import Config
-from ..core.values import Address
+from ..core.values import MAX_FRAMES, Address
 from ..engine.base import EngineSpec
 from ..engine.choose import open_engine
 from ..models.compile.compiler import Compiled
@@ -79,7 +79,8 @@ class FaultLog:
 class EventHandler(Protocol):
     """What a deployment needs of the pipeline's Frames."""
 
-    traffic: Traffic
+    @property
+    def traffic(self) -> Traffic[Any]: ...
 
     def handle(self, event: Callable[[*Ts], object], *arguments: *Ts) -> None: ...
 
@@ -105,7 +106,7 @@ class ActiveDeployment:
         self.config = config
         self.router = Router(placement, deployment.edges)
         self.pacer = Pacer(deployment, placement)
-        self.first_window = window or self.pacer.window
+        self.first_window = window or (MAX_FRAMES if deployment.context else self.pacer.window)
         self.meter = Meter(warm_up=self.first_window)
         self.group = NodeGroup(self.assignments(), config, store, self, wait, name)
         self.fault_log = FaultLog()
@@ -158,8 +159,10 @@ class ActiveDeployment:
     async def node_stats(self) -> tuple[NodeStats, ...]:
         nodes, meter, parts = self.group.nodes, self.meter, self.deployment.parts
         await self.measure_memory()
+        language = self.compiled.model.language
+        precision = language.precision if language else None
         return tuple(
-            meter.node_stats(index, parts[index], nodes[address])
+            meter.node_stats(index, parts[index], nodes[address], precision)
             for index, address in dict.fromkeys([*self.holdings, *meter.loads])
         )
 

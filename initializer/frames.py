@@ -1,6 +1,6 @@
 """A pipeline's frames, from their acceptance to their results, whichever deployments they pass.
 
-The rules are in schedule/traffic.py. This gives them threads, a clock, meters and futures.
+The rules are in schedule/traffic.py. This gives them threads and futures.
 """
 
 import asyncio
@@ -11,47 +11,40 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from itertools import count
-from typing import TypeVarTuple
 
 from ..core.values import Address
-from ..errors import ClusterError, FrameError, own_fault
+from ..errors import FrameError
 from ..results.result import Result
 from ..sources.frame import Frame
 from .active import ActiveDeployment
+from .flow import Flow
 from .inputs import DECODERS
 from .job import Job
-from .meter import Meter
-from .schedule.dispatcher import Dispatcher
-from .schedule.traffic import Traffic
+from .schedule.traffic import FrameTraffic
 
 log = logging.getLogger(__name__)
 
-Ts = TypeVarTuple("Ts")
 
-
-class Frames:
+class Frames(Flow):
     def __init__(
         self,
-        activate: Callable[["Frames"], ActiveDeployment],
+        activate: Callable[[Flow], ActiveDeployment],
         when_stuck: Callable[[], None],
         window: int | None,
         first_frame: int,
     ) -> None:
-        self.active = activate(self)
-        """The one that frames are sent to."""
-        self.dispatcher = Dispatcher(self.active.router, self.active.first_window)
-        self.traffic = Traffic(self.active, self.dispatcher, self)
-        self.meter = Meter(warm_up=self.active.first_window)
-        self.is_live = False
-        self._when_stuck = when_stuck
+        super().__init__(activate, when_stuck)
+        self._traffic = FrameTraffic(self.active, self.dispatcher, self)
         self._fixed_window = window
-        self._loop = asyncio.get_running_loop()
         self._pool = ThreadPoolExecutor(DECODERS, "decode")
         self._numbers = count(first_frame)
         self._jobs: dict[int, Job] = {}
-        self._draining: dict[ActiveDeployment, asyncio.Event] = {}
         self._sent_to: dict[int, ActiveDeployment] = {}
         self._decoding: deque[tuple[Job, asyncio.Future[None]]] = deque()
+
+    @property
+    def traffic(self) -> FrameTraffic:
+        return self._traffic
 
     @property
     def capacity(self) -> int:
@@ -60,43 +53,13 @@ class Frames:
             return self.dispatcher.window
         return (2 * fixed if fixed else pacer.most + pacer.overtakers) + DECODERS
 
-    def handle(self, event: Callable[[*Ts], object], *arguments: *Ts) -> None:
-        """Every event passes here, and is then acted on.
-
-        After a bug, nobody knows where the frames are. They all fail, so that no caller waits for
-        ever, and no node is blamed.
-        """
-        try:
-            event(*arguments)
-            self._act()
-        except Exception as error:
-            log.exception("The frames in flight are given up")
-            self.fail_all(ClusterError(own_fault(error)))
-
-    def switch(self, active: ActiveDeployment) -> None:
-        self.active.is_serving, active.is_serving = False, True
-        self.active.meter.window_changed(False, time.perf_counter())
-        self.active = active
-        self.handle(self.traffic.switch, active, active.first_window)
-
-    async def drain(self, earlier: ActiveDeployment) -> None:
-        """Until it has no frames in flight."""
-        drained = asyncio.Event()
-        self.handle(self._draining.setdefault, earlier, drained)
-        try:
-            await drained.wait()
-        finally:
-            del self._draining[earlier]
-
     def fail_all(self, error: Exception) -> None:
-        self.traffic.drop_all()
+        super().fail_all(error)
         while self._decoding:
             self._decoding.pop()[1].cancel()
         jobs, self._jobs, self._sent_to = self._jobs, {}, {}
         for job in jobs.values():
             job.future.set_exception(error)
-        for drained in self._draining.values():
-            drained.set()
 
     def close(self, error: Exception) -> None:
         self.fail_all(error)
@@ -112,11 +75,9 @@ class Frames:
     # What the traffic reports
 
     def sent(self, frame: int, size: int) -> None:
-        now = time.perf_counter()
         self._sent_to[frame] = self.active
-        self._jobs[frame].sent(self.active.deployment, now)
-        self.meter.sent(size, now)
-        self.active.meter.sent(size, now)
+        self._jobs[frame].sent(self.active.deployment, time.perf_counter())
+        super().sent(frame, size)
 
     def finished(self, frame: int) -> None:
         job, assembler = self._jobs[frame], self._sent_to[frame].assembler
@@ -134,21 +95,6 @@ class Frames:
         last = self.active.peers.get(crashed, crashed)
         error = f"nodes crashed three times with this frame in flight, last {last}."
         self._resolve(self._jobs[frame], error, nodes_crashed=True)
-
-    def wake_at(self, time: float) -> None:
-        self._loop.call_at(time, self.handle, self.traffic.wake)
-
-    def _act(self) -> None:
-        dispatcher = self.dispatcher
-        self.traffic.act(self._loop.time())
-        is_full, now = dispatcher.in_flight >= dispatcher.window, time.perf_counter()
-        for meter in (self.meter, self.active.meter):
-            meter.window_changed(is_full, now)
-        for earlier, drained in self._draining.items():
-            if not dispatcher.in_flight_by(earlier.router):
-                drained.set()
-        if not dispatcher.in_flight and self.traffic.is_stuck:
-            self._when_stuck()
 
     def _admit_decoded(self) -> None:
         """Frames decode side by side, but enter the pipeline in order."""

@@ -3,9 +3,10 @@
 import math
 import operator
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import astuple, dataclass
 
-from ..core.values import DEFAULT_ENGINE, Address, Part
+from ..core.values import DEFAULT_ENGINE, Address, Hop, Part
 from ..results.result import Result
 from .nodes.connection import NodeConnection
 from .stats import NodeStats, Stats
@@ -64,16 +65,20 @@ class Meter:
             self._first_sent = now
 
     def record(self, result: Result, now: float) -> None:
-        self.frames += 1
-        if result.error is not None:
+        if result.error is None:
+            self.record_success(result.latency_ms, result.hops, now)
+        else:
+            self.frames += 1
             self.errors += 1
-            return
-        self.latencies[round(math.log(max(result.latency_ms, 1e-3)) / _BUCKET)] += 1
-        self.latency_sum_ms += result.latency_ms
-        self._last_result, self.latest_ms = now, result.latency_ms
+
+    def record_success(self, latency_ms: float, hops: Iterable[Hop], now: float) -> None:
+        self.frames += 1
+        self.latencies[round(math.log(max(latency_ms, 1e-3)) / _BUCKET)] += 1
+        self.latency_sum_ms += latency_ms
+        self._last_result, self.latest_ms = now, latency_ms
         if self.frames - self.errors == self._warm_up:
             self._warm_at = now
-        for hop in result.hops:
+        for hop in hops:
             load = self.loads[hop.part, hop.address]
             load.frames += 1
             load.compute_s += (hop.compute_ms / hop.batch + hop.codec_ms) / 1000
@@ -116,7 +121,10 @@ class Meter:
             bytes_in=self.bytes_in,
         )
 
-    def node_stats(self, index: int, part: Part, node: NodeConnection) -> NodeStats:
+    def node_stats(
+        self, index: int, part: Part, node: NodeConnection, precision: str | None
+    ) -> NodeStats:
+        """Without a `precision`, it is read off the part and the node."""
         load = self.loads[index, node.address]
         return NodeStats(
             address=node.address,
@@ -127,7 +135,9 @@ class Meter:
             bytes_out=load.bytes_out,
             peak_rss=node.peak_rss,
             engine=node.prepared.engine or DEFAULT_ENGINE,
-            precision="int8" if part.is_quantised else node.prepared.arithmetic or "float32",
+            precision=precision
+            or ("int8" if part.is_quantised else node.prepared.arithmetic)
+            or "float32",
         )
 
     def latency_ms(self, quantile: float) -> float | None:

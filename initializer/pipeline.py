@@ -1,7 +1,7 @@
 """One initializer's use of the nodes for one model: frames in, results out.
 
-It lives on one event loop. Only `submit` may be called from other threads. It can change to
-another deployment while frames flow, in one of two ways:
+It lives on one event loop. Only `submit` and `generate` may be called from other threads. It can
+change to another deployment while frames flow, in one of two ways:
 
     side by side    prepare the new -> use it -> drain the old -> release it
     with a pause    send the new's files -> release the old -> load the new -> replay
@@ -16,19 +16,24 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import TypeAlias
 
 from ..cluster.config import Config
 from ..errors import ClusterError, own_fault
 from ..models.compile.compiler import Compiled
+from ..models.model import takes_no_text, takes_only_text
 from ..results.result import Result
 from ..results.tasks.choose import scoring_for
 from ..results.tasks.scoring import Scoring
 from ..sources.frame import Frame
 from .active import ActiveDeployment
+from .answers import Answer, Answers
+from .flow import Flow
 from .frames import Frames
 from .nodes.group import DEFAULT_WAIT_S, NodeGroup
+from .schedule.sequence import Sequence
 from .stats import Stats
 
 log = logging.getLogger(__name__)
@@ -36,7 +41,7 @@ log = logging.getLogger(__name__)
 Activate: TypeAlias = Callable[[Compiled, Config], ActiveDeployment]
 
 
-async def change_over(frames: Frames, new: ActiveDeployment, activate: Activate) -> None:
+async def change_over(frames: Flow, new: ActiveDeployment, activate: Activate) -> None:
     """However it ends, cancelled too, the frames are left with one deployment that is open."""
     old = frames.active
     try:
@@ -59,13 +64,13 @@ async def change_over(frames: Frames, new: ActiveDeployment, activate: Activate)
     log.info("Changed over to %s, on %s", " > ".join(roles), nodes)
 
 
-def _switch(frames: Frames, successor: ActiveDeployment) -> None:
+def _switch(frames: Flow, successor: ActiveDeployment) -> None:
     successor.group.wait = frames.active.group.wait
     frames.switch(successor)
 
 
 async def _go_back(
-    frames: Frames, failed: ActiveDeployment, activate: Activate, *, wait: bool
+    frames: Flow, failed: ActiveDeployment, activate: Activate, *, wait: bool
 ) -> None:
     old, restored = frames.active, None
     if old.group.is_closed:
@@ -103,11 +108,11 @@ class Pipeline:
         self._pending_changes = 0
         self._route_waiter: asyncio.Task[None] | None = None
         self._running = self._is_closed = False
-        self._frames = Frames(
-            lambda frames: self._activate(frames, compiled, config, wait),
-            self._when_stuck,
-            window,
-            first_frame,
+        activate = partial(self._activate, compiled=compiled, config=config, wait=wait)
+        self._frames = (
+            Answers(activate, self._when_stuck)
+            if compiled.model.language
+            else Frames(activate, self._when_stuck, window, first_frame)
         )
         self.meter, self.dispatcher = self._frames.meter, self._frames.dispatcher
         self.window_is_fixed = window is not None
@@ -176,10 +181,30 @@ class Pipeline:
 
         A bad frame gives a Result with an error. The future raises only if the cluster fails.
         """
+        if not isinstance(self._frames, Frames):
+            raise takes_only_text(self.compiled.model)
         result: Future[Result] = Future()
         result.set_running_or_notify_cancel()
-        self._loop.call_soon_threadsafe(self._accept, frame, result)
+        self._loop.call_soon_threadsafe(self._accept, self._frames, frame, result)
         return result
+
+    def generate(self, sequence: Sequence, on_token: Callable[[int], bool]) -> Future[None]:
+        """Never waits. Cancelling the future ends the sequence.
+
+        `on_token` is called on the event loop, and says whether more are wanted.
+        """
+        answers, answer = self._frames, Answer(sequence, on_token, Future())
+        if not isinstance(answers, Answers):
+            raise takes_no_text(self.compiled.model)
+
+        def accept() -> None:
+            if self._running:
+                answers.accept(answer)
+            else:
+                answer.end(ClusterError("the cluster is closed, so it takes no more prompts."))
+
+        self._loop.call_soon_threadsafe(accept)
+        return answer.future
 
     async def change(self, compiled: Compiled, config: Config, wait: float | None = None) -> None:
         """Go on with another deployment of the same model. Returns once the old one is released.
@@ -219,14 +244,14 @@ class Pipeline:
         faults = self._earlier_faults + sum(each.fault_log.faults for each in self._deployments)
         return replace(
             self.meter.stats(nodes, self.dispatcher.window, faults),
-            replayed=self.dispatcher.replayed,
+            replayed=self._frames.replayed,
             window_is_fixed=self.window_is_fixed,
             changes=self._changes,
             since_change=latest if latest.frames != self.meter.frames else None,
         )
 
     def _activate(
-        self, frames: Frames, compiled: Compiled, config: Config, wait: float
+        self, frames: Flow, compiled: Compiled, config: Config, wait: float
     ) -> ActiveDeployment:
         for gone in [active for active in self._deployments if active.group.is_closed]:
             self._earlier_faults += gone.fault_log.faults
@@ -247,14 +272,12 @@ class Pipeline:
             self._scored = basis, scoring_for(compiled, config)
         return self._scored[1]
 
-    def _accept(self, frame: Frame, result: Future[Result]) -> None:
+    def _accept(self, frames: Frames, frame: Frame, result: Future[Result]) -> None:
         if not self._running:
             result.set_exception(ClusterError("the cluster is closed, so it takes no more frames."))
             return
         try:
-            self._frames.accept(
-                self.frame_hook(frame, result) if self.frame_hook else frame, result
-            )
+            frames.accept(self.frame_hook(frame, result) if self.frame_hook else frame, result)
         except Exception as error:  # Or its caller would wait for ever.
             log.exception("A frame could not be taken")
             result.set_exception(ClusterError(own_fault(error)))

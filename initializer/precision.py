@@ -31,6 +31,8 @@ _FEW_FRAMES = 10
 
 def lowered(model: Model, config: Config) -> Model:
     """One that was lowered with these settings stays as it is, even if the frames have changed."""
+    if model.language:  # It was imported in its precision.
+        return model
     settings = (config.precision, config.calibration, config.calibration_frames, config.outputs)
     if model.lowering and model.lowering.settings == settings:
         return model

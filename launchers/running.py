@@ -4,18 +4,25 @@ import asyncio
 import os
 import threading
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..cluster.config import Config
 from ..core.values import Address
 from ..errors import ClusterError, ConfigError
 from ..initializer import blocking
-from ..initializer.compile import check_files, compile_config, compile_for
+from ..initializer.compile import check_files, compile_for
+from ..initializer.nodes.probe import probe
 from ..initializer.pipeline import Pipeline
 from ..models.compile.compiler import Compiled
+from ..models.language import DEFAULT_PRECISION
+from ..models.load.importer import import_model
+from ..models.model import Model, takes_only_text
+from ..node.ports import is_on_this_host
 from ..planner.first_plan import Planner, first_plan
 from ..planner.replan import Replanner
+from ..proto.faults import Fault, LinkError
+from ..proto.keys import read_key
 from ..sources.frame import Frame
 from .base import ExternalNodes, Launcher
 from .local import LocalNodes
@@ -52,16 +59,23 @@ class RunningCluster:
         wait: float | None = None,
         first_frame: int = 0,
         typical: Frame | None = None,
+        model: Model | None = None,
+        takes_text: bool = False,
     ) -> None:
-        """A config without roles is planned for the `typical` frame's shapes."""
+        """A config without roles is planned for the `typical` frame's shapes.
+
+        `model` is the config's, if it is imported already. Only a caller that `takes_text` may be
+        given a language model.
+        """
         self._typical = typical
+        self._takes_text = takes_text
         self._launcher = launcher
         self._applying = threading.Lock()
         self._changing = asyncio.Lock()
         self._is_closed = False
         resources.callback(launcher.close)
         wait = launcher.default_wait_s if wait is None else wait
-        setup = self._set_up(config, compiled, wait)
+        setup = self._set_up(config, compiled, wait, model)
 
         async def create() -> Pipeline:
             pipeline = Pipeline(
@@ -82,6 +96,8 @@ class RunningCluster:
         with self._applying:
             self.check(config)
             model = self.pipeline.compiled.model
+            if model.language:
+                config = replace(config, context=self.pipeline.compiled.deployment.context)
             try:
                 compiled = compile_for(model, config) if config.roles else None
                 setup = self._set_up(config, compiled, self.pipeline.group.wait)
@@ -93,14 +109,19 @@ class RunningCluster:
             finally:
                 self._launcher.keep_only(blocking.run(self._needed_nodes()))
 
-    def _set_up(self, config: Config, compiled: Compiled | None, wait: float) -> _Setup:
+    def _set_up(
+        self, config: Config, compiled: Compiled | None, wait: float, model: Model | None = None
+    ) -> _Setup:
         """Nodes start last, as most mistakes show before."""
         config = self._launcher.accept(config)
-        if config.roles:
-            compiled = compiled or compile_config(config)
-            return _Setup(self._launcher.provide(config), compiled, config)
         check_files(config)
-        planner = _planner_for(config, self._typical)
+        model = compiled.model if compiled else model or import_model(config)
+        if model.language and not self._takes_text:
+            raise takes_only_text(model)
+        if config.roles:
+            compiled = compiled or compile_for(model, config)
+            return _Setup(*fitted_to_nodes(self._launcher.provide(config), compiled), config)
+        planner = _planner_for(model, config, self._typical)
         self._launcher.provide(config)
         planned, present = first_plan(config, planner, wait)
         return _Setup(planned, compile_for(planner.model, planned), config, planner, present)
@@ -117,6 +138,17 @@ class RunningCluster:
                     f"{config.origin.at(key)}`{key}` is {getattr(config, key) or 'left out'}, but "
                     f"in the running cluster it is {getattr(now, key) or 'left out'}. Only how the "
                     "model is cut and placed can change. Open another cluster for another model."
+                )
+        context = self.pipeline.compiled.deployment.context
+        changes = {
+            "precision": len({each.precision or DEFAULT_PRECISION for each in (config, now)}) > 1,
+            "context": config.context not in (None, context),
+        }
+        for key, is_changed in changes.items():
+            if context and is_changed:
+                raise ConfigError(
+                    f"{config.origin.at(key)}`{key}` is not that of the running cluster, and its "
+                    "answers must go on as they began. Keep it as it was, or open another cluster."
                 )
         for key in ("input", "decode"):
             if getattr(config, key) != getattr(now, key):
@@ -151,15 +183,31 @@ class RunningCluster:
         await self.pipeline.close()
 
 
-def _planner_for(config: Config, typical: Frame | None) -> Planner:
+def fitted_to_nodes(placed: Config, compiled: Compiled) -> tuple[Config, Compiled]:
+    """A language model's context is lowered to what the nodes have memory for."""
+    if (language := compiled.model.language) is None:
+        return placed, compiled
+    from ..planner.language.planning import with_context
+
+    placed = with_context(language, placed)
+    if placed.context != compiled.deployment.context:
+        compiled = compile_for(compiled.model, placed)
+    return placed, compiled
+
+
+def _planner_for(model: Model, config: Config, typical: Frame | None) -> Planner:
     # A config with roles never loads the planner.
+    if model.language:
+        from ..planner.language.planning import LanguagePlanner
+
+        return LanguagePlanner(model, model.language, config)
     from ..planner.measure.trace import SampleError
     from ..planner.plan import Planning
 
     if typical:
         with suppress(SampleError):  # That frame gets its error with the results.
-            return Planning(config, typical)
-    return Planning(config)
+            return Planning(config, typical, model)
+    return Planning(config, model=model)
 
 
 def _identity(name: str | None) -> str:
@@ -173,11 +221,23 @@ def open_cluster(
     compiled: Compiled | None = None,
     *,
     start_nodes: bool,
+    use_running: bool = False,
     ray: str | None = None,
     wait: float | None = None,
     **options: Any,
 ) -> RunningCluster:
-    """A running pipeline, which ends with `resources`. With `ray`, its nodes start there."""
-    launcher: Launcher = LocalNodes() if start_nodes else ExternalNodes()
+    """A running pipeline, which ends with `resources`. With `ray`, its nodes start there.
+
+    With `use_running`, a node of this host that is there already is not started.
+    """
+
+    def is_absent(address: Address) -> bool:
+        if not is_on_this_host(address):
+            return False
+        [answer] = blocking.run(probe([address], read_key(config.key)))
+        return isinstance(answer, LinkError) and answer.fault is Fault.NOT_LISTENING
+
+    starts = is_absent if use_running else is_on_this_host
+    launcher: Launcher = LocalNodes(starts) if start_nodes else ExternalNodes()
     launcher = launcher if ray is None else RayNodes(ray, wait)
     return RunningCluster(resources, config, compiled, launcher, wait=wait, **options)

@@ -4,7 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    ValueInfoProto,
+    helper,
+    numpy_helper,
+)
 
 from ..core import dtypes
 from ..core.store import Store
@@ -38,16 +46,38 @@ class Builder:
         self._nodes: list[NodeProto] = []
         self._weights: list[TensorProto] = []
 
-    def add(self, op: str, name: str, *inputs: "str | Array", **attributes: Any) -> str:
-        """Add a node, whose arrays become weights, and return the name of its output."""
-        names = []
-        for position, item in enumerate(inputs):
-            if not isinstance(item, str):
-                self._weights.append(stored_tensor(f"{name}:weight{position}", item, self._store))
-                item = self._weights[-1].name
-            names.append(item)
-        self._nodes.append(helper.make_node(op, names, [f"{name}:0"], name, **attributes))
+    def weight(self, name: str, array: Array) -> str:
+        self._weights.append(stored_tensor(name, array, self._store))
+        return name
+
+    def add(
+        self,
+        op: str,
+        name: str,
+        *inputs: "str | Array",
+        also: Sequence[str] = (),
+        **attributes: Any,
+    ) -> str:
+        """Add a node, whose arrays become weights. Returns its first output; `also` names more."""
+        names = [
+            item if isinstance(item, str) else self.weight(f"{name}:weight{position}", item)
+            for position, item in enumerate(inputs)
+        ]
+        self._nodes.append(helper.make_node(op, names, [f"{name}:0", *also], name, **attributes))
         return f"{name}:0"
+
+    def extend(self, nodes: Sequence[NodeProto]) -> None:
+        self._nodes.extend(nodes)
+
+    def model(
+        self,
+        inputs: Sequence[ValueInfoProto],
+        outputs: Sequence[ValueInfoProto],
+        opsets: Mapping[str, int],
+    ) -> ModelProto:
+        graph = helper.make_graph(self._nodes, "model", inputs, outputs, self._weights)
+        imports = [helper.make_opsetid(*opset) for opset in opsets.items()]
+        return helper.make_model(graph, opset_imports=imports, ir_version=IR_VERSION)
 
     def finish(
         self,

@@ -11,8 +11,10 @@ from pydantic import TypeAdapter
 
 from ..cluster.config import InputSettings
 from ..core.store import Store
-from ..core.values import Slice
+from ..core.values import Digest, Slice
+from ..errors import ConfigError
 from .graph import Graph, is_quantised
+from .language import Language
 from .layers import Layers, Names, RewrittenLayers
 from .ultralytics import Export, read_export
 
@@ -62,6 +64,11 @@ class Model:
     """The user's own ONNX file, where there is one: what `verify` compares with."""
     labels: tuple[str, ...] = ()
     lowering: Lowering | None = None
+    language: Language | None = None
+
+    @property
+    def files(self) -> tuple[Digest, ...]:
+        return (*self.whole.files, *([self.language.tokenizer] if self.language else []))
 
     @property
     def exact(self) -> "Model":
@@ -102,3 +109,17 @@ class Model:
         while node is not None and graph.nodes[node].op_type == "Identity":
             node = graph.producer.get(graph.nodes[node].input[0])
         return "" if node is None else str(graph.nodes[node].op_type).lower()
+
+
+def takes_only_text(model: Model) -> ConfigError:
+    return ConfigError(
+        f"{model.name} is a language model, so it takes text and not frames. "
+        "Use `layerline chat`, or `cluster.generate` in Python."
+    )
+
+
+def takes_no_text(model: Model) -> ConfigError:
+    return ConfigError(
+        f"{model.name} is not a language model, so it takes frames and not text. "
+        "Use `layerline run SOURCE`, or `cluster.infer` in Python."
+    )

@@ -53,7 +53,12 @@ def _take_inputs(step: Step) -> dict[str, Array] | None:
 
 def _compute(inputs: Mapping[Step, Tensors], token: CancelToken) -> dict[Step, Tensors]:
     started = time.perf_counter()
-    outputs = next(iter(inputs)).part.runner.compute(list(inputs.values()), token)
+    first = next(iter(inputs))
+    if first.state:
+        positions = range(first.piece.position, first.piece.position + first.piece.count)
+        outputs = [first.part.runner.advance(inputs[first], positions, first.state.buffers, token)]
+    else:
+        outputs = first.part.runner.compute(list(inputs.values()), token)
     compute_ms = _ms_since(started)
     for step in inputs:
         step.hop.batch, step.hop.compute_ms = len(inputs), compute_ms

@@ -186,7 +186,11 @@ class Session:
         if 0 < speedup < 1:
             log.warning("int8 is slower than float32 here: it has %.2f of the speed", speedup)
         return wire.Prepared(
-            threads=spec.threads, engine=spec.engine, arithmetic=arithmetic, int8_speedup=speedup
+            threads=spec.threads,
+            engine=spec.engine,
+            arithmetic=arithmetic,
+            int8_speedup=speedup,
+            slots=max((part.slots for part in parts), default=0),
         )
 
     async def _wait_for_memory(self, assignment: wire.Assignment) -> list[Digest]:

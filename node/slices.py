@@ -1,6 +1,7 @@
 """The slices that are loaded: shared by the pipelines that use them, and kept within memory."""
 
 import asyncio
+import math
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import TypeAlias
 from google.protobuf.message import DecodeError, Message
 
 from ..core.store import Store
-from ..core.values import Digest
+from ..core.values import DEFAULT_ENGINE, MAX_SLOTS, Digest
 from ..engine.base import Engine, EngineSpec
 from ..engine.choose import RUNTIMES, open_engine
 from ..engine.memory import Need
@@ -34,6 +35,8 @@ class Lease:
     name: str
     """An initializer calls a pipeline's deployments ID/1, ID/2 and so on."""
     is_released: bool = False
+    state_bytes: int = 0
+    """Reserved for its sequences."""
 
 
 @dataclass
@@ -66,7 +69,9 @@ class LoadedSlices:
     @property
     def loaded_bytes(self) -> int:
         with self._table:
-            return sum(loaded.cost for loaded in self._loaded.values())
+            leases = {lease for loaded in self._loaded.values() for lease in loaded.leases}
+            slices = sum(loaded.cost for loaded in self._loaded.values())
+        return slices + sum(lease.state_bytes for lease in leases)
 
     def acquire(
         self, lease: Lease, assignment: wire.Assignment, spec: EngineSpec, limit: int | None
@@ -75,9 +80,11 @@ class LoadedSlices:
         with self._loading:
             lean, parts = self.must_be_lean(assignment, spec, limit), []
             spin = assignment.nodes_on_host <= 1
+            slots = self._slots(assignment, spec, limit)
+            lease.state_bytes = slots * _slot_bytes(assignment)
             for part in assignment.parts:
                 need = _need(part, assignment)
-                cost = need.lean if lean else need.fast
+                cost = part.loaded_bytes or (need.lean if lean else need.fast)
                 engine = self._engine(lease, part.slice, part.batch_size, spec, cost, spin, lean)
                 small = [
                     self._engine(lease, piece, 1, EngineSpec(1)) if piece.graph else None
@@ -85,7 +92,9 @@ class LoadedSlices:
                 ]
                 # A GPU may be busy with others' work.
                 is_predictable = part.has_fixed_work and spec.device == "cpu"
-                parts.append(LoadedPart(part, PartRunner(engine, *small), is_predictable))
+                state = {each.output: each.input for each in part.state} if part.context else None
+                runner = PartRunner(engine, *small, state=state)
+                parts.append(LoadedPart(part, runner, is_predictable, slots))
             host.return_free_memory()
             return parts
 
@@ -126,12 +135,10 @@ class LoadedSlices:
         self, assignment: wire.Assignment, spec: EngineSpec, limit: int | None
     ) -> bool:
         """Raises ClusterError if the assignment cannot fit at all. Blocks during a load."""
+        if self._slots(assignment, spec, limit):
+            return False  # Quantised products would be 50 times slower.
         with self._loading:
-            needs = [
-                _need(part, assignment)
-                for part in assignment.parts
-                if (part.slice.graph, part.batch_size, spec) not in self._loaded
-            ]
+            needs = [_need(part, assignment) for part in self._unloaded(assignment, spec)]
             others = self.loaded_bytes
         can_be_lean = RUNTIMES[spec.engine].can_be_lean
         lean = sum(need.lean if can_be_lean else need.fast for need in needs)
@@ -154,6 +161,38 @@ class LoadedSlices:
         if limit is not None:
             free = min(free, limit - self.own_bytes - others)
         return can_be_lean and sum(need.fast for need in needs) > free
+
+    def _unloaded(self, assignment: wire.Assignment, spec: EngineSpec) -> list[wire.Part]:
+        return [
+            part
+            for part in assignment.parts
+            if (part.slice.graph, part.batch_size, spec) not in self._loaded
+        ]
+
+    def _slots(self, assignment: wire.Assignment, spec: EngineSpec, limit: int | None) -> int:
+        """How many sequences there is room for, if the parts run any. Raises if not for one."""
+        if not any(part.context for part in assignment.parts):
+            return 0
+        if (spec.engine, spec.device) != (DEFAULT_ENGINE, "cpu"):
+            raise ClusterError(
+                "a language model runs only on ONNX Runtime, on the processor. Start this node "
+                "without --engine and --device."
+            )
+        with self.free_bytes(limit) as free:
+            weights = sum(part.loaded_bytes for part in self._unloaded(assignment, spec))
+        each = _slot_bytes(assignment)
+        if weights + each > free:
+            names = " and ".join(f"'{part.name}'" for part in assignment.parts)
+            room = f"its `memory` of {limit / 1e6:.0f} MB leaves" if limit else "its host has free"
+            raise ClusterError(
+                f"{names} would need {(weights + each) / 1e6:.0f} MB ({weights / 1e6:.0f} MB for "
+                f"its layers, {each / 1e6:.0f} MB for one sequence's state), but {room} "
+                f"{max(free, 0) / 1e6:.0f} MB. Give it fewer layers, or lower `context` or "
+                "`precision`."
+            )
+        # Without a limit, the memory is also the other nodes' and programs'.
+        spare = (free - weights) // (1 if limit else 2 * max(assignment.nodes_on_host, 1))
+        return min(max(spare // max(each, 1), 1), MAX_SLOTS)
 
     def bytes_for_frames(self, assignment: wire.Assignment, limit: int) -> int:
         """What is left of the limit. The frame that is running is paid for already."""
@@ -195,6 +234,10 @@ def _need(part: wire.Part, assignment: wire.Assignment) -> Need:
     # The graph is held twice, as parsed and as built.
     weights = sum(sizes.get(file, 0) for file in (*part.slice.weights, *[part.slice.graph] * 2))
     return Need(weights, part.working_bytes)
+
+
+def _slot_bytes(assignment: wire.Assignment) -> int:
+    return sum(4 * math.prod(state.shape) for part in assignment.parts for state in part.state)
 
 
 def check_file_names(graph: bytes, weights: Collection[str]) -> None:

@@ -3,7 +3,7 @@
 import math
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,11 @@ class _NoLayers:
     outputs: tuple[str, ...] = ()
 
     def run(self, tensors: Tensors, cancel: CancelToken | None = None) -> dict[str, Array]:
+        return {}
+
+    def run_in_place(
+        self, tensors: Tensors, updates: Mapping[str, str], cancel: CancelToken | None = None
+    ) -> dict[str, Array]:
         return {}
 
     def end_profile(self, skipped_runs: int) -> dict[str, float]:

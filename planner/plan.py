@@ -15,6 +15,7 @@ from ..initializer.precision import lowered
 from ..models.compile.compiler import Compiled, compile_model
 from ..models.compile.roles import divide
 from ..models.load.importer import import_model
+from ..models.model import Model
 from ..models.precision.lower import int8_share
 from ..proto.heartbeat import BEAT_S
 from ..sources.frame import Frame
@@ -23,7 +24,7 @@ from .costs.facts import Chain, Fleet, Layout, Machine, Split, Stage
 from .costs.forecast import forecast, memory_use
 from .costs.parts import Costs
 from .measure.chain import chain_of
-from .measure.figures import NodeFigures
+from .measure.figures import NodeFigures, Subject
 from .measure.trace import take_sample, trace
 from .measure.trials import ModelTrials
 from .search.search import Plan, SearchOptions, extra_nodes_needed, missing_memory, search
@@ -45,8 +46,10 @@ class Planned:
 class Planning:
     """All of it blocks. `frame` is a typical one, to measure with."""
 
-    def __init__(self, config: Config, frame: Frame | None = None) -> None:
-        self.model = lowered(import_model(config), config)
+    def __init__(
+        self, config: Config, frame: Frame | None = None, model: Model | None = None
+    ) -> None:
+        self.model = lowered(model or import_model(config), config)
         self._config = config
         one_role = replace(config, roles=(WHOLE,))
         self._whole = compile_model(self.model, one_role)
@@ -60,7 +63,7 @@ class Planning:
         self._trace = trace(self._whole, self._sample)
         self.chain = chain_of(self._whole, self._trace, self._sample.size, self.model.layers.all)
         trials = ModelTrials(self.model, self.chain, self._trace, self._sample.tensors)
-        self.figures = NodeFigures(config, trials)
+        self.figures = NodeFigures(config, Subject.of(trials))
 
     def plan(self, present: Collection[Address]) -> Config:
         """For the most frames a second, with nothing lost. Raises ClusterError if nothing fits."""

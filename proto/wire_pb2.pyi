@@ -109,7 +109,7 @@ class Send(_message.Message):
     def __init__(self, tensor: _Optional[str] = ..., target: _Optional[int] = ..., packed_bits: _Optional[int] = ...) -> None: ...
 
 class Part(_message.Message):
-    __slots__ = ("index", "name", "slice", "normaliser", "sends", "working_bytes", "restorer", "quantiser", "batch_size", "batch_wait_ms", "has_fixed_work")
+    __slots__ = ("index", "name", "slice", "normaliser", "sends", "working_bytes", "restorer", "quantiser", "batch_size", "batch_wait_ms", "has_fixed_work", "context", "state", "loaded_bytes")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SLICE_FIELD_NUMBER: _ClassVar[int]
@@ -121,6 +121,9 @@ class Part(_message.Message):
     BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
     BATCH_WAIT_MS_FIELD_NUMBER: _ClassVar[int]
     HAS_FIXED_WORK_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    LOADED_BYTES_FIELD_NUMBER: _ClassVar[int]
     index: int
     name: str
     slice: Slice
@@ -132,7 +135,34 @@ class Part(_message.Message):
     batch_size: int
     batch_wait_ms: float
     has_fixed_work: bool
-    def __init__(self, index: _Optional[int] = ..., name: _Optional[str] = ..., slice: _Optional[_Union[Slice, _Mapping]] = ..., normaliser: _Optional[_Union[Slice, _Mapping]] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., working_bytes: _Optional[int] = ..., restorer: _Optional[_Union[Slice, _Mapping]] = ..., quantiser: _Optional[_Union[Slice, _Mapping]] = ..., batch_size: _Optional[int] = ..., batch_wait_ms: _Optional[float] = ..., has_fixed_work: bool = ...) -> None: ...
+    context: int
+    state: _containers.RepeatedCompositeFieldContainer[State]
+    loaded_bytes: int
+    def __init__(self, index: _Optional[int] = ..., name: _Optional[str] = ..., slice: _Optional[_Union[Slice, _Mapping]] = ..., normaliser: _Optional[_Union[Slice, _Mapping]] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., working_bytes: _Optional[int] = ..., restorer: _Optional[_Union[Slice, _Mapping]] = ..., quantiser: _Optional[_Union[Slice, _Mapping]] = ..., batch_size: _Optional[int] = ..., batch_wait_ms: _Optional[float] = ..., has_fixed_work: bool = ..., context: _Optional[int] = ..., state: _Optional[_Iterable[_Union[State, _Mapping]]] = ..., loaded_bytes: _Optional[int] = ...) -> None: ...
+
+class State(_message.Message):
+    __slots__ = ("input", "output", "shape")
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    input: str
+    output: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, input: _Optional[str] = ..., output: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Piece(_message.Message):
+    __slots__ = ("number", "after", "position", "count", "slots")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    POSITION_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    after: int
+    position: int
+    count: int
+    slots: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, number: _Optional[int] = ..., after: _Optional[int] = ..., position: _Optional[int] = ..., count: _Optional[int] = ..., slots: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Assignment(_message.Message):
     __slots__ = ("deployment", "parts", "next_hops", "threads", "nodes_on_host", "files_only", "file_sizes", "memory", "device", "engine", "half", "int8_trials")
@@ -170,7 +200,7 @@ class Assignment(_message.Message):
     def __init__(self, deployment: _Optional[str] = ..., parts: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., next_hops: _Optional[_Iterable[str]] = ..., threads: _Optional[int] = ..., nodes_on_host: _Optional[int] = ..., files_only: bool = ..., file_sizes: _Optional[_Mapping[str, int]] = ..., memory: _Optional[int] = ..., device: _Optional[str] = ..., engine: _Optional[str] = ..., half: bool = ..., int8_trials: _Optional[_Iterable[_Union[Trial, _Mapping]]] = ...) -> None: ...
 
 class Prepared(_message.Message):
-    __slots__ = ("lacking", "error", "threads", "crowded", "engine", "arithmetic", "int8_speedup")
+    __slots__ = ("lacking", "error", "threads", "crowded", "engine", "arithmetic", "int8_speedup", "slots")
     LACKING_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     THREADS_FIELD_NUMBER: _ClassVar[int]
@@ -178,6 +208,7 @@ class Prepared(_message.Message):
     ENGINE_FIELD_NUMBER: _ClassVar[int]
     ARITHMETIC_FIELD_NUMBER: _ClassVar[int]
     INT8_SPEEDUP_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
     lacking: _containers.RepeatedScalarFieldContainer[str]
     error: str
     threads: int
@@ -185,7 +216,8 @@ class Prepared(_message.Message):
     engine: str
     arithmetic: str
     int8_speedup: float
-    def __init__(self, lacking: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ..., threads: _Optional[int] = ..., crowded: bool = ..., engine: _Optional[str] = ..., arithmetic: _Optional[str] = ..., int8_speedup: _Optional[float] = ...) -> None: ...
+    slots: int
+    def __init__(self, lacking: _Optional[_Iterable[str]] = ..., error: _Optional[str] = ..., threads: _Optional[int] = ..., crowded: bool = ..., engine: _Optional[str] = ..., arithmetic: _Optional[str] = ..., int8_speedup: _Optional[float] = ..., slots: _Optional[int] = ...) -> None: ...
 
 class Attempt(_message.Message):
     __slots__ = ("frame", "number")
@@ -236,7 +268,7 @@ class Sketch(_message.Message):
     def __init__(self, tap: _Optional[_Union[Tap, _Mapping]] = ..., shape: _Optional[_Iterable[int]] = ..., columns: _Optional[int] = ..., values: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class TensorHead(_message.Message):
-    __slots__ = ("deployment", "attempt", "oldest", "route", "hops", "target", "name", "pixels", "dtype", "shape", "size", "packed_bits", "taps")
+    __slots__ = ("deployment", "attempt", "oldest", "route", "hops", "target", "name", "pixels", "dtype", "shape", "size", "packed_bits", "taps", "piece")
     DEPLOYMENT_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
     OLDEST_FIELD_NUMBER: _ClassVar[int]
@@ -250,6 +282,7 @@ class TensorHead(_message.Message):
     SIZE_FIELD_NUMBER: _ClassVar[int]
     PACKED_BITS_FIELD_NUMBER: _ClassVar[int]
     TAPS_FIELD_NUMBER: _ClassVar[int]
+    PIECE_FIELD_NUMBER: _ClassVar[int]
     deployment: str
     attempt: Attempt
     oldest: int
@@ -263,7 +296,8 @@ class TensorHead(_message.Message):
     size: int
     packed_bits: int
     taps: _containers.RepeatedCompositeFieldContainer[Tap]
-    def __init__(self, deployment: _Optional[str] = ..., attempt: _Optional[_Union[Attempt, _Mapping]] = ..., oldest: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., target: _Optional[int] = ..., name: _Optional[str] = ..., pixels: bool = ..., dtype: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., size: _Optional[int] = ..., packed_bits: _Optional[int] = ..., taps: _Optional[_Iterable[_Union[Tap, _Mapping]]] = ...) -> None: ...
+    piece: Piece
+    def __init__(self, deployment: _Optional[str] = ..., attempt: _Optional[_Union[Attempt, _Mapping]] = ..., oldest: _Optional[int] = ..., route: _Optional[_Iterable[str]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., target: _Optional[int] = ..., name: _Optional[str] = ..., pixels: bool = ..., dtype: _Optional[int] = ..., shape: _Optional[_Iterable[int]] = ..., size: _Optional[int] = ..., packed_bits: _Optional[int] = ..., taps: _Optional[_Iterable[_Union[Tap, _Mapping]]] = ..., piece: _Optional[_Union[Piece, _Mapping]] = ...) -> None: ...
 
 class Abandoned(_message.Message):
     __slots__ = ("attempts", "oldest")

@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, settings
 import layerline  # noqa: F401  Turns off ONNX Runtime's telemetry before a test imports it.
 from support.checked import heavy_classifier
 from support.graphs import classifier, save
+from support.language import Tiny
 from support.processes import Processes
 
 settings.register_profile(
@@ -30,6 +31,12 @@ def processes(tmp_path):
 def small_model(tmp_path_factory):
     """A classifier of 16x16 pictures, with the layers conv, flatten, fc1, fc2 and softmax."""
     return save(classifier(), tmp_path_factory.mktemp("model") / "small.onnx")
+
+
+@pytest.fixture(scope="session")
+def tiny_llama(tmp_path_factory):
+    """The folder of `Tiny.of()`, a language model of four blocks."""
+    return Tiny.of().write(tmp_path_factory.mktemp("language") / "tiny")
 
 
 @pytest.fixture(scope="module")

@@ -17,8 +17,10 @@ from ...cluster.paths import locate_model, locate_weights
 from ...core.text import printable
 from ...errors import ModelError
 from ...models.compile.normaliser import describe, picture_input
+from ...models.footprint import Footprint
 from ...models.inspect import LayerFacts, survey
-from ...models.load.importer import import_model
+from ...models.language import EMBEDDING, HEAD, Outline
+from ...models.load.importer import import_model, language_outline
 from ..options import trust_option, weights_option
 from ..tables import amount, counted, table
 from ..terminal import say, start_log
@@ -61,6 +63,9 @@ def inspect(
     is_config = model.lower().endswith((".yaml", ".yml"))
     config = load_config(model) if is_config else Config(locate_model(model, Path()), roles=())
     config = replace(config, weights=weights or config.weights, trust_model_code=trust_model_code)
+    if outline := language_outline(config):
+        click.echo(_language_listing(outline))
+        return
     imported = import_model(config)
     layers, graph = survey(imported, size or config.input.size), imported.graph
     work = sum(layer.multiply_adds or 0 for layer in layers)
@@ -101,6 +106,27 @@ def inspect(
     with suppress(ModelError):
         lines.append(f"Pictures: {describe(picture_input(imported, config))}")
     click.echo("\n".join(map(printable, lines)))
+
+
+def _language_listing(outline: Outline) -> str:
+    shape, footprint = outline.architecture, Footprint.of(outline)
+    block, state, cut = footprint.block.stored, shape.state_bytes, 4 * shape.hidden
+    rows = [
+        (EMBEDDING, footprint.embedding.stored, 0, cut),
+        *((f"layers.{number}", block, state, cut) for number in range(shape.layers)),
+        (HEAD, footprint.head.stored, 0, 0),
+    ]
+    listing = table(
+        ("Layer", ">Weights", ">State a token", ">Cut sends a token"),
+        ([name, *(amount(size, "B") if size else "" for size in sizes)] for name, *sizes in rows),
+    )
+    weights = sum(map(math.prod, shape.shapes().values()))
+    return (
+        f"{listing}\n\n{shape.family}, {counted(shape.layers, 'block')}, {amount(weights)} "
+        f"weights: {amount(outline.stored_bytes, 'B')} in {outline.precision}\n"
+        f"Context: up to {shape.max_context:,} tokens, with "
+        f"{amount(shape.layers * state, 'B')} of state for each"
+    )
 
 
 def _shape(shape: tuple[int | None, ...] | None) -> str:

@@ -16,6 +16,7 @@ from ...core.store import digest_of_file, digest_of_values
 from ...errors import ConfigError
 from ...initializer.compile import compile_config
 from ...initializer.precision import calibration_files
+from ...models.model import takes_only_text
 from ...results.sinks.open import is_video
 from ...results.tasks.choose import scoring_for
 from ...sources.feed import is_live, open_feed
@@ -48,6 +49,8 @@ def pack_initializer(
     _require_live(sources)
     # Without roles, the service plans for itself. Any cut will do for the checks here.
     compiled = compile_config(replace(config, roles=config.roles or (WHOLE,)))
+    if compiled.model.language:
+        raise takes_only_text(compiled.model)
     scoring_for(compiled, config)
     model = compiled.model.exact
     name = re.sub(r"[^\w-]+", "-", Path(config.model).stem, flags=re.ASCII)[:60]

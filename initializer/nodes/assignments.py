@@ -43,9 +43,8 @@ def assignments(
         assignment.MergeFrom(node_settings(config, address, compiled.model.is_quantised))
         assignment.nodes_on_host = on_host[address.machine]
         assignment.file_sizes.update({file: store.path(file).stat().st_size for file in files})
-        if config.precision == "int8" and any(
-            deployment.parts[part.index].is_quantised for part in assignment.parts
-        ):
+        has_int8 = any(deployment.parts[part.index].is_quantised for part in assignment.parts)
+        if config.precision == "int8" and has_int8 and not compiled.model.language:
             assignment.int8_trials.extend([convolution_trial(), int8_convolution_trial()])
             for trial in assignment.int8_trials:
                 trial.seconds, trial.settings.nodes_on_host = (

@@ -77,6 +77,8 @@ class Dispatcher:
         self.full_window = window
         self.window = window
         self.replayed = 0
+        self.route_for: Callable[[int], Route | None] = lambda _: self.router.find()
+        """For the frame that is next. A route that it gives is always taken."""
         self._after_refusal = self._after_crash = 0.0
         self._pause = SHORTEST_PAUSE_S
         self._chance = chance
@@ -154,6 +156,15 @@ class Dispatcher:
         del self._frames[attempt.frame]
         return True
 
+    def cancel(self, frame: int) -> None:
+        if frame in self._in_flight:
+            self._abandon(frame)
+        elif frame in self._frames:
+            self._waiting.remove(frame)
+            heapq.heapify(self._waiting)
+        self._frames.pop(frame, None)
+        self._given_up = [each for each in self._given_up if each.frame != frame]
+
     def refused(self, attempt: Attempt, now: float) -> None:
         if not self.is_current(attempt):
             return
@@ -203,7 +214,9 @@ class Dispatcher:
         """Call after any event, and again at `paused_until`."""
         actions: list[Action] = [*self._given_up, *map(Abandon, sorted(self._to_tell))]
         self._given_up, self._to_tell = [], set()
-        while now >= self.paused_until and self._may_send() and (route := self.router.find()):
+        while now >= self.paused_until and self._may_send():
+            if (route := self.route_for(self._waiting[0])) is None:
+                break
             number = heapq.heappop(self._waiting)
             frame = self._in_flight[number] = self._frames[number]
             actions.append(Send(Attempt(number, frame.attempts), route))
@@ -233,9 +246,7 @@ class Dispatcher:
         if number in self._in_flight:  # It may be a suspect now, and must then travel alone.
             self._replay(number)
         if frame.crashes > SUSPECT_AFTER_CRASHES:
-            self._waiting.remove(number)
-            heapq.heapify(self._waiting)
-            del self._frames[number]
+            self.cancel(number)
             self._given_up.append(GiveUp(number, crashed))
         else:
             self._after_crash = max(self._after_crash, now + frame.crashes * PAUSE_FOR_EACH_CRASH_S)

@@ -67,6 +67,9 @@ def _part(deployment: Deployment, index: int) -> wire.Part:
         batch_size=part.batch.size,
         batch_wait_ms=part.batch.wait_ms,
         has_fixed_work=part.has_fixed_work,
+        context=deployment.context,
+        loaded_bytes=part.loaded_bytes,
+        state=[wire.State(**vars(state)) for state in part.state],
         sends=[
             wire.Send(tensor=edge.tensor, target=edge.target, packed_bits=edge.packed_bits)
             for edge in deployment.edges_from(index)

@@ -60,6 +60,12 @@ class Router:
         """The best route that works now."""
         return self._complete((), set())
 
+    def works(self, route: Route) -> bool:
+        links = ((route[source], route[target]) for source, target in self._flows)
+        return all(at in self._in_turn(part) for part, at in enumerate(route)) and all(
+            link in self._links for link in links if link[0] != link[1]
+        )
+
     def take(self, route: Route) -> None:
         for part, address in enumerate(route):
             if self._would_starve(part):

@@ -4,9 +4,10 @@ The dispatcher decides which frame goes where. This turns what the nodes report 
 and its decisions into messages. Call `act` after any other method.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 from ...core.values import INITIALIZER, Address, Attempt, Deployment, Route
 from ...proto import wire_pb2 as wire
@@ -17,12 +18,15 @@ from .dispatcher import Abandon, Dispatcher, GiveUp, Send
 from .placement import with_spares
 from .router import Router
 
+F = TypeVar("F")
+
 
 class Peer(Protocol):
     """The connection to one node: ready if it has an `outbox`, and down if it has an `error`."""
 
     address: Address
     assignment: wire.Assignment
+    prepared: wire.Prepared
     error: LinkError | None
 
     @property
@@ -75,13 +79,15 @@ class Flight:
     expected: int = 0
 
 
-class Traffic:
+class Traffic(ABC, Generic[F]):
+    """`F` is what is kept of a frame until it ends."""
+
     def __init__(self, target: Target, dispatcher: Dispatcher, listener: Listener) -> None:
         self.dispatcher = dispatcher
         self._targets = [target]
         """Frames are sent to the last. Earlier ones still have frames in flight."""
         self._listener = listener
-        self._flights: dict[int, Flight] = {}
+        self._flights: dict[int, F] = {}
         self._alarm = 0.0
 
     @property
@@ -89,7 +95,7 @@ class Traffic:
         """Whether frames wait for a route, and no route works."""
         return self.dispatcher.has_waiting and self.dispatcher.router.find() is None
 
-    def admit(self, frame: int, flight: Flight) -> None:
+    def admit(self, frame: int, flight: F) -> None:
         self._flights[frame] = flight
         self.dispatcher.admit(frame)
 
@@ -130,7 +136,9 @@ class Traffic:
 
     def received(self, target: Target, peer: Peer, item: Tensor | wire.Message, now: float) -> None:
         if isinstance(item, Tensor):
-            self._collect(item)
+            attempt = Attempt(item.head.attempt.frame, item.head.attempt.number)
+            if self.dispatcher.is_current(attempt):
+                self._collect(attempt, item)
         elif item.HasField("failure"):
             failure = item.failure
             attempt = Attempt(failure.attempt.frame, failure.attempt.number)
@@ -167,11 +175,24 @@ class Traffic:
             self._alarm = dispatcher.paused_until
             self._listener.wake_at(self._alarm)
 
+    @abstractmethod
     def _send(self, attempt: Attempt, route: Route) -> None:
-        flight, target = self._flights[attempt.frame], self._targets[-1]
+        """Begin an attempt, on the last target."""
+
+    @abstractmethod
+    def _collect(self, attempt: Attempt, tensor: Tensor) -> None:
+        """Take an output of an attempt that is current."""
+
+    def _send_inputs(
+        self,
+        target: Target,
+        attempt: Attempt,
+        route: Route,
+        inputs: Mapping[str, Encoded],
+        **more: Any,
+    ) -> None:
+        """`more` are fields of each tensor's head."""
         deployment, peers = target.deployment, target.peers
-        flight.route, flight.outputs = route, {}
-        flight.expected = len(deployment.edges_into(INITIALIZER))
         tensors = [
             (
                 wire.TensorHead(
@@ -181,15 +202,19 @@ class Traffic:
                     route=route,
                     target=edge.target,
                     name=edge.tensor,
-                    pixels=flight.are_pixels,
-                    taps=flight.taps,
+                    **more,
                 ),
-                flight.inputs[edge.tensor],
+                inputs[edge.tensor],
             )
             for edge in deployment.edges_from(INITIALIZER)
         ]
         self._listener.sent(attempt.frame, sum(len(tensor.data) for _, tensor in tensors))
         send_by_link(tensors, lambda head: peers[route[head.target]].outbox)
+
+    def _finish(self, attempt: Attempt) -> None:
+        self.dispatcher.finished(attempt)
+        del self._flights[attempt.frame]
+        self._listener.finished(attempt.frame)
 
     def _tell_abandoned(self, address: Address) -> None:
         attempts = [wire.Attempt(frame=f, number=n) for f, n in self.dispatcher.abandoned]
@@ -198,13 +223,20 @@ class Traffic:
             if (peer := target.peers.get(address)) and peer.outbox:
                 peer.outbox.send(wire.Message(abandoned=abandoned))
 
-    def _collect(self, tensor: Tensor) -> None:
-        attempt = Attempt(tensor.head.attempt.frame, tensor.head.attempt.number)
-        if not self.dispatcher.is_current(attempt):
-            return
+
+class FrameTraffic(Traffic[Flight]):
+    """For frames that pass the pipeline once."""
+
+    def _send(self, attempt: Attempt, route: Route) -> None:
+        flight, target = self._flights[attempt.frame], self._targets[-1]
+        flight.route, flight.outputs = route, {}
+        flight.expected = len(target.deployment.edges_into(INITIALIZER))
+        self._send_inputs(
+            target, attempt, route, flight.inputs, pixels=flight.are_pixels, taps=flight.taps
+        )
+
+    def _collect(self, attempt: Attempt, tensor: Tensor) -> None:
         flight = self._flights[attempt.frame]
         flight.outputs[tensor.head.name] = tensor
         if len(flight.outputs) == flight.expected:
-            self.dispatcher.finished(attempt)
-            del self._flights[attempt.frame]
-            self._listener.finished(attempt.frame)
+            self._finish(attempt)

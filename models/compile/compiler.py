@@ -19,6 +19,7 @@ from ..weights import save_slice
 from .batch.prove import CannotBatch, for_batches
 from .codecs import apply_codecs
 from .cut import cut
+from .language import check_settings, context_for, deploy_language
 from .normaliser import normaliser, picture_input
 from .roles import find_layer
 
@@ -40,19 +41,21 @@ class Compiled:
 
 def compile_model(model: Model, config: Config) -> Compiled:
     picture, no_pictures = None, ""
-    try:
-        picture = picture_input(model, config)
-    except ModelError as error:
-        if config.input != InputSettings() or config.decode:
-            raise
-        no_pictures = str(error)
+    if language := model.language:
+        check_settings(language.architecture, config)
+        config = replace(config, context=context_for(language.architecture, config))
+    else:
+        try:
+            picture = picture_input(model, config)
+        except ModelError as error:
+            if config.input != InputSettings() or config.decode:
+                raise
+            no_pictures = str(error)
     key = digest_of_values("deployment", model.whole.graph, picture, settings_digest(config))
     deployment = cached(
         model.store, key, Deployment, _files, lambda: _deploy(model, config, picture, key)
     )
-    model.store.trim(
-        MODEL_CACHE_BYTES, keep=dict.fromkeys([*model.whole.files, *_files(deployment)], 0)
-    )
+    model.store.trim(MODEL_CACHE_BYTES, keep=dict.fromkeys([*model.files, *_files(deployment)], 0))
     labels = model.export.names if model.export else dict(enumerate(model.labels))
     return Compiled(model, deployment, no_pictures, _scores(model, config), labels)
 
@@ -72,6 +75,8 @@ def settings_digest(config: Config) -> Digest:
 def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Digest) -> Deployment:
     graph, store = model.graph, model.store
     outputs = _outputs(model, config)
+    if model.language:
+        return deploy_language(model, model.language, config, outputs, key)
     size = (picture.height, picture.width) if picture else None
     pieces = cut(model, config, list(dict.fromkeys(outputs.values())), size)
     sized = for_one_frame(pieces.whole, size)

@@ -1,6 +1,7 @@
 """Telling what a model file is. Its content decides, since suffixes often lie."""
 
 import zipfile
+from contextlib import suppress
 from enum import Enum, auto
 from pathlib import Path
 
@@ -8,8 +9,9 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ...errors import ModelError
+from .hub import repository_of
 
-MODEL_SUFFIXES = (".onnx", ".keras", ".h5", ".hdf5")
+MODEL_SUFFIXES = (".onnx", ".keras", ".h5", ".hdf5", ".gguf")
 
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 _ZIP = b"PK\x03\x04"
@@ -21,6 +23,7 @@ class Format(Enum):
     ONNX = auto()
     KERAS = auto()
     SAVED_MODEL = auto()
+    LANGUAGE = auto()
 
 
 def format_of(path: Path) -> Format:
@@ -30,14 +33,26 @@ def format_of(path: Path) -> Format:
             return Format.SAVED_MODEL
         if all((path / name).is_file() for name in _KERAS_MEMBERS):
             return Format.KERAS
+        if (path / "config.json").is_file():
+            return Format.LANGUAGE
         raise ModelError(
-            f"{path} is a folder, but not a SavedModel or a Keras model: it has no saved_model.pb, "
-            "nor a config.json with a metadata.json. "
-            "Name the model's own file or folder."
+            f"{path} is a folder, but not a SavedModel or a Keras model or a language model: it "
+            "has no saved_model.pb and no config.json. Name the model's own file or folder."
         )
     start = _start(path)
+    if start.startswith(b"GGUF"):
+        return Format.LANGUAGE
     is_keras = start.startswith(_HDF5) or (start.startswith(_ZIP) and _has_keras_metadata(path))
     return Format.KERAS if is_keras else Format.ONNX
+
+
+def names_language_model(name: str) -> bool:
+    """Nothing is fetched to find out."""
+    if name.startswith("hf:"):
+        return bool(repository_of(name)) or name.endswith(".gguf")
+    with suppress(ModelError, OSError):
+        return format_of(Path(name)) is Format.LANGUAGE
+    return False
 
 
 def is_hdf5(path: Path) -> bool:
@@ -46,10 +61,16 @@ def is_hdf5(path: Path) -> bool:
 
 
 def not_a_model(path: Path) -> ModelError:
-    return ModelError(f"{path} is not an ONNX or Keras model: {_what_it_is(path)}")
+    kinds = "a GGUF file" if path.suffix == ".gguf" else "an ONNX or Keras model"
+    if _start(path)[8:10] == b'{"' and path.suffix == ".safetensors":
+        return ModelError(
+            f"{path} is not {kinds}: it holds only weights. Name the folder of a language model, "
+            "and export any other whole model to ONNX first."
+        )
+    return ModelError(f"{path} is not {kinds}: {why_unreadable(path)}")
 
 
-def _what_it_is(path: Path) -> str:
+def why_unreadable(path: Path) -> str:
     start = _start(path)
     if not start:
         return "it is empty. Download or export it again."
@@ -61,8 +82,6 @@ def _what_it_is(path: Path) -> str:
         return "it looks like a PyTorch checkpoint or another archive. Export it to ONNX first."
     if start[4:8] == b"TFL3":
         return "it is a TensorFlow Lite file. Name the model that it was made from."
-    if start[8:10] == b'{"' and path.suffix == ".safetensors":
-        return "it holds only weights. Export the whole model to ONNX first."
     if path.name == "saved_model.pb":
         return "it is one part of a SavedModel. Name the folder that holds it."
     return "it is cut off, damaged or of another kind. Download or export it again."

@@ -1,8 +1,10 @@
 """Files from Hugging Face."""
 
+import errno
 import logging
 import os
 import re
+from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 
 from ...errors import DownloadError, ModelError
@@ -11,13 +13,23 @@ from ..cache import NotCachedError
 log = logging.getLogger(__name__)
 
 _NAME = re.compile(r"hf:([^/]+/[^/]+)/(.*[^/])")
-_MODEL_REMEDY = "fetch it elsewhere and name the copy with `model:`"
+MODEL_REMEDY = "fetch it elsewhere and name the copy with `model:`"
+
+
+class NoSuchFileError(ModelError):
+    """Hugging Face answered, and does not have it."""
+
+
+def repository_of(name: str) -> str | None:
+    """Of an `hf:ORG/REPO` name, which names no file."""
+    match = re.fullmatch(r"hf:([^/]+/[^/]+)/?", name)
+    return match and match[1]
 
 
 def download_model(name: str, cached_only: bool) -> Path:
     """The file of an `hf:ORG/REPO/FILE` name."""
     repository, file = _split(name)
-    return download(repository, str(file), _MODEL_REMEDY, cached_only)
+    return download(repository, str(file), MODEL_REMEDY, cached_only)
 
 
 def download_beside(name: str, model: Path, files: list[str], cached_only: bool) -> None:
@@ -27,7 +39,7 @@ def download_beside(name: str, model: Path, files: list[str], cached_only: bool)
     for other in files:
         relative = PurePosixPath(other.replace("\\", "/"))
         if _stays_inside(relative):  # The rest are refused where the weights are read.
-            download(repository, str(file.parent / relative), _MODEL_REMEDY, cached_only, commit)
+            download(repository, str(file.parent / relative), MODEL_REMEDY, cached_only, commit)
 
 
 def download(
@@ -53,16 +65,24 @@ def download(
         return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
     except NotCachedError:
         raise
-    except (
-        errors.RepositoryNotFoundError,
-        errors.RemoteEntryNotFoundError,
-        errors.HFValidationError,
-    ):
+    except errors.GatedRepoError:
         raise ModelError(
-            f"Hugging Face has no {name} that you may read. Check the spelling; for a private or "
-            "gated model, set HF_TOKEN."
+            f"{repository} is gated. Accept its terms on its page at Hugging Face, and set "
+            "HF_TOKEN to an access token of that account."
         ) from None
     except Exception as error:  # Its HTTP library's errors come through as they are.
+        status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
+        unknown = errors.RepositoryNotFoundError | errors.HFValidationError
+        if status == HTTPStatus.NOT_FOUND or isinstance(error, unknown):
+            raise NoSuchFileError(
+                f"Hugging Face has no {name} that you may read. Check the spelling; for a private "
+                "or gated model, set HF_TOKEN."
+            ) from None
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            raise DownloadError(
+                f"the disk has no room for {name}. Make room in "
+                f"{huggingface_hub.constants.HF_HUB_CACHE}, or set HF_HOME to another folder."
+            ) from None
         cause = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
         raise DownloadError(
             f"cannot download {name} from Hugging Face: {cause}.\n"
@@ -75,7 +95,7 @@ def _split(name: str) -> tuple[str, PurePosixPath]:
     if not match or not _stays_inside(PurePosixPath(match[2])):
         raise ModelError(
             f"'{name}' does not name a file on Hugging Face. Write hf:ORG/REPO/FILE, as in "
-            "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx."
+            "hf:Xenova/all-MiniLM-L6-v2/onnx/model.onnx, or hf:ORG/REPO for a language model."
         )
     return match[1], PurePosixPath(match[2])
 

@@ -1,8 +1,10 @@
 """From the `model` and `weights` keys to a Model."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from onnx import ModelProto
@@ -11,13 +13,14 @@ from ...cluster.config import Config
 from ...core.store import Store, cache_folder, digest_of_file, digest_of_values
 from ...core.values import Digest, Slice
 from ...engine.base import EngineError
-from ...errors import ModelError, did_you_mean
+from ...errors import ConfigError, MissingExtraError, ModelError, did_you_mean
 from ..cache import CachedOnlyStore, NotCachedError, cached, code_digest
+from ..language import DEFAULT_PRECISION, Outline
 from ..model import Model
 from ..normal_form import store_in_normal_form
 from ..weights import data_file, data_files
 from . import builtin, hub
-from .formats import MODEL_SUFFIXES, Format, format_of, read_onnx
+from .formats import MODEL_SUFFIXES, Format, format_of, names_language_model, read_onnx
 from .keras.importer import import_job, import_keras_model, is_keras_model
 from .keras.process import Application, Job, SavedModel
 from .keras.vetting import vet
@@ -31,12 +34,36 @@ def import_model(config: Config, *, cached_only: bool = False) -> Model:
     """With `cached_only`, a download, an import or a later compilation raises NotCachedError."""
     name, origin = config.model, config.origin
     store = (CachedOnlyStore if cached_only else Store)(cache_folder("models"))
+    with _explaining(config):
+        model = _import(config, store, cached_only)
+    if model.language is None:
+        for key, is_given in (
+            ("precision", config.precision == "int4"),
+            ("context", config.context),
+        ):
+            if is_given:
+                raise ConfigError(
+                    f"{origin.at(key)}`{key}: {getattr(config, key)}` is only for language models, "
+                    f"and {name} is not one. Remove it."
+                )
+    return model
+
+
+def language_outline(config: Config) -> Outline | None:
+    """None unless it is a language model. Nothing is converted, and no safetensors are fetched."""
+    with _explaining(config):
+        return _language_outline(config)
+
+
+@contextmanager
+def _explaining(config: Config) -> Iterator[None]:
+    name, at = config.model, config.origin.at("model")
     try:
-        return _import(config, store, cached_only)
+        yield
     except ModelError as error:
-        raise ModelError(f"{origin.at('model')}{error}") from None
+        raise ModelError(f"{at}{error}") from None
     except EngineError as error:
-        raise ModelError(f"{origin.at('model')}ONNX Runtime cannot run {name}: {error}") from None
+        raise ModelError(f"{at}ONNX Runtime cannot run {name}: {error}") from None
     except OSError as error:
         raise ModelError(f"cannot read {error.filename or name}: {error.strerror}.") from None
 
@@ -51,8 +78,12 @@ def _import(config: Config, store: Store, cached_only: bool) -> Model:
         if cached_only:
             raise NotCachedError
         return Model(name, _import_object(name, config.model_object, store), store)
+    if hub.repository_of(name):
+        return _import_language_model(config, None, store, cached_only)
     path = hub.download_model(name, cached_only) if name.startswith("hf:") else _model_file(name)
     kind, trusted = format_of(path), config.trust_model_code
+    if kind is Format.LANGUAGE:
+        return _import_language_model(config, path, store, cached_only)
     if kind is Format.ONNX:
         return _import_onnx(name, path, store, cached_only)
     job: Job = vet(path, trusted) if kind is Format.KERAS else SavedModel(path, trusted)
@@ -61,13 +92,53 @@ def _import(config: Config, store: Store, cached_only: bool) -> Model:
     return _once(name, identity, lambda: import_job(name, job, store), store)
 
 
+def _import_language_model(
+    config: Config, path: Path | None, store: Store, cached_only: bool
+) -> Model:
+    """Without a `path`, the config names a repository."""
+    precision = _language_precision(config)
+    from .language.folder import download_folder
+    from .language.importer import import_language_model
+
+    path = path or download_folder(hub.repository_of(config.model) or "", cached_only)
+    return import_language_model(config.model, path, precision, store)
+
+
+def _language_outline(config: Config) -> Outline | None:
+    name, repository = config.model, hub.repository_of(config.model)
+    if name in builtin.NAMES or not names_language_model(name):
+        return None
+    precision = _language_precision(config)
+    from .language.folder import download_config
+    from .language.importer import read_outline
+
+    if repository:
+        return read_outline(download_config(repository, False), precision)
+    return read_outline(
+        hub.download_model(name, False) if name.startswith("hf:") else Path(name), precision
+    )
+
+
+def _language_precision(config: Config) -> str:
+    """Call it before importing what needs the extra."""
+    if not all(map(find_spec, ("gguf", "jinja2", "tokenizers"))):
+        raise MissingExtraError("A language model", "chat")
+    if config.precision == "half":
+        raise ConfigError(
+            f"{config.origin.at('precision')}a language model has no `half` precision. "
+            "Use float32, int8 or int4."
+        )
+    return config.precision or DEFAULT_PRECISION
+
+
 def _model_file(name: str) -> Path:
     path = Path(name)
     if not path.exists():
         beside = [str(other) for other in path.parent.glob("*") if other.suffix in MODEL_SUFFIXES]
         raise ModelError(
             f"model '{name}' is no file, and no built-in model ({', '.join(builtin.NAMES)}, "
-            f"keras:NAME or hf:ORG/REPO/FILE).{did_you_mean(name, [*builtin.NAMES, *beside])}"
+            "keras:NAME, hf:ORG/REPO or hf:ORG/REPO/FILE)."
+            f"{did_you_mean(name, [*builtin.NAMES, *beside])}"
         )
     return path
 

@@ -109,4 +109,4 @@ def enqueue(step: Step, lane: Batches[Step]) -> None:
     spec, key = step.part.spec, step.key
     kind = step.kind if spec.batch_size > 1 else None
     due = step.hop.arrived_s + spec.batch_wait_ms / 1000
-    lane.add(step, kind, spec.batch_size, due, key.pipeline, key.attempt.frame)
+    lane.add(step, kind, spec.batch_size, due, key.pipeline, key.piece or key.attempt.frame)

@@ -3,9 +3,11 @@
     tensors -> join -> step -> a worker runs it -> outputs go to the next hops
                  '-> refused, for want of room       '-> or the initializer hears of its error
 
-An attempt holds room in the join buffer from its first tensor until its outputs have left.
+An attempt holds room in the join buffer from its first tensor until its outputs have left. The
+pieces of a sequence wait for each other between the join and the worker.
 """
 
+from collections import deque
 from collections.abc import Collection
 from typing import Protocol
 
@@ -14,6 +16,7 @@ from ...proto import wire_pb2 as wire
 from ...proto.framing import ProtocolError, Tensor, decode
 from ...proto.sender import Outgoing, Sender, send_by_link
 from .join import JoinBuffer, JoinKey, Outcome
+from .state import SlotState
 from .step import LoadedPart, Step
 
 
@@ -43,12 +46,15 @@ class Forwarder:
         self._initializer = initializer
         self._joins = joins
         self._host = host
+        self._states: dict[tuple[str, int, int], SlotState] = {}
+        self._waiting: dict[SlotState, deque[Step]] = {}
         joins.open(self)
 
     def close(self) -> None:
         self._joins.close(self)
         self._cancel_unwanted()
         self.parts.clear()
+        self._states.clear()
 
     def abandon(self, abandoned: wire.Abandoned) -> None:
         attempts = [Attempt(each.frame, each.number) for each in abandoned.attempts]
@@ -63,18 +69,57 @@ class Forwarder:
         if len(head.route) <= part.last_target:
             raise ProtocolError("a tensor's route is too short")
         attempt = Attempt(head.attempt.frame, head.attempt.number)
-        key = JoinKey(self, head.deployment, head.target, attempt)
+        state = self._state_for(part, head) if part.spec.context else None
+        key = JoinKey(self, head.deployment, head.target, attempt, head.piece.number)
         self._joins.abandon(self, head.oldest)
         outcome = self._joins.add(key, head.name, tensor, tensor.size, part.runner.inputs)
         if isinstance(outcome, dict):
             step = Step(key, part, outcome, now)
             self.steps.add(step)
-            self._host.submit(step)
+            if state:
+                step.state = state
+                self._waiting.setdefault(state, deque()).append(step)
+                self._run_next(state)
+            else:
+                self._host.submit(step)
         else:
             self._report(outcome, attempt, part)
 
     def finish(self, step: Step, now: float) -> bool:
         """Whether its outputs were sent on."""
+        if step.state is None:
+            return self._pass_on(step, now)
+        step.state.end(step.piece, succeeded=step.error is None and bool(step.outputs))
+        try:
+            return self._pass_on(step, now)
+        finally:
+            self._run_next(step.state)
+
+    def _state_for(self, part: LoadedPart, head: wire.TensorHead) -> SlotState:
+        piece = head.piece
+        slot = piece.slots[head.target] if head.target < len(piece.slots) else part.slots
+        if slot >= part.slots or piece.position + piece.count > part.spec.context:
+            raise ProtocolError("a piece of a sequence lies outside the part's state")
+        key = head.deployment, head.target, slot
+        if key not in self._states:
+            self._states[key] = SlotState(part.spec.state)
+        return self._states[key]
+
+    def _run_next(self, state: SlotState) -> None:
+        while not state.is_running and (waiting := self._waiting.get(state)):
+            step = waiting.popleft()
+            if not waiting:
+                del self._waiting[state]
+            is_wanted = self._joins.wants(step.key)
+            if is_wanted and state.begin(step.piece):
+                self._host.submit(step)
+                continue
+            self.steps.remove(step)
+            self._joins.release(step.key)
+            if is_wanted:
+                self.fail(step.key.attempt, "state lost", refused=True)
+
+    def _pass_on(self, step: Step, now: float) -> bool:
         key = step.key
         self.steps.remove(step)
         if not self._joins.wants(key):

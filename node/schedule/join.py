@@ -20,6 +20,7 @@ class JoinKey(NamedTuple):
     deployment: str
     part: int
     attempt: Attempt
+    piece: int = 0
 
     def shares_attempt(self, other: "JoinKey") -> bool:
         return (self.pipeline, self.attempt) == (other.pipeline, other.attempt)

@@ -10,6 +10,7 @@ from ...engine.part import PartRunner
 from ...proto import wire_pb2 as wire
 from ...proto.framing import Encoded, Tensor
 from .join import JoinKey
+from .state import SlotState
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class LoadedPart:
     runner: PartRunner
     is_predictable: bool = False
     """Whether inputs of the same shapes always take it about the same time."""
+    slots: int = 0
+    """How many sequences it has room for."""
 
     @cached_property
     def last_target(self) -> int:
@@ -40,6 +43,11 @@ class Step:
         self.error: str | None = None
         self.hop = wire.Hop(part=key.part, arrived_s=now)
         self.token = CancelToken()
+        self.state: SlotState | None = None
+
+    @property
+    def piece(self) -> wire.Piece:
+        return self.heads[0].piece
 
     @property
     def kind(self) -> Hashable:

@@ -14,6 +14,7 @@ _BYTES_A_MS = 10e6
 _LAYER_MS = 0.005
 
 LEAN_FACTOR = 1.3
+USUAL_OWN_MEMORY = 110_000_000
 
 # Nodes count as one kind while their figures are within these factors.
 _SPEED = 1.15
@@ -57,7 +58,7 @@ def usual_machine(chain: Chain, model_ms: float) -> Machine:
         megabits=100,
         layers_ms=times,
         lean_ms=tuple(LEAN_FACTOR * time for time in times),
-        own_memory=110_000_000,
+        own_memory=USUAL_OWN_MEMORY,
         round_trip_ms=1,
         message_ms=0.3 * pace,
         megabyte_ms=1.0 * pace,

@@ -4,9 +4,10 @@ import asyncio
 import logging
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Self
 
 from ...cluster.config import Config
 from ...core.store import Store, StoreError, cache_folder, digest_of_values
@@ -22,8 +23,8 @@ from ...models.cache import code_digest
 from ...proto import wire_pb2 as wire
 from ...proto.faults import LinkError
 from ...proto.keys import Key, read_key
-from ..costs.facts import Machine
-from .nodes import Candidate, measure
+from ..costs.facts import Chain, Machine
+from .nodes import Candidate, Timer, layer_times, measure
 from .records import Record, Records, read_records, records_text
 from .trials import ModelTrials
 
@@ -35,22 +36,41 @@ _MAX_CACHED = 300
 _LEAN_TO_FAST = Need(1000, 0).lean / Need(1000, 0).fast
 
 
+@dataclass(frozen=True)
+class Subject:
+    """The model that nodes are measured for."""
+
+    name: str
+    identity: tuple[object, ...]
+    chain: Chain
+    timer: Timer
+    is_quantised: bool = False
+    fast_bytes: int = 0
+    """A node with less room may have to load lean."""
+
+    @classmethod
+    def of(cls, trials: ModelTrials) -> Self:
+        model = trials.model
+        identity = model.whole.graph, {name: array.shape for name, array in trials.sample.items()}
+        timer = partial(layer_times, trials)
+        return cls(model.name, identity, trials.chain, timer, model.is_quantised, trials.whole.fast)
+
+
 class NodeFigures:
     """It keeps a node's figures from plan to plan, so that plans do not differ by noise.
 
     A node that was away is looked up again: it may be another machine, or have other limits.
     """
 
-    def __init__(self, config: Config, trials: ModelTrials) -> None:
-        self._config, self._trials = config, trials
+    def __init__(self, config: Config, subject: Subject) -> None:
+        self._config, self._subject = config, subject
         self._known: dict[Address, Machine] = {}
         self.temporary: Collection[Address] = ()
         """Nodes on ports that were picked for them, which are not worth keeping."""
-        shapes = {name: array.shape for name, array in trials.sample.items()}
         # So that trying another engine does not overwrite the figures of this one.
         engines = {host.engine for host in config.hosts.values()} - {None, DEFAULT_ENGINE}
         ways = sorted((engine, config.precision == "half") for engine in engines)
-        name = digest_of_values(trials.model.whole.graph, shapes, ways, _CODE)[:16]
+        name = digest_of_values(*subject.identity, ways, _CODE)[:16]
         self.path: Path = cache_folder("measurements") / f"{name}.yaml"
         self.initializer = Records.initializer
 
@@ -80,7 +100,9 @@ class NodeFigures:
         if stale:
             log.info("Measuring %s", ", ".join(stale))
             chosen = {node: candidates[node] for node in stale}
-            machines, measured, guessed = blocking.run(measure(chosen, self._trials, self._key))
+            machines, measured, guessed = blocking.run(
+                measure(chosen, self._subject.timer, self._key)
+            )
             own = max(own or measured, measured, key=lambda machine: machine.megabits)
             for node, machine in machines.items():
                 # Written in place of the hardware, it has the node measured again next time.
@@ -88,9 +110,12 @@ class NodeFigures:
                 records.pop(node, None)
                 records[node] = Record(machine, (node,), hardware=doubt or hardware[node])
         for node in nodes:
-            memory, itself = self._memory(node, vitals[node]), vitals[node].own_memory
+            memory, itself = (
+                usable_memory(self._config, node, vitals[node]),
+                vitals[node].own_memory,
+            )
             runtime = RUNTIMES.get(candidates[node].settings.engine)
-            if runtime and not runtime.can_be_lean and self._trials.whole.fast > memory - itself:
+            if runtime and not runtime.can_be_lean and self._subject.fast_bytes > memory - itself:
                 # The search counts on lean slices wherever memory is short.
                 memory = itself + int(_LEAN_TO_FAST * (memory - itself))
             machine = replace(records[node].machine, memory=memory, own_memory=itself)
@@ -126,26 +151,18 @@ class NodeFigures:
         return await asyncio.gather(*map(examine, nodes, await probe(nodes, self._key)))
 
     def _settings(self, node: Address) -> wire.Assignment:
-        return node_settings(self._config, node, self._trials.model.is_quantised)
-
-    def _memory(self, node: Address, vitals: wire.Vitals) -> int:
-        """Slices that it holds now do not count: a new plan takes their place."""
-        free = _FREE_MEMORY_TO_USE * vitals.free_memory / self._nodes_on_host(node)
-        physical = vitals.own_memory + vitals.slice_memory + int(free)
-        return min(
-            vitals.memory_limit or self._config.settings_for(node).memory or physical, physical
-        )
+        return node_settings(self._config, node, self._subject.is_quantised)
 
     def _candidate(self, node: Address, vitals: wire.Vitals) -> Candidate:
         settings = self._settings(node)
         settings.MergeFrom(wire.Assignment(device=vitals.device, engine=vitals.engine))
-        settings.nodes_on_host = self._nodes_on_host(node)
-        room = self._memory(node, vitals) - vitals.own_memory - vitals.slice_memory
+        settings.nodes_on_host = _nodes_on_host(self._config, node)
+        room = usable_memory(self._config, node, vitals) - vitals.own_memory - vitals.slice_memory
         return Candidate(settings, room, settings.device not in ("", "cpu"))
 
     def _hardware(self, vitals: wire.Vitals, candidate: Candidate) -> str:
         settings = candidate.settings
-        is_tight = self._trials.whole.fast > candidate.room + vitals.slice_memory
+        is_tight = self._subject.fast_bytes > candidate.room + vitals.slice_memory
         threads = (
             f"{settings.threads} threads"
             if settings.threads
@@ -156,17 +173,25 @@ class NodeFigures:
         where = f"{vitals.hardware}, {settings.device or 'cpu'}{engine}"
         return f"{where}, {threads}{', lean' * is_tight}"
 
-    def _nodes_on_host(self, node: Address) -> int:
-        return max(sum(other.machine == node.machine for other in self._config.addresses), 1)
-
     def _cached(self) -> Records:
         try:
-            return read_records(self.path, self._trials.chain)
+            return read_records(self.path, self._subject.chain)
         except ConfigError:
             return Records()
 
     def _save(self, records: Records) -> None:
         """A cache that cannot be written costs only time."""
         with suppress(StoreError):
-            text = records_text(records, self._trials.model.name)
+            text = records_text(records, self._subject.name)
             Store(self.path.parent).write_file(self.path.name, text.encode())
+
+
+def usable_memory(config: Config, node: Address, vitals: wire.Vitals) -> int:
+    """Slices that it holds now do not count: a new plan takes their place."""
+    free = _FREE_MEMORY_TO_USE * vitals.free_memory / _nodes_on_host(config, node)
+    physical = vitals.own_memory + vitals.slice_memory + int(free)
+    return min(vitals.memory_limit or config.settings_for(node).memory or physical, physical)
+
+
+def _nodes_on_host(config: Config, node: Address) -> int:
+    return max(sum(other.machine == node.machine for other in config.addresses), 1)

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from statistics import median
-from typing import NamedTuple, NoReturn, TypeVar
+from typing import NamedTuple, NoReturn, TypeAlias, TypeVar
 
 import grpc
 
@@ -65,36 +65,41 @@ class MeasuredNode:
     batched_other: float = 1.0
     int8_speedup: float = 0.0
     last_error: str = ""
+    is_guessed: bool = False
     _dense: dict[bool, tuple[Layer, float]] = field(default_factory=dict)
 
     async def time_stock_graphs(self, is_quantised: bool) -> None:
-        if timed := await self._time(convolution_trial(), _STOCK_S):
+        if timed := await self.time(convolution_trial(), _STOCK_S):
             self.convolution_ms, self.pace = timed.ms, max(timed.ms / max(timed.cpu_ms, 1e-6), 1)
-            if self.is_gpu and (batch := await self._time(convolution_trial(BATCH), _STOCK_S)):
+            if self.is_gpu and (batch := await self.time(convolution_trial(BATCH), _STOCK_S)):
                 self.batched_other = min(batch.ms / BATCH / timed.ms, 1)
-            if in_int8 := await self._time(int8_convolution_trial(), _STOCK_S):
+            if in_int8 := await self.time(int8_convolution_trial(), _STOCK_S):
                 self.int8_speedup = timed.ms / in_int8.ms
         else:
-            log.warning(
-                "The speed of %s is a guess, as it cannot time even a small graph: %s",
-                self.address,
-                self.last_error,
-            )
+            self.guess()
         for codec in ALL_CODECS[1:]:
-            timed = await self._time(codec_trial(codec, is_quantised), _STOCK_S)
+            timed = await self.time(codec_trial(codec, is_quantised), _STOCK_S)
             times = (timed.ms, timed.decode_ms) if timed else (_UNAFFORDABLE_MS,) * 2
             self.codecs[codec] = CodecCost(*(time / CODEC_MEGABYTES for time in times))
         self.codecs |= {codec: self.codecs[like] for codec, like in _LIKE_CODECS.items()}
+
+    def guess(self) -> None:
+        self.is_guessed = True
+        log.warning(
+            "The speed of %s is a guess, as it cannot time even a small graph: %s",
+            self.address,
+            self.last_error,
+        )
 
     async def time_dense_layers(self, is_tight: bool) -> None:
         """`is_tight`: the whole model does not fit it when loaded fast, so slices may be lean."""
         units = max(min(_DENSE_BYTES, self.room // 3) // (4 * DENSE_WIDTH), 1)
         layer = Layer("dense", weights=4 * DENSE_WIDTH * units, reuse=1)
         for lean in (False, True)[: 1 + is_tight]:
-            if timed := await self._time(dense_trial(units), _STOCK_S, lean):
+            if timed := await self.time(dense_trial(units), _STOCK_S, lean):
                 self._dense[lean] = layer, timed.ms
         if is_tight in self._dense and (
-            batch := await self._time(dense_trial(units, BATCH), _STOCK_S, is_tight)
+            batch := await self.time(dense_trial(units, BATCH), _STOCK_S, is_tight)
         ):
             self.batched_dense = min(batch.ms / BATCH / self._dense[is_tight][1], 1)
 
@@ -104,12 +109,12 @@ class MeasuredNode:
         for run in trials.runs(int(self.room * _ROOM_TO_USE)):
             seconds = max(_MODEL_S * sum(usual[run.start : run.stop]) / sum(usual), _STOCK_S)
             trial = await asyncio.to_thread(trials.trial, run)
-            if timed := await self._time(trial, seconds, lean):
+            if timed := await self.time(trial, seconds, lean):
                 times.update(zip(run, trials.share_out(run, timed, usual), strict=True))
         stock = [self._dense[lean]] if lean in self._dense else []
         return filled_in(trials.chain, times, stock, self.convolution_ms / _USUAL_CONVOLUTION_MS)
 
-    async def _time(
+    async def time(
         self, trial: wire.Trial, seconds: float, lean: bool = False
     ) -> wire.Timings | None:
         async def call() -> wire.Timings:
@@ -133,6 +138,11 @@ class MeasuredNode:
         while True:
             await asyncio.sleep(_SILENT_S / 10)
             await self.stub.describe(wire.Empty(), timeout=_SILENT_S)
+
+
+Times: TypeAlias = dict[Address, tuple[tuple[float, ...], tuple[float, ...]]]
+"""Of each layer: loaded fast, and lean."""
+Timer: TypeAlias = Callable[[Sequence[MeasuredNode]], Awaitable[Times]]
 
 
 class Candidate(NamedTuple):
@@ -170,7 +180,7 @@ class _Link(NamedTuple):
 
 
 async def measure(
-    candidates: Mapping[Address, Candidate], trials: ModelTrials, key: Key | None
+    candidates: Mapping[Address, Candidate], timer: Timer, key: Key | None
 ) -> Measurements:
     async with AsyncExitStack() as channels:
         nodes = []
@@ -178,10 +188,9 @@ async def measure(
             async with _naming_on_failure(address):
                 stub = await channels.enter_async_context(open_stub(await resolve(address), key))
             nodes.append(MeasuredNode(address, stub, *candidate))
-        links = [(await _each([node], _link))[0] for node in nodes]
+        links = [(await on_each([node], _link))[0] for node in nodes]
         own, rates = await _own_link(nodes, links), await _rates(nodes, links)
-        await _each(nodes, lambda node: node.time_stock_graphs(trials.model.is_quantised))
-        times = await _layer_times(nodes, trials)
+        times = await timer(nodes)
     machines = {
         node.address: Machine(
             megabits=rate,
@@ -197,7 +206,7 @@ async def measure(
         )
         for node, link, rate in zip(nodes, links, rates, strict=True)
     }
-    guessed = [node.address for node in nodes if not node.convolution_ms]
+    guessed = [node.address for node in nodes if node.is_guessed]
     return Measurements(machines, own, guessed)
 
 
@@ -210,7 +219,7 @@ async def _link(node: MeasuredNode) -> _Link:
 
 async def _own_link(nodes: Sequence[MeasuredNode], links: Sequence[_Link]) -> Machine:
     """It is at least as fast as all that it can send at once."""
-    at_once = await _each(nodes, lambda node: gauge(node.stub, fetch=False))
+    at_once = await on_each(nodes, lambda node: gauge(node.stub, fetch=False))
     quickest = max(links, key=lambda link: link.megabits)
     return Machine(
         megabits=max(sum(each.megabits for each in at_once), quickest.megabits),
@@ -236,11 +245,9 @@ async def _rates(nodes: Sequence[MeasuredNode], links: Sequence[_Link]) -> list[
     return rates
 
 
-async def _layer_times(
-    nodes: Sequence[MeasuredNode], trials: ModelTrials
-) -> dict[Address, tuple[tuple[float, ...], tuple[float, ...]]]:
-    """Loaded fast, and lean."""
+async def layer_times(trials: ModelTrials, nodes: Sequence[MeasuredNode]) -> Times:
     chain = trials.chain
+    await on_each(nodes, lambda node: node.time_stock_graphs(trials.model.is_quantised))
 
     async def both_ways(node: MeasuredNode) -> tuple[tuple[float, ...], tuple[float, ...]]:
         is_tight = trials.whole.fast > node.room
@@ -253,7 +260,9 @@ async def _layer_times(
 
     usual = median(node.convolution_ms for node in nodes)
     timed = [each for each in nodes if each.convolution_ms <= _TOO_SLOW_TO_WAIT_FOR * usual]
-    times = dict(zip((each.address for each in timed), await _each(timed, both_ways), strict=True))
+    times = dict(
+        zip((each.address for each in timed), await on_each(timed, both_ways), strict=True)
+    )
     like = max(timed, key=lambda node: node.convolution_ms)
     for node in nodes:
         factor = node.convolution_ms / (like.convolution_ms or 1)
@@ -262,7 +271,7 @@ async def _layer_times(
     return times
 
 
-async def _each(
+async def on_each(
     nodes: Sequence[MeasuredNode], work: Callable[[MeasuredNode], Awaitable[T]]
 ) -> list[T]:
     async def one(node: MeasuredNode) -> T:

@@ -1,7 +1,5 @@
 """The promise, the bounds and the end of the run, under random faults: see support/simulator."""
 
-import inspect
-import textwrap
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -11,11 +9,12 @@ import pytest
 from layerline.engine.part import PartRunner
 from layerline.initializer.schedule import dispatcher
 from layerline.initializer.schedule.dispatcher import Dispatcher
-from layerline.initializer.schedule.traffic import Traffic
+from layerline.initializer.schedule.traffic import FrameTraffic, Traffic
 from layerline.node.schedule import forwarding
 from layerline.node.schedule.forwarding import Forwarder
 from layerline.node.schedule.join import JoinBuffer, JoinKey
 from support.simulator import Violation, simulate
+from support.simulator.bugs import plant
 from support.simulator.mishaps import MISHAPS
 from support.simulator.run import World
 
@@ -131,13 +130,13 @@ def test_without_refusals_a_node_overflows(monkeypatch):
 # A method, a piece of its source, the bug to put in its place, and the referee's complaint.
 BUGS = {
     "a replay keeps the outputs of an earlier attempt": (
-        (Traffic, "_send", "route, {}", "route, flight.outputs"),
+        (FrameTraffic, "_send", "route, {}", "route, flight.outputs"),
         "got the data of another frame or attempt",
     ),
     "a late result is taken": (
         (
             Traffic,
-            "_collect",
+            "received",
             "self.dispatcher.is_current(attempt)",
             "attempt.frame in self.dispatcher._in_flight",
         ),
@@ -160,7 +159,7 @@ BUGS = {
         "is left with",
     ),
     "a refusal is not reported": (
-        (Forwarder, "finish", "self._report(refusal, key.attempt, step.part)", "pass"),
+        (Forwarder, "_pass_on", "self._report(refusal, key.attempt, step.part)", "pass"),
         "was lost",
     ),
     "a batch's outputs go to the wrong frames": (
@@ -172,10 +171,6 @@ BUGS = {
 
 @pytest.mark.parametrize("bug", BUGS)
 def test_a_bug_planted_in_the_products_own_code_is_caught(monkeypatch, bug):
-    (owner, name, right, wrong), complaint = BUGS[bug]
-    method, changed = getattr(owner, name), {}
-    source = textwrap.dedent(inspect.getsource(method))
-    assert source.count(right) == 1
-    exec(source.replace(right, wrong), method.__globals__, changed)
-    monkeypatch.setattr(owner, name, changed[name])
+    change, complaint = BUGS[bug]
+    plant(monkeypatch, *change)
     assert_some_seed_fails(complaint)

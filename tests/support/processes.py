@@ -83,12 +83,12 @@ class Lines:
 
 
 class Command:
-    def __init__(self, arguments, folder, env, prefix=()):
+    def __init__(self, arguments, folder, env, prefix=(), stdin=subprocess.DEVNULL):
         self.process = subprocess.Popen(
             [*prefix, BIN / arguments[0], *map(str, arguments[1:])],
             cwd=folder,
             env=os.environ | env,
-            stdin=subprocess.DEVNULL,
+            stdin=stdin,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             encoding="utf-8",
@@ -114,8 +114,8 @@ class Processes:
         self.folder = folder
         self._started = []
 
-    def start(self, *arguments, prefix=(), **env):
-        self._started.append(Command(arguments, self.folder, env, prefix))
+    def start(self, *arguments, prefix=(), stdin=subprocess.DEVNULL, **env):
+        self._started.append(Command(arguments, self.folder, env, prefix, stdin))
         return self._started[-1]
 
     def run(self, *arguments, status=0, **env):
@@ -124,10 +124,10 @@ class Processes:
     def node(self, *options, listen="127.0.0.1:0", **env):
         return self.start("node", "--listen", listen, *options, **env)
 
-    def patched_node(self, code):
+    def patched_node(self, code, *options, listen="127.0.0.1:0", prefix=()):
         """A node that has run this Python first."""
         code = f"{code}\nfrom layerline.cli.main import node; node()"
-        return self.start("python", "-Pc", code, "--listen", "127.0.0.1:0")
+        return self.start("python", "-Pc", code, "--listen", listen, *options, prefix=prefix)
 
     def nodes(self, count, *options):
         return [self.node(*options) for _ in range(count)]

@@ -1,21 +1,19 @@
 """`layerline plan`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
 import click
 
-from ....cluster.config import Config, HostSettings
-from ....cluster.write import planned_config
-from ....core.files import explaining_failed_write
-from ....core.values import Address
+from ....cluster.config import Config
 from ....errors import ConfigError
+from ....models.load.importer import language_outline
 from ....planner.costs.facts import Goal
-from ....planner.measure.what_if import ExtraNodes, is_hypothetical
-from ....planner.plan import Planned
+from ....planner.measure.what_if import ExtraNodes
+from ....planner.plan import Planning
 from ....planner.search.search import SearchOptions
 from ....planner.variants import Variants
 from ....sources.feed import open_feed
@@ -23,10 +21,10 @@ from ....sources.frame import Frame
 from ....verify.budget import Budgeted, plan_within
 from ....verify.referee import Referee
 from ...options import with_config
-from ...tables import amount, counted
 from ...terminal import say
-from .fleets import hypothetical_fleet, measured_fleet, present_nodes
-from .report import advice, describe, gain_and_cost, report, verdict, why_left_out
+from .fleets import P, PlanInputs, hypothetical_fleet, measured_fleet, present_nodes
+from .output import write_plan
+from .report import gain_and_cost, outcome
 
 
 @click.command()
@@ -90,28 +88,42 @@ def plan(
         raise ConfigError("--what-if takes one file. List all the machines in it.")
     if files and remeasure:
         raise ConfigError(f"with --what-if {files[0]}, no node is measured. Leave out --remeasure.")
-    if min_agreement is not None:
+
+    def inputs(begin: Callable[[Config], P]) -> PlanInputs[P]:
+        if files:
+            return hypothetical_fleet(config, begin, files[0], more, check)
+        return measured_fleet(config, begin, more, check, remeasure)
+
+    if outline := language_outline(config):
+        for name, given in (
+            ("SOURCE", source),
+            ("--lossy", lossy),
+            ("--min-agreement", min_agreement),
+        ):
+            if given:
+                raise ConfigError(f"{name} is not for language models. Leave it out.")
+        from .language import plan_language  # It needs an extra.
+
+        text, written, fits = plan_language(outline, inputs, goal, check)
+    elif min_agreement is not None:
         if check or what_if:
             other = "--check" if check else "--what-if"
             raise ConfigError(f"--min-agreement tries new plans on real nodes. Leave out {other}.")
         found = _within_budget(config, source, min_agreement, goal, remeasure)
         planned, findings = found.chosen.planned, gain_and_cost(found, min_agreement, goal)
-        hints = []
+        text, written, fits = outcome(planned, goal, check, findings)
     else:
         frame = _first_frame(source) if source else None
-        if files:
-            planning, placed, fleet = hypothetical_fleet(config, frame, files[0], more, check)
-        else:
-            planning, placed, fleet = measured_fleet(config, frame, more, check, remeasure)
+        planning, placed, fleet = inputs(partial(Planning, frame=frame))
         options = SearchOptions(goal, lossy)
         planned = planning.check(placed, fleet) if check else planning.best(fleet, options)
-        findings, hints = [], [*advice(planned, planning.int8_share)]
-    click.echo("\n".join([report(planned, goal, is_own=not check), *findings, *hints]))
+        text, written, fits = outcome(planned, goal, check, int8_share=planning.int8_share)
+    click.echo(text)
     if output:
-        _write(planned, () if files else config.addresses, goal, output, findings)
+        write_plan(written, () if files else config.addresses, goal, output)
     elif not check:
         say("Add --output FILE to write this plan.")
-    return int(not planned.plan.forecast.fits)
+    return int(not fits)
 
 
 def _within_budget(
@@ -144,46 +156,3 @@ def _refuse_to_lose(output: Path, overwrite: bool) -> None:
         raise ConfigError(f"--output cannot write {output}. Name a file in a folder that exists.")
     if output.exists() and not overwrite:
         raise ConfigError(f"{output} exists. Name another file, or add --overwrite.")
-
-
-def _write(
-    planned: Planned, listed: Sequence[Address], goal: Goal, output: Path, findings: Sequence[str]
-) -> None:
-    config, chain, seen = planned.config, planned.chain, planned.plan.forecast
-    real = [node for node in (*listed, *planned.fleet.nodes) if not is_hypothetical(node)]
-    spares = tuple(node for node in dict.fromkeys(real) if node not in config.addresses)
-    config = replace(config, spares=spares)
-    names = {"default", *config.addresses, *(node.host for node in config.addresses)}
-    hosts = {name: settings for name, settings in config.hosts.items() if name in names}
-    for node in (n for n in config.addresses if is_hypothetical(n) or n not in listed):
-        # Its figures were given, and the plan counts on all of that memory.
-        memory = planned.fleet.nodes[node].memory
-        if (config.settings_for(node).memory or memory) < memory:
-            hosts[node] = replace(hosts.get(node, HostSettings()), memory=memory)
-    config = replace(config, hosts=hosts)
-    notes: dict[str, str] = {
-        node: f"Left out: {why_left_out(planned, node, goal)}."
-        if node in planned.fleet.nodes
-        else "It did not answer."
-        for node in spares
-    }
-    for role, stage in zip(config.roles, planned.plan.layout, strict=True):
-        weights = amount(chain.weights(stage.start, stage.stop), "B")
-        notes[role.name] = (
-            f"{counted(stage.stop - stage.start, 'layer')} with {weights} of weights, on "
-            f"{describe(stage)}; {amount(chain.sent(stage.stop, stage.codec), 'B')} a frame go on."
-        )
-    heading = [f"Written by `layerline plan` for {goal}.", *verdict(planned, goal, is_own=True)]
-    heading += findings or [*advice(planned, int8_share=0)]
-    heading.append("After an edit, `layerline plan --check` forecasts it again.")
-    if goal == "latency":
-        heading.append("For that time, run it with `--window 1`, or on a camera.")
-    if any(map(is_hypothetical, config.addresses)):
-        heading.append("The nodes named .invalid do not exist yet. Put their addresses in.")
-    if not (config.key or config.insecure or all(node.is_loopback for node in config.addresses)):
-        heading.append("Nodes on other machines need a key: `layerline keygen cluster.key`.")
-        config = replace(config, key=output.with_name("cluster.key"))
-    figures = {"fps": seen.likely_fps, "latency_ms": seen.latency_ms}
-    with explaining_failed_write(output):
-        output.write_text(planned_config(config, output.parent, heading, notes, figures), "utf-8")
-    say(f"Wrote {output}.")

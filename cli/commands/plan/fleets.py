@@ -1,10 +1,10 @@
 """The nodes that `plan` plans for: measured, or on paper."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from ....cluster.config import Config, Replicas, Role
 from ....core.values import Address
@@ -14,18 +14,27 @@ from ....initializer.nodes.advice import explain
 from ....initializer.nodes.probe import probe
 from ....launchers.local import LocalNodes, with_addresses
 from ....node.ports import is_on_this_host
-from ....planner.costs.facts import Fleet, Machine
+from ....planner.costs.facts import Chain, Fleet, Machine
+from ....planner.measure.figures import NodeFigures
 from ....planner.measure.records import read_records
 from ....planner.measure.what_if import ExtraNodes, is_hypothetical, with_new
-from ....planner.plan import Planning
 from ....proto.faults import Fault, LinkError
 from ....proto.keys import read_key
-from ....sources.frame import Frame
 from ...terminal import say
 
 
-class PlanInputs(NamedTuple):
-    planning: Planning
+class Planning(Protocol):
+    chain: Chain
+    figures: NodeFigures
+
+    def fleet(self, machines: Mapping[Address, Machine], initializer: Machine) -> Fleet: ...
+
+
+P = TypeVar("P", bound=Planning)
+
+
+class PlanInputs(NamedTuple, Generic[P]):
+    planning: P
     config: Config
     """With addresses in place of its counts."""
     fleet: Fleet
@@ -75,10 +84,14 @@ def present_nodes(config: Config, check: bool) -> Iterator[Present]:
 
 
 def measured_fleet(
-    config: Config, frame: Frame | None, more: Sequence[ExtraNodes], check: bool, anew: bool
-) -> PlanInputs:
+    config: Config,
+    begin: Callable[[Config], P],
+    more: Sequence[ExtraNodes],
+    check: bool,
+    anew: bool,
+) -> PlanInputs[P]:
     with present_nodes(config, check) as (config, present, temporary):
-        planning = Planning(config, frame)
+        planning = begin(config)
         planning.figures.temporary = temporary
         machines = planning.figures.machines(present, anew)
     say(f"The nodes' figures are in {planning.figures.path}")
@@ -90,14 +103,18 @@ def measured_fleet(
 
 
 def hypothetical_fleet(
-    config: Config, frame: Frame | None, file: Path, more: Sequence[ExtraNodes], check: bool
-) -> PlanInputs:
+    config: Config,
+    begin: Callable[[Config], P],
+    file: Path,
+    more: Sequence[ExtraNodes],
+    check: bool,
+) -> PlanInputs[P]:
     if not file.exists():
         raise ConfigError(
             f"--what-if {file}: there is no such file. Name a file of measurements, or give a "
             "count of nodes to add, as in `--what-if 4`."
         )
-    planning = Planning(config, frame)
+    planning = begin(config)
     records = read_records(file, planning.chain)
     machines = {node: record.machine for record in records.machines for node in record.addresses}
     for record in records.machines:

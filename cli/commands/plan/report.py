@@ -1,6 +1,6 @@
 """What a plan means, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ....core.values import LOSSY_CODECS, Address
 from ....planner.costs.facts import Goal, Stage, nodes_of
@@ -10,12 +10,41 @@ from ....planner.search.search import best_single_node
 from ....planner.search.simplify import merit, nodes_in_reserve
 from ....verify.budget import Budgeted
 from ...tables import amount, counted, table
+from .output import Outcome, PlanFile
+
+CHECK_AGAIN = "After an edit, `layerline plan --check` forecasts it again."
 
 _NO_GAIN = 1.05
 _MUCH_SLOWER = 3
 _MOSTLY_INT8 = 0.5
 """As a share of the work."""
 _WORTH_INT8 = 1.3
+
+
+def outcome(
+    planned: Planned, goal: Goal, check: bool, findings: Sequence[str] = (), int8_share: float = 0
+) -> Outcome:
+    """`findings` are those of an accuracy budget."""
+    chain, seen = planned.chain, planned.plan.forecast
+    notes = {
+        role.name: f"{counted(stage.stop - stage.start, 'layer')} with "
+        f"{amount(chain.weights(stage.start, stage.stop), 'B')} of weights, on {describe(stage)}; "
+        f"{amount(chain.sent(stage.stop, stage.codec), 'B')} a frame go on."
+        for role, stage in zip(planned.config.roles, planned.plan.layout, strict=True)
+    }
+    remarks = [*verdict(planned, goal, is_own=True), *(findings or advice(planned, 0)), CHECK_AGAIN]
+    if goal == "latency":
+        remarks.append("For that time, run it with `--window 1`, or on a camera.")
+    file = PlanFile(
+        planned.config,
+        planned.fleet.nodes,
+        remarks,
+        notes,
+        lambda node: why_left_out(planned, node, goal),
+        {"fps": seen.likely_fps, "latency_ms": seen.latency_ms},
+    )
+    lines = [report(planned, goal, is_own=not check), *(findings or advice(planned, int8_share))]
+    return Outcome("\n".join(lines), file, seen.fits)
 
 
 def report(planned: Planned, goal: Goal, is_own: bool) -> str:

@@ -1,6 +1,5 @@
 """The body of a run: frames go to the pipeline and results to the sinks, until one ends."""
 
-import json
 import signal
 import sys
 import threading
@@ -11,18 +10,16 @@ from itertools import chain
 from os.path import realpath
 from pathlib import Path
 
-from ....core.files import explaining_failed_write
 from ....errors import ClusterError, ConfigError, LayerlineError
 from ....initializer import blocking
 from ....initializer.blocking import in_order
 from ....initializer.pipeline import Pipeline
-from ....initializer.stats import Stats
 from ....results.sinks.open import Sinks
 from ....sources.feed import Feed
 from ....sources.frame import Frame
 from ...main import INTERRUPTED
 from ...terminal import progress_hidden, say
-from .report import progress, summary
+from .report import progress, summary, write_stats
 
 
 def after_last_result(feed: Feed, sinks: Sinks) -> Iterator[Frame] | None:
@@ -84,7 +81,7 @@ def stream(
             if stats.frames:
                 say(summary(stats))
             if stats_file:
-                _write_stats(stats, stats_file)
+                write_stats(stats.as_record(), stats_file)
     return INTERRUPTED if interrupted.is_set() else int(stats.errors > 0)
 
 
@@ -110,8 +107,3 @@ def _finishing_on_interrupt(pipeline: Pipeline, feed: Feed) -> Iterator[threadin
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)
-
-
-def _write_stats(stats: Stats, path: Path) -> None:
-    with explaining_failed_write(path, kind=LayerlineError):
-        path.write_text(json.dumps(stats.as_record(), indent=2) + "\n", encoding="utf-8")

@@ -1,13 +1,17 @@
 """What a run says of itself: before, during and after."""
 
+import json
 import sys
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 
+from ....core.files import explaining_failed_write
 from ....core.values import DEFAULT_ENGINE
+from ....errors import LayerlineError
 from ....initializer.pipeline import Pipeline
 from ....initializer.stats import Stats
 from ....models.compile.normaliser import describe
@@ -30,6 +34,11 @@ def introduction(pipeline: Pipeline) -> str:
     if kinds := Counter(filter(None, in_half)):
         shares = (f"{kind} on {counted(count, 'node')}" for kind, count in kinds.items())
         lines.append(f"Precision: {', '.join(shares)}")
+    if language := compiled.model.language:
+        context = compiled.deployment.context
+        is_limit = context == language.architecture.max_context
+        why = ", the most that the model takes" * is_limit
+        lines.append(f"Precision: {language.precision}. Context: {context:,} tokens{why}.")
     if picture := compiled.deployment.picture:
         lines.append(f"Pictures: {describe(picture)}")
     return "\n".join(lines)
@@ -63,6 +72,11 @@ def progress(pipeline: Pipeline, feed: Feed, total: int | None) -> Iterator[None
         ended.set()
         thread.join()
         show_progress("")
+
+
+def write_stats(record: Mapping[str, object], path: Path) -> None:
+    with explaining_failed_write(path, kind=LayerlineError):
+        path.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
 
 def summary(stats: Stats) -> str:

@@ -83,6 +83,7 @@ def verify(
 
     A lossy codec or a lower precision is held to no tolerance: its agreement with the exact model
     is reported. With no SOURCE, the pictures of --truth are used, or a few inputs are made up.
+    For a language model, a SOURCE is a text file.
     """
     codecs, varies = _codecs(compress), bool(cuts or compress)
     if live and varies:
@@ -93,6 +94,18 @@ def verify(
     if cuts and not config.roles:  # Those cuts stand in for the config's own.
         config = replace(config, roles=(WHOLE,))
     compiled = compile_config(config)
+    wait = DEFAULT_WAIT_S if wait is None else wait
+    if language := compiled.model.language:
+        if files:
+            raise ConfigError(
+                "--truth, --cuts, --compress and --output are not for language models. "
+                "Give only text files."
+            )
+        from .language import verify_language  # It needs an extra.
+
+        return verify_language(
+            compiled, language, config, sources, tokens=frames, rtol=rtol, live=live, wait=wait
+        )
     _check_for_spaced_lists(sources, compiled, cuts=bool(cuts), compress=bool(compress))
     if not live and any(host.device not in (None, "cpu") for host in config.hosts.values()):
         say("The slices run on this machine's CPU. To check them on the GPU, add --live.")
@@ -101,7 +114,6 @@ def verify(
     with ExitStack() as resources:
         feed = _feed(sources, frames, compiled)
         true = known.of(feed.stills if isinstance(feed, Feed) else []) if known else None
-        wait = DEFAULT_WAIT_S if wait is None else wait
         nodes = (
             open_cluster(resources, config, compiled, start_nodes=False, wait=wait).pipeline
             if live

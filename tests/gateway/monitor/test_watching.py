@@ -13,7 +13,7 @@ import layerline
 from layerline.gateway.monitor import watch
 from layerline.gateway.monitor.rates import Rates
 from layerline.initializer.nodes.connection import NodeConnection
-from layerline.initializer.schedule.traffic import Traffic
+from layerline.initializer.schedule.traffic import FrameTraffic
 from layerline.sources.frame import MonitorSample
 from support.checked import Load, eventually
 from support.graphs import distinct_input
@@ -65,7 +65,10 @@ def test_it_costs_nothing_while_nobody_watches(nodes, small_model, monkeypatch):
     count(MonitorSample, "keep", "pictures", note)
     count(NodeConnection, "measure_memory", "calls to nodes", lambda node: node.address in nodes)
     count(
-        Traffic, "_collect", "sketches", lambda _, out: sum(len(h.sketches) for h in out.head.hops)
+        FrameTraffic,
+        "_collect",
+        "sketches",
+        lambda _, __, out: sum(len(h.sketches) for h in out.head.hops),
     )
     with layerline.connect(three_roles(small_model, nodes)) as cluster, monitoring(cluster) as page:
         eventually(lambda: costs["calls to nodes"] >= len(nodes))  # Each is asked at its start.

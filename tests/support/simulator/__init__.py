@@ -11,6 +11,7 @@ protocol's real messages. Only what surrounds them is simulated:
     reader.py        a source of frames, and the consumer of their results
 
 scenario.py draws the cluster and its frames, mishaps.py breaks things, and referee.py judges.
+sequences/ has the counterparts of those for a language model, on the same nodes and network.
 To study a seed that fails, call `simulate(seed)` under a debugger.
 """
 

@@ -7,7 +7,7 @@ from layerline.core.values import INITIALIZER, Attempt
 from layerline.initializer.schedule.dispatcher import Dispatcher, GiveUp
 from layerline.initializer.schedule.placement import assign
 from layerline.initializer.schedule.router import Router
-from layerline.initializer.schedule.traffic import Flight, Traffic
+from layerline.initializer.schedule.traffic import Flight, FrameTraffic
 from layerline.proto import wire_pb2 as wire
 from layerline.proto.faults import Fault, LinkError
 from layerline.proto.framing import Tensor, encode
@@ -37,6 +37,8 @@ class Job:
 class Initializer(Process):
     """The Listener of its Traffic."""
 
+    Traffic, Reader = FrameTraffic, Reader
+
     def __init__(self, number, workload, world):
         super().__init__(f"initializer{number}", world)
         self.number = number
@@ -46,9 +48,9 @@ class Initializer(Process):
         self.active = Target(self, next(self._names))
         self._next = self._draining = None
         self.dispatcher = Dispatcher(self.active.router, workload.window, world.chance.random)
-        self.traffic = Traffic(self.active, self.dispatcher, self)
+        self.traffic = self.Traffic(self.active, self.dispatcher, self)
         self.jobs = {}
-        self.reader = Reader(self, workload)
+        self.reader = self.Reader(self, workload)
         self._referee = world.referee
         self._stuck_since = None
         self._has_sent = False
@@ -178,7 +180,7 @@ class Peer(Caller):
         super().__init__(initializer, target.name, address)
         self.target = target
         self.assignment = assignment
-        self.outbox = None
+        self.outbox, self.prepared = None, wire.Prepared()
 
     @property
     def error(self):
@@ -199,7 +201,7 @@ class Peer(Caller):
 
     def receive(self, item):
         if isinstance(item, wire.Message) and item.HasField("prepared"):
-            self.outbox = self.end
+            self.outbox, self.prepared = self.end, item.prepared
             self.process.node_changed(self)
         else:
             self.process.received(self, item)

@@ -71,20 +71,25 @@ def change_deployment(world):
     initializer.after(0, initializer.change)
 
 
+def lose_state_unnoticed(world):
+    for session in _a_node(world).sessions.values():
+        session.forwarder._states.clear()
+
+
 NODE_MISHAPS = (kill, kill, kill_two_together, stop_politely, cut_power, lose_for_good, freeze)
 LINK_MISHAPS = (cut_between_nodes, cut_between_nodes, cut_towards_initializer, cut_from_initializer)
 MISHAPS = (*NODE_MISHAPS, *LINK_MISHAPS, reset_link, kill_second_initializer, change_deployment)
 
 
-def draw_mishaps(scenario, chance):
+def draw_mishaps(scenario, kinds, chance):
     """By the number of the event that each follows, so that it strikes while there is traffic."""
     events = sum(
-        len(work.frames) * (len(work.layout.edges) + len(work.layout.placement) + 2)
+        work.passes * (len(work.layout.edges) + len(work.layout.placement) + 2)
         + 8 * len(scenario.machines)
         for work in scenario.workloads
     )
     count = chance.choice((0, 1, 1, 2, 3, 5))
-    return {chance.randrange(events): chance.choice(MISHAPS) for _ in range(count)}
+    return {chance.randrange(events): chance.choice(kinds) for _ in range(count)}
 
 
 def _a_node(world):

@@ -14,7 +14,6 @@ from layerline.proto.faults import Fault
 from layerline.proto.framing import Tensor
 
 from .clock import Process
-from .engine import Engine
 from .network import Caller
 
 RESTART_S = 1.0
@@ -152,7 +151,7 @@ class Session:
     def _join(self, tensor):
         node, head = self._node, tensor.head
         attempt = Attempt(head.attempt.frame, head.attempt.number)
-        key = JoinKey(self.forwarder, head.deployment, head.target, attempt)
+        key = JoinKey(self.forwarder, head.deployment, head.target, attempt, head.piece.number)
         was_wanted = node.joins.wants(key)
         self.forwarder.join(tensor, node.clock.now)
         if not was_wanted:
@@ -167,15 +166,16 @@ class Session:
             return
         for spec in assignment.parts:
             engine = node.engines.setdefault(
-                spec.index, Engine(node.world, self.layout, spec.index)
+                spec.index, node.world.Engine(node.world, self.layout, spec.index)
             )
-            part = LoadedPart(spec, PartRunner(engine))
+            state = {each.output: each.input for each in spec.state} if spec.context else None
+            part = LoadedPart(spec, PartRunner(engine, state=state), slots=node.machine.slots)
             self.forwarder.parts[assignment.deployment, spec.index] = part
         self._next_hops = {
             hop: NextHop(node, self.name, Address(hop), self._initializer)
             for hop in assignment.next_hops
         }
-        self._initializer.send(wire.Message(prepared=wire.Prepared()))
+        self._initializer.send(wire.Message(prepared=wire.Prepared(slots=node.machine.slots)))
 
 
 class NextHop(Caller):

@@ -3,9 +3,9 @@
 import random
 
 from .clock import Clock
-from .engine import Stamps
+from .engine import Engine, Stamps
 from .initializer import Initializer
-from .mishaps import draw_mishaps
+from .mishaps import MISHAPS, draw_mishaps
 from .network import Network
 from .node import Node
 from .referee import Referee, Violation
@@ -15,20 +15,24 @@ MAX_EVENTS = 30_000
 
 
 class World:
+    MISHAPS = MISHAPS
+    draw_scenario = staticmethod(draw_scenario)
+    Engine, Initializer, Referee = Engine, Initializer, Referee
+
     def __init__(self, seed):
         self.chance = random.Random(seed)
-        self.scenario = draw_scenario(self.chance)
-        self._mishaps = draw_mishaps(self.scenario, self.chance)
+        self.scenario = self.draw_scenario(self.chance)
+        self.mishaps = draw_mishaps(self.scenario, self.MISHAPS, self.chance)
         self.clock = Clock()
         self.network = Network(self.chance)
-        self.referee = Referee(self)
+        self.referee = self.Referee(self)
         self.stamps = Stamps()
         self.lost_for_good = None
         self.nodes = {}
         for address in self.scenario.machines:
             Node(address, self)
         self.initializers = [
-            Initializer(number, workload, self)
+            self.Initializer(number, workload, self)
             for number, workload in enumerate(self.scenario.workloads)
         ]
 
@@ -39,16 +43,16 @@ class World:
         for event in range(MAX_EVENTS):
             if not self.clock.step():
                 return self.referee.check_at_rest()
-            mishap = self._mishaps.get(event)
+            mishap = self.mishaps.get(event)
             if mishap and any(node.alive for node in self.nodes.values()):
                 self.referee.saw(mishap.__name__)
                 mishap(self)
         raise Violation(f"the run does not end: {self.clock.now:.0f} s have passed")
 
 
-def simulate(seed):
+def simulate(seed, kind=World):
     """Returns how often each situation came up. Raises Violation if a promise is broken."""
-    world = World(seed)
+    world = kind(seed)
     try:
         world.run()
     except Exception as error:

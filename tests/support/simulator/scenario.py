@@ -68,6 +68,7 @@ class Machine(NamedTuple):
     max_frames: int
     max_bytes: int
     step_s: float
+    slots: int = 0
 
 
 class Workload(NamedTuple):
@@ -78,6 +79,10 @@ class Workload(NamedTuple):
     frames: list[Frame]
     reading_s: float
     """What its consumer spends on each result."""
+
+    @property
+    def passes(self):
+        return len(self.frames)
 
 
 class Scenario(NamedTuple):
@@ -95,7 +100,7 @@ def draw_scenario(chance):
     tightness = chance.choice((0, 0, 0.5, 1))
     machines = {
         address: _draw_machine(address, layouts, step_s, chance.random() < tightness, chance)
-        for address in _addresses(layouts[0])
+        for address in addresses_of(layouts[0])
     }
     workloads = [
         Workload(
@@ -137,10 +142,10 @@ def _draw_layout(chance):
         Batch(chance.choice((1, 1, 2, 4)), chance.choice((0, 0, 20, 500))) for _ in range(parts)
     )
     costs = tuple(chance.choice((1, 1, 0.05)) for _ in range(parts))
-    return Layout(edges, sizes, _draw_placement(parts, chance), spares, batches, costs)
+    return Layout(edges, sizes, draw_placement(parts, chance), spares, batches, costs)
 
 
-def _draw_placement(parts, chance):
+def draw_placement(parts, chance):
     nodes, placement = [], []
     sharing = chance.choice((0, 0.3, 0.7))
     for _ in range(parts):
@@ -156,13 +161,13 @@ def _draw_placement(parts, chance):
 
 
 def _on_shuffled_nodes(layout, chance):
-    nodes = _addresses(layout)
+    nodes = addresses_of(layout)
     moved = dict(zip(nodes, chance.sample(nodes, len(nodes)), strict=True)).get
     placement = tuple(tuple(map(moved, replicas)) for replicas in layout.placement)
     return replace(layout, placement=placement, spares=tuple(map(moved, layout.spares)))
 
 
-def _addresses(layout):
+def addresses_of(layout):
     working = {address for replicas in layout.placement for address in replicas}
     return [*sorted(working), *layout.spares]
 

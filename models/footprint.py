@@ -1,0 +1,69 @@
+"""The memory that a stretch of a language model takes. The planner and the nodes both go by it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from ..core.values import MAX_PIECE
+from .language import FLOAT_BITS, GROUP, HEAD_ROWS, TABLES, Architecture, Outline, stored_bytes
+
+_SCALE_COPIES = 2
+"""Beside the file's own: the runtime reorders a matrix's scales, and keeps a sum for each."""
+_SAMPLER_COPIES = 12
+"""Of one row of logits."""
+_SLACK = 1.03
+
+
+class Weights(NamedTuple):
+    """In bytes."""
+
+    stored: int
+    loaded: int
+    largest: int
+    """Each matrix is held twice for a moment, while the runtime reorders it."""
+
+
+@dataclass(frozen=True)
+class Footprint:
+    shape: Architecture
+    embedding: Weights
+    block: Weights
+    """The largest."""
+    head: Weights
+
+    @classmethod
+    def of(cls, outline: Outline) -> Self:
+        shape, shapes = outline.architecture, outline.architecture.shapes()
+
+        def weights(names: Iterable[str]) -> Weights:
+            forms = [(shapes[name], outline.bits[name]) for name in names]
+            sizes = [stored_bytes(*form) for form in forms]
+            scales = sum(math.prod(size) // GROUP * 4 for size, bits in forms if bits != FLOAT_BITS)
+            return Weights(sum(sizes), sum(sizes) + _SCALE_COPIES * scales, max(sizes))
+
+        block = shape.block_shapes()
+        blocks = (weights(f"layers.{n}.{name}" for name in block) for n in range(shape.layers))
+        table = weights(TABLES[:1]).stored  # It is read straight from its file.
+        head = weights([TABLES[0 if shape.is_tied else 1]])
+        head = head._replace(largest=min(head.stored, head.stored * HEAD_ROWS // shape.vocabulary))
+        return cls(shape, Weights(table, table, 0), max(blocks), head)
+
+    def stored_bytes(self, blocks: int, is_first: bool, is_last: bool) -> int:
+        return sum(each.stored for each in self._held(blocks, is_first, is_last))
+
+    def loaded_bytes(self, blocks: int, is_first: bool, is_last: bool, context: int) -> int:
+        """At its peak, without state."""
+        held = self._held(blocks, is_first, is_last)
+        passing = max((each.largest for each in held), default=0)
+        weights = int(_SLACK * sum(each.loaded for each in held))
+        return weights + passing + 2 * self.working_bytes(context)
+
+    def working_bytes(self, context: int) -> int:
+        """For the largest piece, with its attention scores and one row of logits."""
+        shape = self.shape
+        for_each_token = 3 * shape.intermediate + 6 * shape.hidden + shape.heads * context
+        return 4 * (MAX_PIECE * for_each_token + _SAMPLER_COPIES * shape.vocabulary)
+
+    def _held(self, blocks: int, is_first: bool, is_last: bool) -> list[Weights]:
+        return [self.embedding] * is_first + [self.block] * blocks + [self.head] * is_last

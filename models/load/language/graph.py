@@ -1,0 +1,213 @@
+"""The graph of a decoder. One run takes any number of one sequence's tokens.
+
+    tokens -> embed_tokens -> layers.0 -> ... -> lm_head -> sampler -> sampled
+                               ^   ^                ^          ^
+                       positions   keys, values    rows       see sampler.py
+
+Only the hidden values, [tokens, hidden], pass between blocks. Each block works out what it needs
+from `positions`, and the runtime merges those repeats within a slice. Nothing here depends on
+the context, which is only the size of the buffers that a node gives for the keys and values.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper
+
+from ....core import sequence_names as names
+from ....core.store import Store
+from ....core.values import Array
+from ...builder import Builder
+from ...language import (
+    ATTENTION_INPUTS,
+    EMBEDDING,
+    FLOAT_BITS,
+    GROUP,
+    HEAD,
+    HEAD_ROWS,
+    SAMPLER,
+    TABLES,
+    Outline,
+    state_names,
+)
+from ...model import Traits
+from . import sampler
+from .checkpoint import Weight
+from .quantise import as_blocks, as_floats
+
+_RUNTIME = "com.microsoft"
+OPSETS = {"": 18, _RUNTIME: 1}
+_INT8_ARITHMETIC = 4
+"""Each token's activations get scales of their own, so no token's rounding touches another's."""
+
+
+def build_graph(outline: Outline, weights: Mapping[str, Weight], store: Store) -> ModelProto:
+    shape, graph = outline.architecture, _Converter(outline, weights, store)
+    hidden = graph.embed()
+    layers = {EMBEDDING: (hidden,)}
+    state: dict[str, str] = {}
+    for block in range(shape.layers):
+        hidden = graph.block(block, hidden)
+        layers[f"layers.{block}"] = (hidden,)
+        state |= state_names(block)
+    layers[HEAD] = (graph.head(hidden),)
+    graph.extend(sampler.sampler_nodes(layers[HEAD][0], shape.vocabulary))
+    layers[SAMPLER] = (names.SAMPLED,)
+
+    value = helper.make_tensor_value_info
+    buffer = [1, shape.kv_heads, None, shape.head_size]
+    inputs = [
+        *(value(n, TensorProto.INT64, [None]) for n in (names.TOKENS, names.POSITIONS, names.ROWS)),
+        *sampler.INPUTS,
+        *(value(name, TensorProto.FLOAT, buffer) for name in state),
+    ]
+    outputs = [
+        value(names.SAMPLED, TensorProto.INT64, [None]),
+        *(value(name, TensorProto.FLOAT, buffer) for name in state.values()),
+    ]
+    model = graph.model(inputs, outputs, OPSETS)
+    Traits(layers=layers).attach(model)
+    return model
+
+
+def _ints(*values: int) -> Array:
+    return np.array(values, np.int64)
+
+
+class Decoder(Builder, ABC):
+    def __init__(self, outline: Outline, store: Store) -> None:
+        super().__init__(store)
+        self._shape = shape = outline.architecture
+        self._sizes = shape.shapes()
+        self._bits = outline.bits
+        self._frequencies = self.weight("frequencies", np.array([shape.frequencies], np.float32))
+        self._axis = [self.weight(f"axis{axis}", _ints(axis)) for axis in (0, 1)]
+
+    def embed(self) -> str:
+        table, *scales = self._weights_of(f"{EMBEDDING}.weight")
+        if not scales:
+            return self.add("Gather", EMBEDDING, table, names.TOKENS)
+        blocks = self.add(
+            "GatherBlockQuantized",
+            f"{EMBEDDING}.blocks",
+            table,
+            names.TOKENS,
+            self.add("Unsqueeze", f"{EMBEDDING}.scales", scales[0], _ints(2)),
+            domain=_RUNTIME,
+            bits=self._bits[f"{EMBEDDING}.weight"],
+            block_size=GROUP,
+            quantize_axis=2,
+        )
+        return self.add("Flatten", EMBEDDING, blocks)
+
+    def block(self, number: int, hidden: str) -> str:
+        scope = f"layers.{number}"
+        attended = self._attention(number, self._norm(f"{scope}.input_layernorm", hidden))
+        hidden = self.add("Add", f"{scope}.self_attn.residual", hidden, attended)
+        normed = self._norm(f"{scope}.post_attention_layernorm", hidden)
+        gate = self._linear(f"{scope}.mlp.gate_proj", normed)
+        gate = self.add("QuickGelu", f"{scope}.mlp.silu", gate, domain=_RUNTIME, alpha=1.0)
+        up = self._linear(f"{scope}.mlp.up_proj", normed)
+        gated = self.add("Mul", f"{scope}.mlp.gated", gate, up)
+        down = self._linear(f"{scope}.mlp.down_proj", gated)
+        return self.add("Add", f"{scope}.mlp.residual", hidden, down)
+
+    def head(self, hidden: str) -> str:
+        normed = self._norm("norm", self.add("Gather", f"{HEAD}.rows", hidden, names.ROWS))
+        table, tokens = TABLES[0 if self._shape.is_tied else 1], range(self._shape.vocabulary)
+        shares = [
+            self._product(f"{HEAD}.from{start}", normed, table, tokens[start:][:HEAD_ROWS])
+            for start in tokens[::HEAD_ROWS]
+        ]
+        return self.add("Concat", HEAD, *shares, axis=1)
+
+    def _attention(self, number: int, normed: str) -> str:
+        shape, scope, state = self._shape, f"layers.{number}.self_attn", state_names(number)
+        column = self.add("Unsqueeze", f"{scope}.column", names.POSITIONS, self._axis[1])
+        column = self.add("Cast", f"{scope}.positions", column, to=TensorProto.FLOAT)
+        angles = self.add("Mul", f"{scope}.angles", column, self._frequencies)
+        turns = [self.add(op, f"{scope}.{op.lower()}", angles) for op in ("Cos", "Sin")]
+        last = self.add("ReduceMax", f"{scope}.last", names.POSITIONS)
+        length = self.add("Add", f"{scope}.length", last, self._axis[1])
+        counts = [self.add("Cast", f"{n}.int32", n, to=TensorProto.INT32) for n in (last, length)]
+
+        batched = self.add("Unsqueeze", f"{scope}.batched", normed, self._axis[0])
+        q, k, v = (f"layers.{number}.{name}" for name in ATTENTION_INPUTS)
+        attended = self.add(
+            "GroupQueryAttention",
+            f"{scope}.attention",
+            self._rotate(q, self._linear(q, batched), shape.heads, turns),
+            self._rotate(k, self._linear(k, batched), shape.kv_heads, turns),
+            self._linear(v, batched),
+            *state,
+            *counts,
+            also=list(state.values()),
+            domain=_RUNTIME,
+            num_heads=shape.heads,
+            kv_num_heads=shape.kv_heads,
+        )
+        attended = self.add("Squeeze", f"{scope}.unbatched", attended, self._axis[0])
+        return self._linear(f"{scope}.o_proj", attended)
+
+    def _rotate(self, name: str, values: str, heads: int, turns: list[str]) -> str:
+        if self._shape.has_head_norms:
+            values = self.add("Reshape", f"{name}.heads", values, _ints(0, 0, heads, -1))
+            values = self._norm(name.replace("_proj", "_norm"), values)
+            values = self.add("Reshape", f"{name}.joined", values, _ints(0, 0, -1))
+        # The tables hold only these tokens' angles, so they are read from row 0.
+        return self.add(
+            "RotaryEmbedding",
+            f"{name}.rotary",
+            values,
+            self._axis[0],
+            *turns,
+            domain=_RUNTIME,
+            interleaved=int(self._shape.is_interleaved),
+        )
+
+    def _norm(self, name: str, values: str) -> str:
+        gain, epsilon = self._weights_of(f"{name}.weight"), self._shape.norm_epsilon
+        return self.add("SimplifiedLayerNormalization", name, values, *gain, epsilon=epsilon)
+
+    def _linear(self, name: str, values: str) -> str:
+        weight = f"{name}.weight"
+        product = self._product(name, values, weight, range(self._sizes[weight][0]))
+        if f"{name}.bias" not in self._sizes:
+            return product
+        return self.add("Add", f"{name}.biased", product, *self._weights_of(f"{name}.bias"))
+
+    def _product(self, name: str, values: str, weight: str, rows: range) -> str:
+        matrix, *scales = self._add_weights(f"{name}.weight", weight, rows)
+        options: dict[str, Any]
+        if scales:
+            form = {
+                "N": len(rows),
+                "K": self._sizes[weight][1],
+                "bits": self._bits[weight],
+                "block_size": GROUP,
+            }
+            op, options = "MatMulNBits", {**form, "accuracy_level": _INT8_ARITHMETIC}
+        else:
+            op, options = "FusedMatMul", {"transB": 1}
+        return self.add(op, name, values, matrix, *scales, domain=_RUNTIME, **options)
+
+    def _weights_of(self, name: str) -> list[str]:
+        return self._add_weights(name, name, None)
+
+    @abstractmethod
+    def _add_weights(self, name: str, weight: str, rows: range | None) -> list[str]:
+        """Under this name: a weight's floats, or its codes and its scales."""
+
+
+class _Converter(Decoder):
+    def __init__(self, outline: Outline, weights: Mapping[str, Weight], store: Store) -> None:
+        super().__init__(outline, store)
+        self._sources = weights
+
+    def _add_weights(self, name: str, weight: str, rows: range | None) -> list[str]:
+        source, bits = self._sources[weight], self._bits[weight]
+        source = source.only(rows) if rows else source
+        arrays = [as_floats(source)] if bits == FLOAT_BITS else as_blocks(source, bits)
+        return [self.weight(*each) for each in zip((name, f"{name}.scales"), arrays, strict=False)]

@@ -1,0 +1,73 @@
+"""Stretches of a decoder for nodes to time. The nodes make up the weights."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from ....core import dtypes
+from ....core import sequence_names as names
+from ....core.store import Store, cache_folder, digest_of_values
+from ....core.values import Array
+from ....proto import wire_pb2 as wire
+from ...language import FLOAT_BITS, GROUP, Outline, state_names
+from .graph import OPSETS, Decoder
+
+_HIDDEN = "hidden"
+
+
+def blocks_trial(outline: Outline, blocks: int, tokens: int) -> wire.Trial:
+    shape, graph, hidden = outline.architecture, _MadeUp(outline), _HIDDEN
+    floats: dict[str, tuple[int, ...]] = {_HIDDEN: (tokens, shape.hidden)}
+    for block in range(blocks):
+        hidden = graph.block(block, hidden)
+        floats |= dict.fromkeys(state_names(block), (1, shape.kv_heads, tokens, shape.head_size))
+    return graph.trial(floats, names.POSITIONS, np.arange(tokens, dtype=np.int64), hidden)
+
+
+def head_trial(outline: Outline, vocabulary: int) -> wire.Trial:
+    shape = replace(outline.architecture, vocabulary=vocabulary)
+    graph = _MadeUp(Outline(shape, outline.bits))
+    logits = graph.head(_HIDDEN)
+    return graph.trial({_HIDDEN: (1, shape.hidden)}, names.ROWS, np.zeros(1, np.int64), logits)
+
+
+class _MadeUp(Decoder):
+    def __init__(self, outline: Outline) -> None:
+        super().__init__(outline, Store(cache_folder("models")))
+        self._trial = wire.Trial()
+
+    def trial(
+        self, floats: Mapping[str, tuple[int, ...]], name: str, indices: Array, output: str
+    ) -> wire.Trial:
+        """Its inputs are `floats`, by their shapes, and the `indices` of that `name`."""
+        trial, value = self._trial, helper.make_tensor_value_info
+        for each, shape in floats.items():
+            trial.inputs.add(name=each, dtype=TensorProto.FLOAT, shape=shape)
+        data = bytes(dtypes.to_raw(indices))
+        trial.inputs.add(name=name, dtype=TensorProto.INT64, shape=indices.shape, data=data)
+        inputs = [value(each.name, each.dtype, [None] * len(each.shape)) for each in trial.inputs]
+        model = self.model(inputs, [value(output, TensorProto.FLOAT, None)], OPSETS)
+        trial.graph = model.SerializeToString()
+        return trial
+
+    def _add_weights(self, name: str, weight: str, rows: range | None) -> list[str]:
+        size, bits = self._sizes[weight], self._bits[weight]
+        size = (len(rows), size[1]) if rows else size
+        if bits == FLOAT_BITS:
+            return [self._declare(name, TensorProto.FLOAT, size)]
+        groups = size[0], size[1] // GROUP
+        return [
+            self._declare(name, TensorProto.UINT8, (*groups, GROUP * bits // 8)),
+            self._declare(f"{name}.scales", TensorProto.FLOAT, groups),
+        ]
+
+    def _declare(self, name: str, kind: int, size: tuple[int, ...]) -> str:
+        weight, file = TensorProto(name=name, data_type=kind, dims=size), digest_of_values(name)
+        weight.data_location = TensorProto.EXTERNAL
+        weight.external_data.add(key="location", value=file)
+        self._weights.append(weight)
+        self._trial.settings.file_sizes[file] = dtypes.byte_size(kind, size)
+        self._trial.float_files.extend([file] * (kind == TensorProto.FLOAT))
+        return name
