@@ -68,7 +68,7 @@ def test_without_the_extra_the_error_names_it(monkeypatch, vulkan, small_model):
 
 @needs_plugin
 def test_a_software_renderer_is_no_gpu_even_if_the_plugin_is_told_to_allow_it(software_only):
-    code = "from layerline import devices; devices.require('gpu:0')"
+    code = "from layerline.engine import devices; devices.require('gpu:0')"
     done = python(code, ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER="1")
     assert f"no GPU, only the software renderer {software_only[0].name}" in done.stderr
 
@@ -101,7 +101,7 @@ def test_a_missing_vulkan_loader_is_named(monkeypatch, vulkan, tmp_path):
 @needs_plugin
 def test_a_gpu_that_the_plugin_passes_over_is_not_replaced_by_software(software_only):
     done = python(
-        "from layerline import devices\n"
+        "from layerline.engine import devices\n"
         "real = devices.vulkan_adapters\n"
         "devices.vulkan_adapters = lambda: [*real(), devices.Adapter('A card', True)]\n"
         "try: devices.require('gpu:0')\n"
@@ -131,8 +131,8 @@ def test_a_provider_that_does_not_load_is_not_replaced_by_the_cpu(monkeypatch, s
 ON_ANY_ADAPTER = """
 from concurrent.futures import ThreadPoolExecutor
 import numpy as np, pytest
-from layerline import devices
-from layerline.engine import OrtEngine
+from layerline.engine import devices
+from layerline.engine.ort import OrtEngine
 from support.graphs import *
 
 devices._leave_only_gpus_to_vulkan = lambda device: None

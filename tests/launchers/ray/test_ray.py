@@ -90,6 +90,7 @@ def assert_right(lines, model):
     assert len(lines) >= FRAMES
     for number, line in enumerate(map(json.loads, lines)):
         assert (line["frame"], line["source"]) == (number, f"{number % FRAMES:04}.npz")
+        assert line.get("error") is None
         scores = [item["score"] for item in sorted(line["top"], key=lambda item: item["class"])]
         np.testing.assert_allclose(scores, expected[number % FRAMES], rtol=1e-4, atol=1e-5)
 

@@ -29,7 +29,8 @@ while True:
 
 READ_UNTIL_IT_IS_BACK = """
 import logging
-from layerline.sources import capture, feed
+from layerline.sources import feed
+from layerline.sources.live import capture
 logging.basicConfig(level=logging.INFO)
 logger, lines, capture.TIMEOUT_S = logging.getLogger("layerline.sources.live.source"), [], 1.0
 logger.addFilter(lambda record: lines.append(record.getMessage()) or True)
