@@ -1,12 +1,11 @@
 """The memory that a stretch of a language model takes. The planner and the nodes both go by it."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from ..core.values import MAX_PIECE
-from .language import FLOAT_BITS, GROUP, HEAD_ROWS, TABLES, Architecture, Outline, stored_bytes
+from .language import HEAD_ROWS, TABLES, Architecture, Outline
 
 _SCALE_COPIES = 2
 """Beside the file's own: the runtime reorders a matrix's scales, and keeps a sum for each."""
@@ -37,9 +36,9 @@ class Footprint:
         shape, shapes = outline.architecture, outline.architecture.shapes()
 
         def weights(names: Iterable[str]) -> Weights:
-            forms = [(shapes[name], outline.bits[name]) for name in names]
-            sizes = [stored_bytes(*form) for form in forms]
-            scales = sum(math.prod(size) // GROUP * 4 for size, bits in forms if bits != FLOAT_BITS)
+            held = [(outline.forms[name], shapes[name]) for name in names]
+            sizes = [form.stored_bytes(size) for form, size in held]
+            scales = sum(4 * form.groups(size) for form, size in held)
             return Weights(sum(sizes), sum(sizes) + _SCALE_COPIES * scales, max(sizes))
 
         block = shape.block_shapes()

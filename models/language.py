@@ -17,9 +17,6 @@ HEAD_ROWS = 8192
 
 DEFAULT_CONTEXT = 2048
 DEFAULT_PRECISION = "int8"
-FLOAT_BITS = 32
-GROUP = 32
-"""So many quantised values of a row share one float32 scale."""
 
 ATTENTION_INPUTS = ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
 ATTENTION = (*ATTENTION_INPUTS, "self_attn.o_proj")
@@ -82,11 +79,29 @@ class Architecture:
 
 
 @dataclass(frozen=True)
+class Form:
+    """How a weight is held. If it is quantised, a value is (code - zero point) * scale."""
+
+    bits: int = 32
+    group: int = 0
+    """So many values of a row share a scale, which is a float32. 0 for plain floats."""
+    has_zero_points: bool = False
+    """One for each group, packed as the codes are. Without, it is the middle code."""
+
+    def groups(self, shape: tuple[int, ...]) -> int:
+        return math.prod(shape) // self.group if self.group else 0
+
+    def stored_bytes(self, shape: tuple[int, ...]) -> int:
+        each_group = 32 + self.bits * self.has_zero_points
+        return (math.prod(shape) * self.bits + self.groups(shape) * each_group) // 8
+
+
+@dataclass(frozen=True)
 class Outline:
     """All that planning needs. It is known without the weights' values."""
 
     architecture: Architecture
-    bits: Mapping[str, int]
+    forms: Mapping[str, Form]
     """Of each weight."""
 
     @property
@@ -94,20 +109,15 @@ class Outline:
         """Of most of the blocks' weights."""
         values: Counter[int] = Counter()
         for name, shape in self.architecture.shapes().items():
-            values[self.bits[name]] += 0 if name in TABLES else math.prod(shape)
+            values[self.forms[name].bits] += 0 if name in TABLES else math.prod(shape)
         most = values.most_common(1)[0][0]
-        return "float32" if most == FLOAT_BITS else f"int{most}"
+        return "float32" if most == Form.bits else f"int{most}"
 
     @property
     def stored_bytes(self) -> int:
         shapes = self.architecture.shapes()
         names = [*shapes, *TABLES[:1] * self.architecture.is_tied]
-        return sum(stored_bytes(shapes[name], self.bits[name]) for name in names)
-
-
-def stored_bytes(shape: tuple[int, ...], bits: int) -> int:
-    values = math.prod(shape)
-    return values * bits // 8 + (0 if bits == FLOAT_BITS else values // GROUP * 4)
+        return sum(self.forms[name].stored_bytes(shapes[name]) for name in names)
 
 
 @dataclass(frozen=True)

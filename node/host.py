@@ -16,6 +16,8 @@ from ..proto import wire_pb2 as wire
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _LARGE_TENSOR = 4 * 2**20
 _LARGE_WEIGHT = 128 * 2**10
+_MADV_COLLAPSE = 25
+_HUGE_PAGE = 2 * 2**20
 
 _PROCESSOR_CHIPS = ("coretemp", "k10temp", "cpu_thermal", "soc_thermal")
 _PROCESSOR_ZONES = ("cpu", "soc", "pkg", "core")
@@ -67,6 +69,17 @@ def loading_weights() -> Iterator[None]:
         yield
     finally:
         _keep_off_the_heap(_LARGE_TENSOR)
+
+
+def use_huge_pages() -> None:
+    """For the large blocks that are in memory now. Streaming weights then misses the TLB less."""
+    if sys.platform != "linux":
+        return
+    for block in psutil.Process().memory_maps(grouped=False):
+        if block.path == "[anon]" and block.anonymous > max(_HUGE_PAGE, 0.95 * block.size):
+            start = ctypes.c_void_p(int(block.addr.partition("-")[0], 16))
+            # A kernel without huge pages, or before 6.1, refuses, and nothing is lost.
+            ctypes.CDLL(None).madvise(start, ctypes.c_size_t(block.size), _MADV_COLLAPSE)
 
 
 def return_free_memory() -> None:

@@ -96,6 +96,8 @@ class LoadedSlices:
                 runner = PartRunner(engine, *small, state=state)
                 parts.append(LoadedPart(part, runner, is_predictable, slots))
             host.return_free_memory()
+            if slots:
+                host.use_huge_pages()
             return parts
 
     def release(self, lease: Lease) -> None:

@@ -163,8 +163,12 @@ def _mean_ms(
 
 
 def _make_up_weights(path: Path, size: int, is_float: bool) -> None:
-    """Not zeros, with which a transformer runs faster than it really does."""
-    noise = np.random.default_rng(0).normal(0, _WEIGHT_SPREAD, _VALUES_AT_ONCE).astype("<f4")
+    """Not zeros, with which a transformer runs faster than it really does.
+
+    And not the same twice: the runtime would hold those once, and find them in the cache.
+    """
+    random = np.random.default_rng(list(path.name.encode()))
+    noise = random.normal(0, _WEIGHT_SPREAD, _VALUES_AT_ONCE).astype("<f4")
     with path.open("wb") as file:
         while is_float and file.tell() < size:
             file.write(noise.data)

@@ -2,6 +2,7 @@ import pytest
 
 from layerline.cluster.load import load_config
 from layerline.models.load.importer import import_model
+from layerline.models.load.language.folder import download_folder
 from support.network import Network
 
 
@@ -15,3 +16,4 @@ def own_machine():
 @pytest.fixture(scope="session")
 def downloaded_weights():
     import_model(load_config({"model": "resnet18", "roles": {"whole": {"nodes": 1}}}))
+    download_folder("HuggingFaceTB/SmolLM2-135M-Instruct", cached_only=False)

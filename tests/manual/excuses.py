@@ -3,7 +3,7 @@
 import re
 
 # A guide is followed with no way out of its machine, so test_installing.py runs these apart.
-INSTALLS = r"^(python3 -m venv|pip install|make demo\b(?!-))"
+INSTALLS = r"^(python3 -m venv|pip install|make demo\b(?!-vgg))"
 
 # Run without this flag, which is all that is left out. tests/deploy has hosts to apply them to.
 NEEDS_HOSTS = " --apply"

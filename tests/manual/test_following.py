@@ -28,6 +28,7 @@ CAT = "(Egyptian cat|tabby|tiger cat)"
 # The names under which a page has the reader save its first blocks of YAML.
 SAVED = {
     "getting-started.md": ["split.yaml", "nodes.yaml"],
+    "language-models.md": ["cluster.yaml"],
     "planning.md": ["cluster.yaml", "machines.yaml"],
     "precision.md": ["cluster.yaml", "cluster.yaml"],
 }
@@ -42,6 +43,7 @@ EARLIER = {
 SEEN = {
     "README.md": [rf"Prediction\(class_id=\d+, label='{CAT}'", f'"label": "{CAT}"'],
     "getting-started.md": ["coffee.png +espresso", f'"label": "{CAT}"'],
+    "language-models.md": ["Paris", "Rome", "Forecast, in int8", "Perplexity: "],
     "models.md": [r"clip.mp4#4 +bottle 0\.90"],
     "monitor.md": ["Monitor: http://127.0.0.1:8000", "coffee.png +espresso"],
     "planning.md": ["coffee.png +espresso"],

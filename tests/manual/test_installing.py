@@ -24,12 +24,14 @@ def test_the_demo_and_every_install_work_in_a_fresh_copy(tmp_path, own_machine):
     commands = [text for page in PAGES for text in page.written_in("sh") if is_install(text)]
     with Terminal(tmp_path, clone) as terminal:
         terminal.forget("PYTHONPATH", "PYTHONSAFEPATH", "MAKEFLAGS")
-        terminal.enter("make .venv/.demo")  # The demo's ports are fixed, but pip needs its index.
+        # The demo's ports are fixed, but pip needs its index.
+        terminal.enter("make .venv/.demo .venv/.chat")
         for command in dict.fromkeys(text.partition(" #")[0].strip() for text in commands):
             terminal.enter(command, own_machine if command.startswith("make") else ())
         terminal.enter('test "$(command -v layerline)" = "$PWD/.venv/bin/layerline"')
         terminal.enter("layerline run sample --monitor 127.0.0.1:8000", own_machine)
     assert len(re.findall("coffee.png +espresso", terminal.printed)) == 2
+    assert "scatter" in terminal.printed
     assert "does not provide the extra" not in terminal.printed
 
 

@@ -13,7 +13,7 @@ import layerline
 from layerline.core.values import Address
 from layerline.models.footprint import Footprint
 from layerline.models.language import Outline
-from layerline.models.load.language.quantise import bits_for
+from layerline.models.load.language.quantise import forms_for
 from layerline.models.load.language.settings import read_architecture
 from layerline.planner.costs.facts import Machine
 from layerline.planner.language.costs import Stage, forecast
@@ -31,7 +31,7 @@ EIGHT_BILLION = {
     "max_position_embeddings": 8192,
 }
 SHAPE = read_architecture(EIGHT_BILLION | {"num_hidden_layers": 6}, "here")
-FOOTPRINT = Footprint.of(Outline(SHAPE, bits_for(SHAPE, "int4", {})))
+FOOTPRINT = Footprint.of(Outline(SHAPE, forms_for(SHAPE, "int4", {})))
 
 
 def machine(block_ms, megabytes):

@@ -11,7 +11,6 @@ the context, which is only the size of the buffers that a node gives for the key
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
@@ -23,8 +22,6 @@ from ...builder import Builder
 from ...language import (
     ATTENTION_INPUTS,
     EMBEDDING,
-    FLOAT_BITS,
-    GROUP,
     HEAD,
     HEAD_ROWS,
     SAMPLER,
@@ -35,7 +32,7 @@ from ...language import (
 from ...model import Traits
 from . import sampler
 from .checkpoint import Weight
-from .quantise import as_blocks, as_floats
+from .quantise import in_form
 
 _RUNTIME = "com.microsoft"
 OPSETS = {"": 18, _RUNTIME: 1}
@@ -81,12 +78,12 @@ class Decoder(Builder, ABC):
         super().__init__(store)
         self._shape = shape = outline.architecture
         self._sizes = shape.shapes()
-        self._bits = outline.bits
+        self._forms = outline.forms
         self._frequencies = self.weight("frequencies", np.array([shape.frequencies], np.float32))
         self._axis = [self.weight(f"axis{axis}", _ints(axis)) for axis in (0, 1)]
 
     def embed(self) -> str:
-        table, *scales = self._weights_of(f"{EMBEDDING}.weight")
+        form, (table, *scales) = self._forms[TABLES[0]], self._weights_of(TABLES[0])
         if not scales:
             return self.add("Gather", EMBEDDING, table, names.TOKENS)
         blocks = self.add(
@@ -96,8 +93,8 @@ class Decoder(Builder, ABC):
             names.TOKENS,
             self.add("Unsqueeze", f"{EMBEDDING}.scales", scales[0], _ints(2)),
             domain=_RUNTIME,
-            bits=self._bits[f"{EMBEDDING}.weight"],
-            block_size=GROUP,
+            bits=form.bits,
+            block_size=form.group,
             quantize_axis=2,
         )
         return self.add("Flatten", EMBEDDING, blocks)
@@ -179,26 +176,28 @@ class Decoder(Builder, ABC):
         return self.add("Add", f"{name}.biased", product, *self._weights_of(f"{name}.bias"))
 
     def _product(self, name: str, values: str, weight: str, rows: range) -> str:
-        matrix, *scales = self._add_weights(f"{name}.weight", weight, rows)
-        options: dict[str, Any]
-        if scales:
-            form = {
-                "N": len(rows),
-                "K": self._sizes[weight][1],
-                "bits": self._bits[weight],
-                "block_size": GROUP,
-            }
-            op, options = "MatMulNBits", {**form, "accuracy_level": _INT8_ARITHMETIC}
-        else:
-            op, options = "FusedMatMul", {"transB": 1}
-        return self.add(op, name, values, matrix, *scales, domain=_RUNTIME, **options)
+        form, arrays = self._forms[weight], self._add_weights(f"{name}.weight", weight, rows)
+        if not form.group:
+            return self.add("FusedMatMul", name, values, *arrays, domain=_RUNTIME, transB=1)
+        return self.add(
+            "MatMulNBits",
+            name,
+            values,
+            *arrays,
+            domain=_RUNTIME,
+            N=len(rows),
+            K=self._sizes[weight][1],
+            bits=form.bits,
+            block_size=form.group,
+            accuracy_level=_INT8_ARITHMETIC,
+        )
 
     def _weights_of(self, name: str) -> list[str]:
         return self._add_weights(name, name, None)
 
     @abstractmethod
     def _add_weights(self, name: str, weight: str, rows: range | None) -> list[str]:
-        """Under this name: a weight's floats, or its codes and its scales."""
+        """Under this name, the arrays of a weight's form."""
 
 
 class _Converter(Decoder):
@@ -207,7 +206,6 @@ class _Converter(Decoder):
         self._sources = weights
 
     def _add_weights(self, name: str, weight: str, rows: range | None) -> list[str]:
-        source, bits = self._sources[weight], self._bits[weight]
-        source = source.only(rows) if rows else source
-        arrays = [as_floats(source)] if bits == FLOAT_BITS else as_blocks(source, bits)
-        return [self.weight(*each) for each in zip((name, f"{name}.scales"), arrays, strict=False)]
+        source = self._sources[weight]
+        arrays = in_form(source.only(rows) if rows else source, self._forms[weight])
+        return [self.weight(f"{name}:{n}", array) for n, array in enumerate(arrays)]

@@ -15,7 +15,7 @@ from .checkpoint import Checkpoint
 from .folder import architecture_in, files_of, read_folder
 from .gguf_file import read_gguf
 from .graph import build_graph
-from .quantise import bits_for, is_converted
+from .quantise import forms_for, is_converted
 
 log = logging.getLogger(__name__)
 
@@ -52,22 +52,24 @@ def read_outline(path: Path, precision: str) -> Outline:
     """Of a folder, it reads only config.json."""
     if path.is_dir():
         shape = architecture_in(path)
-        return Outline(shape, bits_for(shape, precision, {}))
+        return Outline(shape, forms_for(shape, precision, {}))
     return _outline(read_gguf(path), precision)
 
 
 def _outline(checkpoint: Checkpoint, precision: str) -> Outline:
     checkpoint.check()
     shape = checkpoint.architecture
-    return Outline(shape, bits_for(shape, precision, checkpoint.weights))
+    return Outline(shape, forms_for(shape, precision, checkpoint.weights))
 
 
 def _convert(name: str, checkpoint: Checkpoint, precision: str, store: Store) -> _Converted:
     outline, weights = _outline(checkpoint, precision), checkpoint.weights
-    bits, size, result = outline.bits, outline.stored_bytes, outline.precision
+    forms, size, result = outline.forms, outline.stored_bytes, outline.precision
     _require_room(name, size, store)
     log.info("Converting %s to %s: %.0f MB", name, result, size / 1e6)
-    kinds = {weight.kind.name for key, weight in weights.items() if is_converted(weight, bits[key])}
+    kinds = {
+        weight.kind.name for key, weight in weights.items() if is_converted(weight, forms[key])
+    }
     if kinds and precision == "int8" and result == "int8":
         log.info(
             "Its %s tensors become int8. `precision: int4` is smaller, and loses some quality.",
@@ -75,7 +77,7 @@ def _convert(name: str, checkpoint: Checkpoint, precision: str, store: Store) ->
         )
     whole = store_in_normal_form(build_graph(outline, weights, store), store.folder, store)
     tokenizer = store.add(checkpoint.tokenizer.to_str().encode())
-    return _Converted(whole, Language(outline.architecture, bits, tokenizer, checkpoint.chat))
+    return _Converted(whole, Language(outline.architecture, forms, tokenizer, checkpoint.chat))
 
 
 def _require_room(name: str, size: int, store: Store) -> None:

@@ -11,8 +11,9 @@ from ....core import sequence_names as names
 from ....core.store import Store, cache_folder, digest_of_values
 from ....core.values import Array
 from ....proto import wire_pb2 as wire
-from ...language import FLOAT_BITS, GROUP, Outline, state_names
+from ...language import Outline, state_names
 from .graph import OPSETS, Decoder
+from .quantise import empty_arrays
 
 _HIDDEN = "hidden"
 
@@ -28,7 +29,7 @@ def blocks_trial(outline: Outline, blocks: int, tokens: int) -> wire.Trial:
 
 def head_trial(outline: Outline, vocabulary: int) -> wire.Trial:
     shape = replace(outline.architecture, vocabulary=vocabulary)
-    graph = _MadeUp(Outline(shape, outline.bits))
+    graph = _MadeUp(Outline(shape, outline.forms))
     logits = graph.head(_HIDDEN)
     return graph.trial({_HIDDEN: (1, shape.hidden)}, names.ROWS, np.zeros(1, np.int64), logits)
 
@@ -53,21 +54,15 @@ class _MadeUp(Decoder):
         return trial
 
     def _add_weights(self, name: str, weight: str, rows: range | None) -> list[str]:
-        size, bits = self._sizes[weight], self._bits[weight]
-        size = (len(rows), size[1]) if rows else size
-        if bits == FLOAT_BITS:
-            return [self._declare(name, TensorProto.FLOAT, size)]
-        groups = size[0], size[1] // GROUP
-        return [
-            self._declare(name, TensorProto.UINT8, (*groups, GROUP * bits // 8)),
-            self._declare(f"{name}.scales", TensorProto.FLOAT, groups),
-        ]
+        size = self._sizes[weight]
+        arrays = empty_arrays((len(rows), size[1]) if rows else size, self._forms[weight])
+        return [self._declare(f"{name}:{n}", array) for n, array in enumerate(arrays)]
 
-    def _declare(self, name: str, kind: int, size: tuple[int, ...]) -> str:
-        weight, file = TensorProto(name=name, data_type=kind, dims=size), digest_of_values(name)
-        weight.data_location = TensorProto.EXTERNAL
+    def _declare(self, name: str, like: Array) -> str:
+        weight = TensorProto(name=name, data_type=dtypes.onnx_type(like.dtype), dims=like.shape)
+        weight.data_location, file = TensorProto.EXTERNAL, digest_of_values(name)
         weight.external_data.add(key="location", value=file)
         self._weights.append(weight)
-        self._trial.settings.file_sizes[file] = dtypes.byte_size(kind, size)
-        self._trial.float_files.extend([file] * (kind == TensorProto.FLOAT))
+        self._trial.settings.file_sizes[file] = like.nbytes
+        self._trial.float_files.append(file)  # Any bytes will do as codes.
         return name

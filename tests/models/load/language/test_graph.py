@@ -73,7 +73,7 @@ def test_fewer_bits_are_smaller_and_less_exact(variant, tmp_path):
     _, int8, int4 = (error(run.logits(IDS), tiny.logits(IDS)) for run in runs)
     assert int8 < 0.05 < int4 < 0.4
     sizes = [stored_bytes(run) for run in runs]
-    assert [size / sizes[0] for size in sizes[1:]] == pytest.approx([9 / 32, 5 / 32], rel=0.08)
+    assert [size / sizes[0] for size in sizes[1:]] == pytest.approx([17 / 64, 10 / 64], rel=0.08)
 
 
 def test_a_tokens_rounding_does_not_depend_on_the_tokens_run_with_it(tmp_path):
