@@ -61,7 +61,13 @@ def chat(
     With a PROMPT, it writes the answer to standard output; - reads the prompt from standard input.
     Without one, it converses: Ctrl-C stops an answer, and Ctrl-D leaves.
     """
-    options = read_options(**asked)
+    try:
+        options = read_options(**asked)
+    except ConfigError as error:
+        name, _, rule = str(error).partition(" ")
+        raise ConfigError(f"--{name.replace('_', '-')} {rule}") from None
+    if stats and not stats.parent.is_dir():
+        raise ConfigError(f"--stats cannot write {stats}. Name a file in a folder that exists.")
     if prompt == "-":
         prompt = _piped_input().read().removesuffix("\n")
     if prompt is not None and not prompt.strip():
@@ -167,7 +173,12 @@ def _lines() -> Iterator[str]:
         while True:
             if not sys.stdout.isatty():
                 click.echo("> ", nl=False, err=True)
-            yield input("> " if sys.stdout.isatty() else "")
+            try:
+                line = input("> " if sys.stdout.isatty() else "")
+            except KeyboardInterrupt:
+                say("\nCtrl-D leaves.")
+            else:
+                yield line
     say("")
 
 

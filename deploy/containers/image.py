@@ -15,7 +15,7 @@ from ...core.values import DEFAULT_PORT
 from ...errors import ConfigError
 from ...initializer.precision import calibration_files
 from ...models.load.builtin import NAMES
-from ...models.load.formats import Format, format_of, read_onnx
+from ...models.load.formats import Format, format_of, names_language_model, read_onnx
 from ...models.weights import data_file, data_files
 from ..wheel import own_wheel
 from .layout import CACHE, CONFIG_FOLDER, NODE_COMMAND, USER
@@ -117,7 +117,7 @@ def build_folder(config: Config) -> BuildFolder:
     engines = {host.engine for host in config.hosts.values() if host.engine}
     needs = [line for line in _requirements(*engines) if _name(line) in _NODE_NEEDS | engines]
     shared["node.txt"] = _lines(needs)
-    extras = ["demo", "mqtt", *(["keras"] if is_keras else [])]
+    extras = ["demo", "mqtt", *["keras"] * is_keras, *["chat"] * names_language_model(config.model)]
     shared["initializer.txt"] = _lines(_requirements(*extras))
     return BuildFolder(shared, own, paths)
 

@@ -67,6 +67,8 @@ def not_a_model(path: Path) -> ModelError:
             f"{path} is not {kinds}: it holds only weights. Name the folder of a language model, "
             "and export any other whole model to ONNX first."
         )
+    if path.name == "config.json":
+        return ModelError(f"{path} holds only a model's settings. Name the folder that it is in.")
     return ModelError(f"{path} is not {kinds}: {why_unreadable(path)}")
 
 

@@ -51,6 +51,8 @@ def download(
     import huggingface_hub
     from huggingface_hub import errors
 
+    from .hub_blobs import fetch_blob
+
     name = f"{repository}/{file}"
     try:
         known = huggingface_hub.try_to_load_from_cache(repository, file, revision=revision)
@@ -58,10 +60,14 @@ def download(
             return Path(known)
         if cached_only:
             raise NotCachedError
-        log.info("Downloading %s from Hugging Face", name)
         # The download itself would try for half a minute before it said that there is no network.
         url = huggingface_hub.hf_hub_url(repository, file, revision=revision)
-        huggingface_hub.get_hf_file_metadata(url)
+        found = huggingface_hub.get_hf_file_metadata(url)
+        log.info("Downloading %s from Hugging Face", name)
+        if found.size and found.etag and re.fullmatch("[0-9a-f]{64}", found.etag):
+            folder = f"models--{repository.replace('/', '--')}"
+            cache = huggingface_hub.constants.HF_HUB_CACHE
+            fetch_blob(url, found.size, Path(cache, folder, "blobs", found.etag))
         return Path(huggingface_hub.hf_hub_download(repository, file, revision=revision))
     except NotCachedError:
         raise

@@ -135,10 +135,12 @@ def _model_file(name: str) -> Path:
     path = Path(name)
     if not path.exists():
         beside = [str(other) for other in path.parent.glob("*") if other.suffix in MODEL_SUFFIXES]
+        is_repository = hub.repository_of(f"hf:{name}") and not path.parent.exists()
+        hint = f" For a repository on Hugging Face, write hf:{name}." if is_repository else ""
         raise ModelError(
             f"model '{name}' is no file, and no built-in model ({', '.join(builtin.NAMES)}, "
             "keras:NAME, hf:ORG/REPO or hf:ORG/REPO/FILE)."
-            f"{did_you_mean(name, [*builtin.NAMES, *beside])}"
+            f"{did_you_mean(name, [*builtin.NAMES, *beside]) or hint}"
         )
     return path
 

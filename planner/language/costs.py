@@ -12,6 +12,9 @@ from ..costs.facts import Machine
 TYPICAL_TOKENS = 256
 """Of the prompt, and of the answer, that plans and forecasts are for."""
 
+HEADROOM = 10_000_000
+"""Left free when choosing: a node's own memory differs a little from start to start."""
+
 
 class Stage(NamedTuple):
     node: Address

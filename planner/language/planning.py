@@ -22,7 +22,7 @@ from ..costs.facts import Fleet, Goal, Machine
 from ..measure.figures import NodeFigures, usable_memory
 from ..measure.language import language_subject
 from ..measure.what_if import with_new
-from .costs import Forecast, Stage, forecast
+from .costs import HEADROOM, Forecast, Stage, forecast
 from .search import best_stages, fewest_nodes
 
 log = logging.getLogger(__name__)
@@ -54,8 +54,9 @@ class LanguagePlan:
             used[stage.node] += stage.memory(self.footprint, self.context)
         return used
 
-    def lacks(self) -> Counter[Address]:
-        return self.memory() - Counter({node: its.room for node, its in self.machines.items()})
+    def lacks(self, headroom: int = 0) -> Counter[Address]:
+        used = self.memory().items()
+        return +Counter({node: size + headroom - self.machines[node].room for node, size in used})
 
 
 class LanguagePlanning:
@@ -117,12 +118,12 @@ class LanguagePlanning:
         need = footprint.loaded_bytes(footprint.shape.layers, True, True, context) + state
         rooms = sum(max(machine.room, 0) for machine in machines.values())
         return ClusterError(
-            f"{self._config.model} does not fit. In {outline.precision} it needs at least "
+            f"{self._config.model} does not fit. In {outline.precision} it needs "
             f"{need / 1e6:,.0f} MB, for {weights / 1e6:,.0f} MB of weights and {state / 1e6:,.0f} "
             f"MB of state ({context:,} tokens). The nodes have {rooms / 1e6:,.0f} MB free in all, "
             "beside what they take themselves.\n"
             + "`precision: int4` is smaller. " * (outline.precision != "int4")
-            + "So is a lower `context`. " * bool(self._config.context)
+            + "A lower `context` needs less, or fewer new nodes. " * (context > _CONTEXT_STEP)
             + f"Raise the nodes' `memory`{nodes}"
         )
 
@@ -179,7 +180,7 @@ def _plan_of(
         ordered = replace(config, roles=tuple(role for role, _ in roles), context=context)
         return LanguagePlan(ordered, stages, machines, footprint, context)
 
-    return plan(_largest_context(config, most, lambda context: not plan(context).lacks()))
+    return plan(_largest_context(config, most, lambda context: not plan(context).lacks(HEADROOM)))
 
 
 def _largest_context(config: Config, most: int, fits: Callable[[int], bool]) -> int:

@@ -6,7 +6,7 @@ from itertools import product
 from ...core.values import Address
 from ...models.footprint import Footprint
 from ..costs.facts import Goal, Machine
-from .costs import Stage, forecast
+from .costs import HEADROOM, Stage, forecast
 
 _STEP = 1.03
 _WORTH_A_NODE = 0.01
@@ -50,7 +50,7 @@ def _most_blocks(stage: Stage, footprint: Footprint, context: int) -> int:
     fitting = (
         count
         for count in range(footprint.shape.layers, -1, -1)
-        if stage._replace(blocks=count).memory(footprint, context) <= stage.machine.room
+        if stage._replace(blocks=count).memory(footprint, context) <= stage.machine.room - HEADROOM
     )
     return next(fitting, -1)
 

@@ -64,6 +64,7 @@ def test_ctrl_c_stops_an_answer_and_keeps_the_conversation(processes, tiny_llama
     processes.config(stages(tiny_llama, node.address))
     keyboard, terminal = pty.openpty()
     chat = processes.start("layerline", "chat", "--max-tokens=8", "--stats=s", stdin=terminal)
+    chat.log.wait_for("Ctrl-D leaves")
     os.write(keyboard, b"Hi\n")
     node.log.wait_for("Held")
     chat.process.send_signal(signal.SIGINT)
@@ -104,6 +105,18 @@ def test_inspect_needs_no_weights(processes, tmp_path):
     lines = [line.split() for line in processes.run("inspect", "tiny").stdout.splitlines()]
     assert lines[5] == ["layers.3", "35.1", "kB", "256", "B", "256", "B"]
     assert lines[8][:3] == ["Llama,", "4", "blocks,"]
+
+
+def test_a_bad_flag_is_named_before_any_work(processes, config):
+    for flag in ("--top-p=2", "--stats=no/such.json"):
+        assert f"error: {flag.partition('=')[0]} " in processes.run("chat", flag, status=2).stderr
+
+
+def test_a_compose_project_can_chat(processes, tiny_llama):
+    processes.config(stages(tiny_llama, 1, 1))
+    assert "layerline chat" in processes.run("deploy", "compose", "--output=out").stderr
+    assert "tokenizers" in (processes.folder / "out/image/initializer.txt").read_text()
+    assert list((processes.folder / "out/image").rglob("model.safetensors"))
 
 
 def test_push_and_status(processes, tiny_llama):

@@ -16,7 +16,7 @@ from layerline.models.language import Outline
 from layerline.models.load.language.quantise import forms_for
 from layerline.models.load.language.settings import read_architecture
 from layerline.planner.costs.facts import Machine
-from layerline.planner.language.costs import Stage, forecast
+from layerline.planner.language.costs import HEADROOM, Stage, forecast
 from layerline.planner.language.search import best_stages, fewest_nodes
 from support.language import Tiny, stages
 
@@ -54,7 +54,7 @@ def every_layout(machines):
 
 
 def fits(stage):
-    return stage.memory(FOOTPRINT, 512) <= stage.machine.room
+    return stage.memory(FOOTPRINT, 512) <= stage.machine.room - HEADROOM
 
 
 @given(
@@ -94,7 +94,7 @@ def on_paper(processes):
 
 
 def test_how_many_boards_a_model_needs(on_paper, processes):
-    assert "it takes 5 of these" in on_paper(8, "2GB", "--output=planned.yaml").stdout
+    assert "it takes 4 of these" in on_paper(8, "2GB", "--output=planned.yaml").stdout
     planned = yaml.safe_load((processes.folder / "planned.yaml").read_text())
     assert (planned["context"], planned["precision"]) == (2048, "int4")
     again = processes.run("plan", "--config=planned.yaml", "--what-if=boards.yaml", "--check")
@@ -104,7 +104,7 @@ def test_how_many_boards_a_model_needs(on_paper, processes):
 def test_too_few_boards(on_paper):
     said = on_paper(3, "2GB", status=1).stderr
     [advice] = re.findall(
-        r"does not fit.*\n.*`layerline plan (--what-if 2,like=\S+)` fits it", said
+        r"does not fit.*\n.*`layerline plan (--what-if 1,like=\S+)` fits it", said
     )
     assert "Forecast" in on_paper(3, "2GB", *advice.split()).stdout
     assert "No number of nodes like these" in on_paper(3, "600MB", status=1).stderr
@@ -116,8 +116,8 @@ def test_it_says_when_one_board_is_as_fast(on_paper):
 
 
 def test_a_plan_lowers_a_context_that_the_config_leaves_open(on_paper):
-    assert "the most that the nodes have memory for" in on_paper(1, "8000MB").stderr
-    assert "lower `context`" in on_paper(1, "8000MB", status=1, context=2048).stderr
+    assert "the most that the nodes have memory for" in on_paper(1, "7000MB").stderr
+    assert "lower `context`" in on_paper(1, "7000MB", status=1, context=2048).stderr
 
 
 @pytest.fixture(scope="module")
@@ -131,7 +131,7 @@ def test_nodes_alone_are_enough(much_state, processes, caplog):
     tiny, folder = much_state
     nodes = processes.nodes(2)
     config = {"model": str(folder), "precision": "float32", "context": 4096}
-    config |= {"nodes": [node.address for node in nodes], "hosts": {"default": {"memory": "215MB"}}}
+    config |= {"nodes": [node.address for node in nodes], "hosts": {"default": {"memory": "225MB"}}}
     caplog.set_level("INFO", "layerline")
     for _ in range(2):
         with layerline.connect(config) as cluster:
@@ -141,7 +141,7 @@ def test_nodes_alone_are_enough(much_state, processes, caplog):
 
 
 def test_roles_get_the_context_that_their_nodes_have_room_for(much_state, processes):
-    node = processes.node("--memory=160MB")
+    node = processes.node("--memory=170MB")
     processes.config(stages(much_state[1], node.address))
     said = processes.run("chat", "Hi", "--max-tokens=1").stderr
     [context] = re.findall(r"The context is (\d+) tokens, the most that the nodes have", said)

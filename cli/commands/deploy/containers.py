@@ -9,6 +9,7 @@ from ....cluster.config import Config
 from ....core.files import explaining_failed_write
 from ....deploy.containers.compose import write_compose
 from ....deploy.containers.kubernetes import NAMESPACE, write_kubernetes
+from ....models.load.formats import names_language_model
 from ...options import with_config
 from ...tables import counted
 from ...terminal import say
@@ -29,7 +30,7 @@ def compose(config: Config, output: Path) -> None:
         f"Wrote {output}, for {counted(len(layout.containers), 'node')}. Start and feed them:\n"
         f"  cd {shlex.quote(str(output))}\n"
         "  docker compose up --build --wait --remove-orphans\n"
-        "  docker compose run --build --rm initializer layerline initializer sample"
+        f"  docker compose run --build --rm initializer {_first_command(config)}"
     )
 
 
@@ -57,5 +58,10 @@ def kubernetes(config: Config, output: Path, image: str) -> None:
         f"  cd {shlex.quote(str(output))}\n{builds}"
         "  kubectl apply -k .\n"
         f"  {kubectl} rollout status deployment\n"
-        f"  {kubectl} exec deploy/initializer -- layerline initializer sample"
+        f"  {kubectl} exec deploy/initializer -- {_first_command(config)}"
     )
+
+
+def _first_command(config: Config) -> str:
+    is_language = names_language_model(config.model)
+    return "layerline chat Hello" if is_language else "layerline initializer sample"

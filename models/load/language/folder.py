@@ -1,6 +1,7 @@
 """A Hugging Face repository: config.json, tokenizer.json and safetensors files."""
 
 import json
+import logging
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -14,12 +15,14 @@ from tokenizers import Tokenizer
 
 from ....core.text import read_text
 from ....core.values import Sampling
-from ....errors import ModelError
+from ....errors import DownloadError, ModelError
 from ...language import HEAD, Architecture, ChatFormat
 from .. import hub
 from ..formats import why_unreadable
 from .checkpoint import Checkpoint, Weight
 from .settings import parsed, read_architecture, unsupported
+
+log = logging.getLogger(__name__)
 
 CONFIG = "config.json"
 _TOKENIZER = "tokenizer.json"
@@ -70,11 +73,9 @@ def download_config(repository: str, cached_only: bool) -> Path:
 
 
 def download_folder(repository: str, cached_only: bool) -> Path:
-    """All from one commit. With the needed files in the cache, it uses no network."""
+    """All from one commit. Once it is all in the cache, it uses no network."""
     folder = download_config(repository, cached_only)
     architecture_in(folder)  # Refuse it before the weights are fetched.
-    if all(path.is_file() for path in _needed(folder)):
-        return folder
     fetch = partial(
         hub.download,
         repository,
@@ -82,9 +83,20 @@ def download_folder(repository: str, cached_only: bool) -> Path:
         cached_only=cached_only,
         revision=folder.name,
     )
-    for name in _OPTIONAL:
-        with suppress(hub.NoSuchFileError):
+    # Where Hugging Face's own libraries note the files that a commit lacks.
+    absent = folder.parents[1] / ".no_exist" / folder.name
+    for name in (name for name in _OPTIONAL if not (absent / name).exists()):
+        try:
             fetch(name)
+        except hub.NoSuchFileError:
+            with suppress(OSError):
+                absent.mkdir(parents=True, exist_ok=True)
+                (absent / name).touch()
+        except DownloadError:
+            if not all(path.is_file() for path in _needed(folder)):
+                raise
+            log.warning("Hugging Face cannot be asked whether %s has a %s.", repository, name)
+            break
     for path in _needed(folder):
         fetch(path.name)
     return folder
