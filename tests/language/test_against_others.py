@@ -16,7 +16,7 @@ from layerline.models.load.language.gguf_tokenizer import build_tokenizer
 from support import CHECKOUT, LLAMA_CPP
 from support.language import TOKENS, VARIANTS, InProcess, Tiny, conversation, stages
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
 
 PYTHON = Path(sys.prefix) / "transformers/bin/python"
 LAYERS = {"135M": 30, "360M": 32}

@@ -172,3 +172,10 @@ def test_an_old_node_runs_int8_and_is_refused_for_what_it_would_ignore(processes
             run = start("new", *command).finish(1)
             said = " ".join((run.stdout + run.stderr).split())
             assert re.search(rf"{node.address}.* too old for `{asked}`.*`pip install ", said)
+
+
+def test_an_old_node_is_refused_for_a_language_model(processes, start, tiny_llama):
+    node = start("old", "node", "--listen", "127.0.0.1:0")
+    processes.config({"model": str(tiny_llama), "roles": {"whole": {"nodes": [node.address]}}})
+    said = " ".join(start("new", "chat", "Hi").finish(1).stderr.split())
+    assert re.search(rf"{node.address}.* too old for a language model.*`pip install ", said)
