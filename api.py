@@ -152,7 +152,7 @@ class Cluster:
 
     def _require_frames(self) -> None:
         if self._chat:
-            raise takes_only_text(self._pipeline.compiled.model)
+            raise takes_only_text(self._pipeline.compiled.model.name)
 
 
 def _open_chat(model: Model, resources: ExitStack) -> "Chat | None":

@@ -182,7 +182,7 @@ class Pipeline:
         A bad frame gives a Result with an error. The future raises only if the cluster fails.
         """
         if not isinstance(self._frames, Frames):
-            raise takes_only_text(self.compiled.model)
+            raise takes_only_text(self.compiled.model.name)
         result: Future[Result] = Future()
         result.set_running_or_notify_cancel()
         self._loop.call_soon_threadsafe(self._accept, self._frames, frame, result)

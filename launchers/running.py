@@ -16,7 +16,7 @@ from ..initializer.nodes.probe import probe
 from ..initializer.pipeline import Pipeline
 from ..models.compile.compiler import Compiled
 from ..models.language import DEFAULT_PRECISION
-from ..models.load.importer import import_model
+from ..models.load.importer import import_model, language_outline
 from ..models.model import Model, takes_only_text
 from ..node.ports import is_on_this_host
 from ..planner.first_plan import Planner, first_plan
@@ -115,9 +115,9 @@ class RunningCluster:
         """Nodes start last, as most mistakes show before."""
         config = self._launcher.accept(config)
         check_files(config)
+        if not self._takes_text and language_outline(config):  # Before gigabytes are fetched.
+            raise takes_only_text(config.model)
         model = compiled.model if compiled else model or import_model(config)
-        if model.language and not self._takes_text:
-            raise takes_only_text(model)
         if config.roles:
             compiled = compiled or compile_for(model, config)
             return _Setup(*fitted_to_nodes(self._launcher.provide(config), compiled), config)

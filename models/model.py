@@ -111,9 +111,9 @@ class Model:
         return "" if node is None else str(graph.nodes[node].op_type).lower()
 
 
-def takes_only_text(model: Model) -> ConfigError:
+def takes_only_text(name: str) -> ConfigError:
     return ConfigError(
-        f"{model.name} is a language model, so it takes text and not frames. "
+        f"{name} is a language model, so it takes text and not frames. "
         "Use `layerline chat`, or `cluster.generate` in Python."
     )
 

@@ -50,7 +50,7 @@ def pack_initializer(
     # Without roles, the service plans for itself. Any cut will do for the checks here.
     compiled = compile_config(replace(config, roles=config.roles or (WHOLE,)))
     if compiled.model.language:
-        raise takes_only_text(compiled.model)
+        raise takes_only_text(compiled.model.name)
     scoring_for(compiled, config)
     model = compiled.model.exact
     name = re.sub(r"[^\w-]+", "-", Path(config.model).stem, flags=re.ASCII)[:60]

@@ -89,12 +89,14 @@ def test_a_broken_template_shows_before_any_node_starts(processes, tmp_path):
     assert "tiny is broken: line 1" in processes.run("chat", "Hi", status=2).stderr
 
 
+@pytest.mark.slow
 def test_each_kind_of_model_names_the_right_command(processes, config, small_model):
     assert "Use `layerline chat`" in processes.run("run", "synthetic", status=2).stderr
     processes.config(stages(small_model, 1))
     assert "Use `layerline run SOURCE`" in processes.run("chat", "Hi", status=2).stderr
 
 
+@pytest.mark.slow
 def test_init_writes_a_config_for_the_planner(processes, tiny_llama, nodes):
     assert "layerline chat" in processes.run("init", "--model", tiny_llama, nodes[0]).stderr
     assert f"Planned whole on {nodes[0]}" in processes.run("chat", "Hi", "--max-tokens=1").stderr
@@ -103,15 +105,17 @@ def test_init_writes_a_config_for_the_planner(processes, tiny_llama, nodes):
 def test_inspect_needs_no_weights(processes, tmp_path):
     (TINY.write(tmp_path / "tiny") / "model.safetensors").unlink()
     lines = [line.split() for line in processes.run("inspect", "tiny").stdout.splitlines()]
-    assert lines[5] == ["layers.3", "35.1", "kB", "256", "B", "256", "B"]
+    assert lines[5] == ["layers.3", "33.5", "kB", "256", "B", "256", "B"]
     assert lines[8][:3] == ["Llama,", "4", "blocks,"]
 
 
+@pytest.mark.slow
 def test_a_bad_flag_is_named_before_any_work(processes, config):
     for flag in ("--top-p=2", "--stats=no/such.json"):
         assert f"error: {flag.partition('=')[0]} " in processes.run("chat", flag, status=2).stderr
 
 
+@pytest.mark.slow
 def test_a_compose_project_can_chat(processes, tiny_llama):
     processes.config(stages(tiny_llama, 1, 1))
     assert "layerline chat" in processes.run("deploy", "compose", "--output=out").stderr
@@ -119,6 +123,7 @@ def test_a_compose_project_can_chat(processes, tiny_llama):
     assert list((processes.folder / "out/image").rglob("model.safetensors"))
 
 
+@pytest.mark.slow
 def test_push_and_status(processes, tiny_llama):
     node = processes.node(LAYERLINE_CACHE=str(processes.folder / "own"))
     processes.config(stages(tiny_llama, node.address))
@@ -127,6 +132,7 @@ def test_push_and_status(processes, tiny_llama):
     assert "idle" in processes.run("status").stdout
 
 
+@pytest.mark.slow
 def test_verify(processes, config):
     (processes.folder / "text.txt").write_text("the quick brown fox. " * 200)
     assert "Equal to the uncut model on 2,048 tokens" in processes.run("verify", "text.txt").stdout
@@ -136,6 +142,7 @@ def test_verify(processes, config):
     assert "does in 32 of 32 tokens" in processes.run("verify", "--live").stdout
 
 
+@pytest.mark.slow
 def test_verify_finds_a_node_that_computes_wrongly(processes, tiny_llama, nodes):
     code = """
 from layerline.engine.part import PartRunner

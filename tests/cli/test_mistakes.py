@@ -72,7 +72,7 @@ def test_no_network_for_the_weights(processes):
     run = processes.run("run", "synthetic", status=1, **hub)
     assert the_message(run).startswith("cannot download timm/resnet18.a1_in1k/model.safetensors")
     assert "`weights:`" in run.stderr
-    assert len(run.stderr.splitlines()) == 3
+    assert len(run.stderr.splitlines()) == 2
 
 
 @pytest.mark.parametrize(

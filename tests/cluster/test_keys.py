@@ -35,6 +35,7 @@ scores: sigmoid
 precision: half
 calibration: frames
 calibration_frames: 7
+context: 512
 decode: yolox
 labels: labels.txt
 outputs: [fc1]
@@ -136,7 +137,8 @@ def test_a_reload_keeps_every_key(config):
 
 
 def test_ansible_keeps_every_key(config):
-    config = replace(config, weights=None)  # They travel inside the imported model.
+    # Weights travel inside the imported model, and the service takes no language model.
+    config = replace(config, weights=None, context=None)
     assert_same(packed(config)[1], config)
 
 

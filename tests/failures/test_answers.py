@@ -33,7 +33,11 @@ def held_answer(cluster, victim):
     return answer
 
 
-@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
+@pytest.mark.parametrize(
+    "fault",
+    [signal.SIGKILL, pytest.param(signal.SIGSTOP, marks=pytest.mark.slow)],
+    ids=["killed", "frozen"],
+)
 @pytest.mark.parametrize("stand_in", ["replica", "spare"])
 def test_another_node_takes_over(fault, stand_in, tiny_llama, victim, nodes, undisturbed):
     config = stages(tiny_llama, nodes[0], [victim.address, nodes[1]])
@@ -55,6 +59,7 @@ def test_the_only_node_of_a_stage_restarts(tiny_llama, processes, victim, nodes,
         assert answer.text == undisturbed
 
 
+@pytest.mark.slow
 def test_a_new_plan_takes_over(tiny_llama, processes, undisturbed, caplog):
     both = {node.address: node for node in (holding_node(processes, MIDWAY) for _ in range(2))}
     config = {"model": str(tiny_llama), "precision": "float32", "nodes": list(both)}
@@ -67,6 +72,7 @@ def test_a_new_plan_takes_over(tiny_llama, processes, undisturbed, caplog):
     assert f"Planning again, without {victim.address}" in caplog.text
 
 
+@pytest.mark.slow
 def test_an_answer_ends_on_its_old_nodes_after_apply(
     tiny_llama, processes, victim, nodes, undisturbed
 ):
@@ -84,6 +90,7 @@ def test_an_answer_ends_on_its_old_nodes_after_apply(
         assert cluster.generate("Hi", **SEEDED).text == undisturbed
 
 
+@pytest.mark.slow
 def test_an_answer_moves_when_a_node_has_no_room_for_both_cuts(
     tmp_path, processes, nodes, undisturbed, caplog
 ):
@@ -109,6 +116,7 @@ def test_apply_keeps_what_answers_depend_on(change, tiny_llama, nodes):
         cluster.apply(stages(tiny_llama, nodes[0]) | change)
 
 
+@pytest.mark.slow
 def test_an_answer_that_keeps_crashing_nodes_is_given_up(tiny_llama, processes, nodes):
     code = """
 import os
@@ -124,6 +132,7 @@ PartRunner.advance = lambda *_: os._exit(1)
 
 
 @needs_namespaces
+@pytest.mark.slow
 def test_a_cable_is_pulled(tiny_llama, processes, undisturbed):
     with Network() as network:
         own, *hosts = (network.host() for _ in range(3))

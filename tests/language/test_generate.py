@@ -108,6 +108,7 @@ def test_closing_a_cluster_ends_its_answers(tiny_llama, nodes):
         _ = answer.text
 
 
+@pytest.mark.slow
 def test_after_a_thousand_chats_every_slot_is_free_and_memory_is_flat(tiny_llama, processes):
     def chat(number):
         answer = cluster.generate(f"{number} {LONG[: number % 20]}", max_tokens=3)

@@ -39,7 +39,7 @@ COMMANDS = dict(commands_of(_group))
 
 def flags_of(command):
     shown = (p for p in command.params if isinstance(p, click.Option) and not p.hidden)
-    return {flag for option in shown for flag in option.opts}
+    return {flag for option in shown for flag in (*option.opts, *option.secondary_opts)}
 
 
 def calls_in(line):

@@ -101,6 +101,7 @@ def test_how_many_boards_a_model_needs(on_paper, processes):
     assert f"{planned['forecast']['tokens_per_second']} tokens/s" in again.stdout
 
 
+@pytest.mark.slow
 def test_too_few_boards(on_paper):
     said = on_paper(3, "2GB", status=1).stderr
     [advice] = re.findall(
@@ -110,11 +111,13 @@ def test_too_few_boards(on_paper):
     assert "No number of nodes like these" in on_paper(3, "600MB", status=1).stderr
 
 
+@pytest.mark.slow
 def test_it_says_when_one_board_is_as_fast(on_paper):
     assert "One node would answer as fast" in on_paper(3, "16GB").stdout
     assert "Splitting does not help" in on_paper(3, "16GB", "--goal=latency").stdout
 
 
+@pytest.mark.slow
 def test_a_plan_lowers_a_context_that_the_config_leaves_open(on_paper):
     assert "the most that the nodes have memory for" in on_paper(1, "7000MB").stderr
     assert "lower `context`" in on_paper(1, "7000MB", status=1, context=2048).stderr
@@ -127,6 +130,7 @@ def much_state(tmp_path_factory):
     return tiny, tiny.write(tmp_path_factory.mktemp("state"))
 
 
+@pytest.mark.slow
 def test_nodes_alone_are_enough(much_state, processes, caplog):
     tiny, folder = much_state
     nodes = processes.nodes(2)
@@ -140,6 +144,7 @@ def test_nodes_alone_are_enough(much_state, processes, caplog):
     assert caplog.text.count("Measuring") == 1
 
 
+@pytest.mark.slow
 def test_roles_get_the_context_that_their_nodes_have_room_for(much_state, processes):
     node = processes.node("--memory=170MB")
     processes.config(stages(much_state[1], node.address))

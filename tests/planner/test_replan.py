@@ -8,7 +8,6 @@ import pytest
 import layerline
 from layerline.cluster.config import Replicas, Role
 from layerline.launchers import running
-from layerline.models.load.importer import import_model
 from layerline.planner import first_plan, presence, replan
 from support.checked import Load, eventually
 from support.graphs import distinct_input
@@ -22,8 +21,8 @@ def planner(monkeypatch, caplog):
 
         unmeasurable = None
 
-        def __init__(self, config, typical=None):
-            self._config, self.model = config, import_model(config)
+        def __init__(self, model, config, typical):
+            self._config, self.model = config, model
 
         def plan(self, present):
             chosen = [address for address in self._config.spares if address in present]

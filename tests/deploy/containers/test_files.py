@@ -64,6 +64,7 @@ def test_the_initializers_config_keeps_every_setting(tmp_path):
             "precision": "int8",
             "calibration": frames,
             "calibration_frames": 2,
+            "context": 512,
             "decode": "yolox",
             "roles": roles,
             "nodes": ["pi4"],

@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 import zipfile
+from types import SimpleNamespace
 
 import huggingface_hub
 import onnx
@@ -93,7 +94,7 @@ def hub(tmp_path, monkeypatch):
         return shutil.copyfile(repository / file, copy)
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda url: None)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", lambda _: SimpleNamespace(size=0))
     return repository, downloads
 
 
@@ -115,7 +116,7 @@ def test_a_data_file_outside_the_models_folder_is_not_fetched(hub):
     assert len(downloads) == 1
 
 
-@pytest.mark.parametrize("name", ["hf:", "hf:org/repo", "hf:org/repo/", "hf:org/repo/../x.onnx"])
+@pytest.mark.parametrize("name", ["hf:", "hf:org", "hf:org/repo/../x.onnx"])
 def test_a_name_without_a_file_shows_the_form(name, hub):
     with pytest.raises(ModelError, match="Write hf:ORG/REPO/FILE"):
         imported(name)

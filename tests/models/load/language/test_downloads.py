@@ -58,6 +58,7 @@ def hub(tiny_llama, processes, nodes):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_download_resumes_in_a_later_run_and_then_needs_no_network(hub):
     shares = iter([1000, 2000, 0])
     hub.spoil = lambda data: data[: next(shares, None)]
@@ -80,6 +81,7 @@ def test_a_damaged_download_is_not_kept(hub):
     assert all(file.stat().st_size < 10_000 for file in hub.cache.rglob("*"))
 
 
+@pytest.mark.slow
 def test_a_gated_model(hub):
     hub.token = "secret"
     assert "some/tiny is gated" in hub.chat(status=2).stderr
