@@ -131,8 +131,14 @@ class JoinBuffer(Generic[T]):
         if not self._has_room(key, reserve):
             others = {other: theirs for other, theirs in self._held.items() if other != key}
             own = [theirs for other, theirs in others.items() if other.shares_attempt(key)]
-            # Room that is joined frees itself, once its part has run and sent.
-            if size + sum(theirs.size for theirs in own if not theirs.joined) > self.max_bytes:
+            # Room that is joined frees itself, once its part has run and sent. So does that of a
+            # sequence's other pieces.
+            stuck = (
+                theirs.size
+                for other, theirs in others.items()
+                if other.shares_attempt(key) and other.piece == key.piece and not theirs.joined
+            )
+            if size + sum(stuck) > self.max_bytes:
                 return self._refuse(key, Outcome.TOO_LARGE)
             if len(others) > len(own):
                 return self._refuse(key, Outcome.REFUSED)

@@ -185,7 +185,7 @@ def later(config, load, monkeypatch):
         monkeypatch.setattr(f"layerline.{module}.Config", Later)
     Path("photos").mkdir()
     Path("photos/a.png").write_text("a")
-    return replace(load(f"{SAMPLE}flavour: mild\nsamples: photos"), weights=None)
+    return replace(load(f"{SAMPLE}flavour: mild\nsamples: photos"), weights=None, context=None)
 
 
 def test_a_later_key_travels_with_its_files(later):

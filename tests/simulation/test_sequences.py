@@ -49,6 +49,10 @@ def test_answers_stay_right_through_every_situation():
     assert {situation for situation, seeds in seeds_with.items() if seeds >= 5} >= SITUATIONS
 
 
+def test_pieces_that_wait_to_be_joined_do_not_make_a_sequence_too_large():
+    assert "an answer" in converse(15198)
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("first", range(0, ALL_SEEDS, BATCH))
