@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, get_args
 
@@ -15,8 +15,8 @@ from .errors import ConfigError, FrameError
 from .initializer import blocking
 from .initializer.blocking import in_order, result_of
 from .language.options import read_options
-from .launchers.running import RunningCluster, open_cluster
-from .models.model import Model, takes_no_text, takes_only_text
+from .launchers.running import RunningCluster, open_chat, open_cluster
+from .models.model import takes_no_text, takes_only_text
 from .results.result import Result
 from .sources.items import as_frame
 
@@ -155,14 +155,6 @@ class Cluster:
             raise takes_only_text(self._pipeline.compiled.model.name)
 
 
-def _open_chat(model: Model, resources: ExitStack) -> "Chat | None":
-    if model.language is None:
-        return None
-    from .language.chat import Chat  # It needs an extra.
-
-    return resources.enter_context(closing(Chat(model)))
-
-
 def launch(
     config: Source = "cluster.yaml",
     *,
@@ -251,5 +243,5 @@ def _open(
         raise ConfigError(f"window must be 1 or more, but it is {window}.")
     with ExitStack() as resources:
         running = open_cluster(resources, config, window=window, takes_text=True, **options)
-        chat = _open_chat(running.pipeline.compiled.model, resources)
+        chat = open_chat(resources, running.pipeline.compiled.model, config)
         return Cluster(running, load, resources.pop_all(), chat)

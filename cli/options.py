@@ -33,6 +33,9 @@ weights_option = click.option(
 trust_option = click.option(
     "--trust-model-code", is_flag=True, help="Let code inside a Keras file run: Lambda layers."
 )
+draft_option = click.option(
+    "--draft", metavar="MODEL|lookup", help="What guesses a language model's next tokens."
+)
 labels_option = click.option("--labels", metavar="FILE", help="The names of the classes.")
 min_score_option = click.option(
     "--min-score",

@@ -23,7 +23,7 @@ from . import readers
 from .entry import Entry, size_text
 from .keys import Key, given, one_or_list, read_section, written
 from .limits import MAX_CALIBRATION_FRAMES, MAX_CONTEXT, MAX_THREADS
-from .paths import locate, locate_model, locate_source, locate_weights
+from .paths import locate, locate_draft, locate_model, locate_source, locate_weights
 
 # Keys that a gateway's clients may give: those that the slices depend on, and the others.
 _compiled = partial(Key, from_clients=True)
@@ -130,6 +130,7 @@ class Config:
     calibration: Annotated[str | None, _runtime(readers.source, locate=locate_source)] = None
     calibration_frames: Annotated[int, _runtime(lambda e: e.count(MAX_CALIBRATION_FRAMES))] = 100
     context: Annotated[int | None, _compiled(lambda entry: entry.count(MAX_CONTEXT))] = None
+    draft: Annotated[str | None, _runtime(Entry.text, locate=locate_draft)] = None
     decode: Annotated[Family | None, _compiled(_choice(Family))] = None
     scores: Annotated[Scores, _runtime(_choice(Scores))] = "raw"
     labels: Annotated[Path | None, _runtime(readers.path, locate=locate)] = None

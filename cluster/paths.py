@@ -5,6 +5,9 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+LOOKUP = "lookup"
+"""The `draft` that is no model."""
+
 _MODEL_NAME = re.compile(r"(keras|hf):.*|[^./\\~]+")
 _WEIGHTS_NAMES = ("imagenet", "random")
 _SOURCE_NAME = re.compile(r"sample|synthetic|-|(pi)?camera:.*|\s*[A-Za-z][\w+.-]+://.*")
@@ -22,6 +25,10 @@ def locate_model(written: str, folder: Path) -> str:
     if _MODEL_NAME.fullmatch(written) and not os.path.exists(folder / written):  # noqa: PTH110
         return written
     return _unlike_a_name(locate(written, folder))
+
+
+def locate_draft(written: str, folder: Path) -> str:
+    return written if written == LOOKUP else locate_model(written, folder)
 
 
 def locate_weights(written: str, folder: Path) -> str:

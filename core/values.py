@@ -31,6 +31,9 @@ MAX_FRAMES = 256
 MAX_PIECE = 32
 """The most tokens of a sequence that travel and run together."""
 
+MAX_BATCH = 4
+"""The most sequences whose pieces run together. A slice holds its attention so many times."""
+
 MAX_SLOTS = 8
 """The most sequences whose state a node keeps for one part."""
 
@@ -214,9 +217,11 @@ class Slice:
 class State:
     """A float32 buffer that a part keeps for a sequence, and its slice updates in place."""
 
-    input: str
-    output: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    """One of each for each member of a batch."""
     shape: tuple[int, ...]
+    """Positions lie along its last axis but one."""
 
 
 @dataclass(frozen=True)

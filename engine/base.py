@@ -68,9 +68,13 @@ class Engine(Protocol):
         """Ignores tensors that the graph does not read. Raises EngineError, if cancelled too."""
 
     def run_in_place(
-        self, tensors: Tensors, updates: Mapping[str, str], cancel: CancelToken | None = None
+        self,
+        tensors: Tensors,
+        updates: Mapping[str, str],
+        fresh: Sequence[str],
+        cancel: CancelToken | None = None,
     ) -> dict[str, Array]:
-        """As `run`, but the outputs in `updates` are written over the inputs that they map to."""
+        """Returns the `fresh` outputs. Those in `updates` overwrite the inputs they map to."""
 
     def end_profile(self, skipped_runs: int) -> dict[str, float]:
         """Each operator's mean ms in the later runs. For one that was opened with `profile`."""

@@ -6,7 +6,7 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -100,7 +100,11 @@ class OpenVinoEngine:
             ) from None
 
     def run_in_place(
-        self, tensors: Tensors, updates: Mapping[str, str], cancel: CancelToken | None = None
+        self,
+        tensors: Tensors,
+        updates: Mapping[str, str],
+        fresh: Sequence[str],
+        cancel: CancelToken | None = None,
     ) -> dict[str, Array]:
         raise EngineError("OpenVINO keeps no state between frames.")
 

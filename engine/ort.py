@@ -4,7 +4,7 @@ import ctypes
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -110,19 +110,23 @@ class OrtEngine:
         return dict(zip(self.outputs, arrays, strict=True))
 
     def run_in_place(
-        self, tensors: Tensors, updates: Mapping[str, str], cancel: CancelToken | None = None
+        self,
+        tensors: Tensors,
+        updates: Mapping[str, str],
+        fresh: Sequence[str],
+        cancel: CancelToken | None = None,
     ) -> dict[str, Array]:
-        fresh = [name for name in self.outputs if name not in updates]
         try:
             binding = self._session.io_binding()
-            # These share the arrays' memory.
-            values = {name: ort.OrtValue.ortvalue_from_numpy(tensors[name]) for name in self.inputs}
-            for name, value in values.items():
-                binding.bind_ortvalue_input(name, value)
+            # These share the arrays' memory. Most inputs are one array, for missing members.
+            arrays = {id(tensors[name]): tensors[name] for name in self.inputs}
+            values = {key: ort.OrtValue.ortvalue_from_numpy(array) for key, array in arrays.items()}
+            for name in self.inputs:
+                binding.bind_ortvalue_input(name, values[id(tensors[name])])
             for name in fresh:
                 binding.bind_output(name)
             for output, name in updates.items():
-                binding.bind_ortvalue_output(output, values[name])
+                binding.bind_ortvalue_output(output, values[id(tensors[name])])
             self._session.run_with_iobinding(binding, _run_options(cancel))
             outputs = zip(fresh, binding.get_outputs(), strict=False)
             return {name: value.numpy().copy() for name, value in outputs}

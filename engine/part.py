@@ -4,27 +4,27 @@ arrived tensors -> normaliser, restorer -> the slice -> quantiser -> tensors to 
                    '------ prepare -----'  '- compute -'  '- quantise -'
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
-from ..core.sequence_names import POSITIONS
-from ..core.values import Array, Tensors
+from ..core.values import Array, State, Tensors
 from .base import CancelToken, Engine
+from .sequences import Member, made_on_the_node, run_members
 
 
 @dataclass(frozen=True)
 class PartRunner:
-    """Its methods block. Only `compute` takes batches, so frames are quantised apart."""
+    """Its methods block. `quantise` takes no batches, so that frames keep their own ranges."""
 
     engine: Engine
     normaliser: Engine | None = None
     restorer: Engine | None = None
     quantiser: Engine | None = None
-    state: Mapping[str, str] | None = field(default=None, kw_only=True)
-    """For a part that runs sequences: the outputs that are state, each with its input."""
+    state: Sequence[State] | None = field(default=None, kw_only=True)
+    """For a part that runs sequences."""
 
     @cached_property
     def inputs(self) -> frozenset[str]:
@@ -34,7 +34,7 @@ class PartRunner:
 
     @cached_property
     def _frame_inputs(self) -> list[str]:
-        own = () if self.state is None else (POSITIONS, *self.state.values())
+        own = () if self.state is None else made_on_the_node(self.state)
         return [name for name in self.engine.inputs if name not in own]
 
     def prepare(self, arrived: Tensors, pixels: Iterable[str] = ()) -> dict[str, Array]:
@@ -59,11 +59,10 @@ class PartRunner:
         return [dict(zip(outputs, arrays, strict=True)) for arrays in zip(*shares, strict=True)]
 
     def advance(
-        self, frame: Tensors, positions: range, state: Tensors, cancel: CancelToken | None = None
-    ) -> dict[str, Array]:
-        """`compute`, for a piece of a sequence. It updates the `state` buffers."""
-        tensors = {**frame, **state, POSITIONS: np.array(positions, np.int64)}
-        return self.engine.run_in_place(tensors, self.state or {}, cancel)
+        self, members: Sequence[Member], cancel: CancelToken | None = None
+    ) -> list[dict[str, Array]]:
+        """`compute`, for pieces of different sequences. It updates their buffers."""
+        return run_members(self.engine, self.state or (), members, cancel)
 
     def quantise(self, outputs: Tensors) -> Tensors:
         """The outputs, with the lossy form of those that travel in one."""

@@ -113,7 +113,7 @@ class Guard:
         try:
             self._check(scope)
         except RefusalError as refusal:
-            await refusal.as_response()(scope, receive, send_marked)
+            await refusal.as_response(scope["path"])(scope, receive, send_marked)
         else:
             await self._app(scope, receive, send_marked)
 

@@ -3,8 +3,10 @@
 import logging
 import re
 import sys
+from collections.abc import Mapping
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 
 from starlette.responses import JSONResponse
 
@@ -21,16 +23,32 @@ _HEADERS = {
     HTTPStatus.TOO_MANY_REQUESTS: {"Retry-After": "1"},
     HTTPStatus.REQUEST_TIMEOUT: {"Connection": "close"},
 }
+_OPENAI_PATHS = "/v1/"
+_OPENAI_CODES = {
+    HTTPStatus.UNAUTHORIZED: "invalid_api_key",
+    HTTPStatus.TOO_MANY_REQUESTS: "rate_limit_exceeded",
+}
 
 
 class RefusalError(LayerlineError):
-    def __init__(self, status: HTTPStatus, message: str) -> None:
-        super().__init__(message)
+    def __init__(
+        self, status: HTTPStatus, message: str, param: str | None = None, code: str | None = None
+    ) -> None:
+        """`param` and `code` are for OpenAI's form."""
+        super().__init__(message.encode(errors="replace").decode())
         self.status = status
+        self._param = param and param.encode(errors="replace").decode()
+        self._code = code or _OPENAI_CODES.get(status)
 
-    def as_response(self) -> JSONResponse:
-        text = str(self).encode(errors="replace").decode()
-        return JSONResponse({"error": text}, self.status, _HEADERS.get(self.status))
+    def as_response(self, path: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+        body = self.in_openai_form() if path.startswith(_OPENAI_PATHS) else {"error": str(self)}
+        return JSONResponse(body, self.status, headers or _HEADERS.get(self.status))
+
+    def in_openai_form(self) -> dict[str, Any]:
+        kind = "invalid_request_error" if self.status < 500 else "server_error"
+        kind = "rate_limit_error" if self.status is HTTPStatus.TOO_MANY_REQUESTS else kind
+        error = {"message": str(self), "type": kind, "param": self._param, "code": self._code}
+        return {"error": error}
 
 
 def bad_request(message: str) -> RefusalError:

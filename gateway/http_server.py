@@ -12,7 +12,7 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -105,7 +105,7 @@ def _answering_when_cancelled(app: ASGIApp) -> ASGIApp:
         except asyncio.CancelledError:
             refusal = RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, "the gateway is stopping.")
             with suppress(RuntimeError):  # Its answer had begun.
-                await refusal.as_response()(scope, receive, send)
+                await refusal.as_response(scope["path"])(scope, receive, send)
 
     return call
 
@@ -165,7 +165,9 @@ def guarded_app(
 
 
 async def _explain(request: Request, error: Exception) -> Response:
+    path = request.scope["path"]
     if not isinstance(error, HTTPException):
-        return as_refusal(error).as_response()
-    problem = f"{request.method} {request.scope['path']}: {HTTPStatus(error.status_code).phrase}."
-    return JSONResponse({"error": problem}, error.status_code, error.headers)
+        return as_refusal(error).as_response(path)
+    status = HTTPStatus(error.status_code)
+    refusal = RefusalError(status, f"{request.method} {path}: {status.phrase}.")
+    return refusal.as_response(path, error.headers)

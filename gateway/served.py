@@ -8,23 +8,29 @@ have hung up can still be dropped.
 
 import asyncio
 import hashlib
+import os
+import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from http import HTTPStatus
-from pathlib import PurePath
-from typing import Literal, TypeAlias
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from ..core.values import Array, Tensors
 from ..errors import ClusterError, did_you_mean
 from ..initializer.pipeline import Pipeline
+from ..models.load.formats import names_language_model
 from ..proto.framing import encode
 from ..results.result import Result
 from ..sources.feed import Feed
 from ..sources.frame import Frame
 from .bodies import Bodies
 from .errors import RefusalError, bad_request, overloaded, without_folders
+
+if TYPE_CHECKING:
+    from ..language.chat import Chat
 
 MIN_CAPACITY = 64
 _ENTRY_BYTES = 2000
@@ -78,11 +84,19 @@ def _size(array: Array) -> int:
 
 class Served:
     def __init__(
-        self, name: str, pipeline: Pipeline, cache: Cache | None = None, feed: Feed | None = None
+        self,
+        name: str,
+        pipeline: Pipeline,
+        cache: Cache | None = None,
+        feed: Feed | None = None,
+        chat: "Chat | None" = None,
     ) -> None:
         """`feed` is that of a run, which has frames of its own beside the callers'."""
         self.name = name
         self.pipeline = pipeline
+        self.chat = chat
+        """For a language model."""
+        self.loaded_at = int(time.time())
         self.holding = 0
         """Requests that have a place."""
         self.refused = 0
@@ -107,6 +121,8 @@ class Served:
     @property
     def no_pictures(self) -> str:
         """Why the model takes none, if it does not."""
+        if self.chat:
+            return f"'{self.name}' is a language model. Send it text, at /v1/chat/completions."
         why = self.pipeline.compiled.no_pictures
         return why and without_folders(why, self.pipeline.config)
 
@@ -141,6 +157,8 @@ class Served:
         self, frame: Frame, content: "bytes | Tensors", hang_up: HangUp | None = None
     ) -> Result:
         """For the holder of a place. `content` is what the frame was made from."""
+        if self.chat:
+            raise bad_request(self.no_pictures)
         if self._cache is None:
             return await self._run(frame, hang_up)
         key = self._generation, await asyncio.to_thread(fingerprint, content)
@@ -203,7 +221,12 @@ class Served:
 
 
 def name_of(model: str) -> str:
-    """A built-in name as it is, `VGG16` for `keras:VGG16`, and a file's stem."""
+    """A built-in name as it is, `VGG16` for `keras:VGG16`, and a file's stem.
+
+    A language model's repository or folder keeps its whole name, as in `SmolLM2-1.7B`.
+    """
+    if names_language_model(model) and not (model.endswith(".gguf") or Path(model).is_file()):
+        return Path(os.path.abspath(model)).name  # noqa: PTH100  `resolve` would follow links.
     return PurePath(model.removeprefix("keras:")).stem
 
 
@@ -217,8 +240,10 @@ class Registry:
         self.bodies = Bodies(max_body)
         self.cache = Cache(cache_bytes) if cache_bytes else None
 
-    def add(self, name: str, pipeline: Pipeline, feed: Feed | None = None) -> Served:
-        self.models[name] = Served(name, pipeline, self.cache, feed)
+    def add(
+        self, name: str, pipeline: Pipeline, chat: "Chat | None" = None, *, feed: Feed | None = None
+    ) -> Served:
+        self.models[name] = Served(name, pipeline, self.cache, feed, chat)
         return self.models[name]
 
     def find(self, name: str, version: str = "") -> Served:
@@ -229,6 +254,8 @@ class Registry:
                 HTTPStatus.NOT_FOUND,
                 f"unknown model '{name:.100}'.{did_you_mean(name[:100], self.models)} "
                 f"Served here: {', '.join(self.models) or 'none'}.",
+                param="model",
+                code="model_not_found",
             )
         if version not in ("", "1"):
             raise RefusalError(
@@ -237,7 +264,10 @@ class Registry:
         return self.models[name]
 
     def default(self) -> Served:
-        """The one that has been served longest, so that loading another changes no answer."""
+        """The one that has been served longest, so that loading another changes no answer.
+
+        Language models come last.
+        """
         if not self.models:
             raise RefusalError(HTTPStatus.NOT_FOUND, "no model is loaded.")
-        return next(iter(self.models.values()))
+        return min(self.models.values(), key=lambda served: bool(served.chat))

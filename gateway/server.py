@@ -16,6 +16,7 @@ from .http_server import GRACE_S, guarded_app, serving_http
 from .inference.grpc_service import Service
 from .inference.http import protocol_routes
 from .monitor.routes import PUBLIC, monitor_routes
+from .openai.routes import openai_routes
 from .repository.routes import Manager, management_routes
 from .served import Registry
 
@@ -44,6 +45,7 @@ def _app(registry: Registry, access: Access, manager: Manager | None) -> ASGIApp
     routes = [
         classify_route(registry),
         *protocol_routes(registry),
+        *openai_routes(registry),
         *management_routes(manager),
         *monitor_routes(registry),
     ]

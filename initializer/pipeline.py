@@ -29,7 +29,7 @@ from ..results.tasks.choose import scoring_for
 from ..results.tasks.scoring import Scoring
 from ..sources.frame import Frame
 from .active import ActiveDeployment
-from .answers import Answer, Answers
+from .answers import Answer, Answers, Guess
 from .flow import Flow
 from .frames import Frames
 from .nodes.group import DEFAULT_WAIT_S, NodeGroup
@@ -154,6 +154,11 @@ class Pipeline:
         return self._frames.capacity
 
     @property
+    def answers(self) -> Answers | None:
+        """For a language model's figures."""
+        return self._frames if isinstance(self._frames, Answers) else None
+
+    @property
     def has_route(self) -> bool:
         return self._frames.active.has_route
 
@@ -188,13 +193,15 @@ class Pipeline:
         self._loop.call_soon_threadsafe(self._accept, self._frames, frame, result)
         return result
 
-    def generate(self, sequence: Sequence, on_token: Callable[[int], bool]) -> Future[None]:
+    def generate(
+        self, sequence: Sequence, on_token: Callable[[int], bool], guess: Guess | None = None
+    ) -> Future[None]:
         """Never waits. Cancelling the future ends the sequence.
 
         `on_token` is called on the event loop, and says whether more are wanted.
         """
-        answers, answer = self._frames, Answer(sequence, on_token, Future())
-        if not isinstance(answers, Answers):
+        answers, answer = self.answers, Answer(sequence, on_token, guess, Future())
+        if answers is None:
             raise takes_no_text(self.compiled.model)
 
         def accept() -> None:

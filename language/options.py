@@ -13,6 +13,22 @@ from ..errors import ConfigError
 _Stop = Annotated[str, Field(min_length=1)]
 
 
+class OptionError(ConfigError):
+    def __init__(self, option: str, rule: str) -> None:
+        super().__init__(f"{option} {rule}")
+        self.option, self.rule = option, rule
+
+
+class ContextError(ConfigError):
+    """A prompt leaves no room for an answer."""
+
+    def __init__(self, size: str, context: int) -> None:
+        super().__init__(
+            f"the prompt has {size}, but the context of {context:,} must hold it and its answer. "
+            "Shorten it, or raise `context`."
+        )
+
+
 @dataclass(frozen=True, config=ConfigDict(allow_inf_nan=False))
 class Options:
     """None leaves a setting to the model."""
@@ -32,7 +48,7 @@ class Options:
         names = {field.name for field in fields(Sampling)}
         given = {key: value for key, value in asdict(self).items() if value is not None}
         given.setdefault("seed", secrets.randbits(64))
-        if not defaults.temperature and (self.top_p or self.top_k):
+        if not defaults.temperature and ((self.top_p or 1) < 1 or self.top_k):
             given.setdefault("temperature", 1.0)  # Or they would do nothing.
         return replace(defaults, **{key: given[key] for key in names & given.keys()})
 
@@ -44,4 +60,5 @@ def read_options(stop: object = (), **others: Any) -> Options:
     except ValidationError as error:
         first = error.errors()[0]
         rule = first["msg"].partition(" ")[2]
-        raise ConfigError(f"{first['loc'][0]} {rule}, but it is {first['input']!r:.60}.") from None
+        problem = f"{rule}, but it is {first['input']!r:.60}."
+        raise OptionError(str(first["loc"][0]), problem) from None

@@ -62,6 +62,12 @@ class Prompts:
         stretches = enumerate(self._control.split(text))
         return [i for n, part in stretches for i in self._ids(part, is_plain=n % 2 == 0)]
 
+    def encode_text(self, text: str) -> list[int]:
+        """With no template. Its writer may spell control tokens."""
+        with self._lock:
+            self._tokenizer.encode_special_tokens = False
+            return list(self._tokenizer.encode(text.encode(errors="replace").decode()).ids)
+
     def _marked(self, text: str) -> str:
         return self._control.sub(lambda token: token[0][0] + _MARK + token[0][1:], text)
 

@@ -8,12 +8,14 @@ _UNFINISHED = "\ufffd"
 class TextStream:
     """It holds text back while that ends in part of a character, or of a stop string."""
 
-    def __init__(self, decode: Callable[[list[int]], str], stops: Sequence[str]) -> None:
+    def __init__(
+        self, decode: Callable[[list[int]], str], stops: Sequence[str], before: Sequence[int] = ()
+    ) -> None:
         self.has_stopped = False
         self._decode = decode
         self._stops = stops
         # A token's text can depend on the one before it, as with the space that begins a word.
-        self._before: list[int] = []
+        self._before = list(before)
         self._undecoded: list[int] = []
         self._held = ""
 

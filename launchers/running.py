@@ -3,9 +3,9 @@
 import asyncio
 import os
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..cluster.config import Config
 from ..core.values import Address
@@ -27,6 +27,9 @@ from ..sources.frame import Frame
 from .base import ExternalNodes, Launcher
 from .local import LocalNodes
 from .ray.nodes import RayNodes
+
+if TYPE_CHECKING:
+    from ..language.chat import Chat
 
 
 @dataclass(frozen=True)
@@ -142,6 +145,7 @@ class RunningCluster:
         context = self.pipeline.compiled.deployment.context
         changes = {
             "precision": len({each.precision or DEFAULT_PRECISION for each in (config, now)}) > 1,
+            "draft": _identity(config.draft) != _identity(now.draft),
             "context": config.context not in (None, context),
         }
         for key, is_changed in changes.items():
@@ -181,6 +185,15 @@ class RunningCluster:
         if self._replanner:
             await self._replanner.stop()
         await self.pipeline.close()
+
+
+def open_chat(resources: ExitStack, model: Model, config: Config) -> "Chat | None":
+    """For a language model. It ends with `resources`."""
+    if model.language is None:
+        return None
+    from ..language.chat import Chat  # It needs an extra.
+
+    return resources.enter_context(closing(Chat(model, config)))
 
 
 def fitted_to_nodes(placed: Config, compiled: Compiled) -> tuple[Config, Compiled]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from ..core.values import MAX_PIECE
+from ..core.values import MAX_BATCH, MAX_PIECE
 from .language import HEAD_ROWS, TABLES, Architecture, Outline
 
 _SCALE_COPIES = 2
@@ -56,13 +56,14 @@ class Footprint:
         held = self._held(blocks, is_first, is_last)
         passing = max((each.largest for each in held), default=0)
         weights = int(_SLACK * sum(each.loaded for each in held))
-        return weights + passing + 2 * self.working_bytes(context)
+        return weights + passing + 2 * self.working_bytes(context, is_last)
 
-    def working_bytes(self, context: int) -> int:
-        """For the largest piece, with its attention scores and one row of logits."""
+    def working_bytes(self, context: int, is_last: bool) -> int:
+        """For the largest piece, with its attention scores, and a batch's logits."""
         shape = self.shape
         for_each_token = 3 * shape.intermediate + 6 * shape.hidden + shape.heads * context
-        return 4 * (MAX_PIECE * for_each_token + _SAMPLER_COPIES * shape.vocabulary)
+        sampling = is_last * MAX_BATCH * _SAMPLER_COPIES * shape.vocabulary
+        return 4 * (MAX_PIECE * for_each_token + sampling)
 
     def _held(self, blocks: int, is_first: bool, is_last: bool) -> list[Weights]:
         return [self.embedding] * is_first + [self.block] * blocks + [self.head] * is_last

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..core.values import Digest, Sampling
+from ..core.values import MAX_BATCH, Digest, Sampling, State
 
 EMBEDDING = "embed_tokens"
 HEAD = "lm_head"
@@ -138,7 +138,12 @@ class Language(Outline):
     chat: ChatFormat
 
 
-def state_names(block: int) -> dict[str, str]:
-    """The graph's inputs that hold a block's state, each with the output that replaces it."""
-    names = (f"layers.{block}.{kind}" for kind in ("keys", "values"))
-    return {name: f"{name}:next" for name in names}
+def block_state(shape: Architecture, block: int, context: int) -> list[State]:
+    """Its keys, and its values."""
+    buffer, members = (1, shape.kv_heads, context, shape.head_size), range(MAX_BATCH)
+    kinds = ([f"layers.{block}.{kind}.{n}" for n in members] for kind in ("keys", "values"))
+    return [State(tuple(names), tuple(f"{n}:next" for n in names), buffer) for names in kinds]
+
+
+def whole_state(shape: Architecture, context: int) -> list[State]:
+    return [each for block in range(shape.layers) for each in block_state(shape, block, context)]

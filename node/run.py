@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from ..core.values import Array, Tensors
 from ..engine.base import CancelToken
+from ..engine.sequences import Member
 from ..proto.framing import Encoded, encode, packed
 from ..proto.sketches import sketches
 from .schedule.step import Step
@@ -55,14 +56,19 @@ def _compute(inputs: Mapping[Step, Tensors], token: CancelToken) -> dict[Step, T
     started = time.perf_counter()
     first = next(iter(inputs))
     if first.state:
-        positions = range(first.piece.position, first.piece.position + first.piece.count)
-        outputs = [first.part.runner.advance(inputs[first], positions, first.state.buffers, token)]
+        outputs = first.part.runner.advance([_member(*each) for each in inputs.items()], token)
     else:
         outputs = first.part.runner.compute(list(inputs.values()), token)
     compute_ms = _ms_since(started)
     for step in inputs:
         step.hop.batch, step.hop.compute_ms = len(inputs), compute_ms
     return dict(zip(inputs, outputs, strict=True))
+
+
+def _member(step: Step, inputs: Tensors) -> Member:
+    assert step.state
+    start = step.piece.position
+    return Member(inputs, range(start, start + step.piece.count), step.state.buffers)
 
 
 def _give_outputs(step: Step, arrays: Tensors) -> None:

@@ -19,6 +19,7 @@ from ..engine.part import PartRunner
 from ..errors import ClusterError
 from ..proto import wire_pb2 as wire
 from . import host
+from .schedule.state import declared_state
 from .schedule.step import LoadedPart
 
 # Connections, threads and the runtime's own tables, on top of a node that has just started.
@@ -92,8 +93,7 @@ class LoadedSlices:
                 ]
                 # A GPU may be busy with others' work.
                 is_predictable = part.has_fixed_work and spec.device == "cpu"
-                state = {each.output: each.input for each in part.state} if part.context else None
-                runner = PartRunner(engine, *small, state=state)
+                runner = PartRunner(engine, *small, state=declared_state(part))
                 parts.append(LoadedPart(part, runner, is_predictable, slots))
             host.return_free_memory()
             if slots:

@@ -46,7 +46,11 @@ class _NoLayers:
         return {}
 
     def run_in_place(
-        self, tensors: Tensors, updates: Mapping[str, str], cancel: CancelToken | None = None
+        self,
+        tensors: Tensors,
+        updates: Mapping[str, str],
+        fresh: Sequence[str],
+        cancel: CancelToken | None = None,
     ) -> dict[str, Array]:
         return {}
 

@@ -33,7 +33,7 @@ class Worker:
     def __init__(self) -> None:
         self.times = StepTimes()
         self._callbacks: dict[Step, Callable[[Step], None]] = {}
-        self._main, self._express = _Lane(self._finish), _Lane(self._finish)
+        self._main, self._express = (_Lane(self._finish, self.times) for _ in range(2))
 
     def submit(self, step: Step, done: Callable[[Step], None]) -> None:
         """`done` is called on the event loop, perhaps before this returns."""
@@ -59,9 +59,10 @@ class Worker:
 
 
 class _Lane:
-    def __init__(self, finish: Callable[[list[Step]], None]) -> None:
+    def __init__(self, finish: Callable[[list[Step]], None], times: StepTimes) -> None:
         self.arrivals: queue.SimpleQueue[Step | None] = queue.SimpleQueue()
         self._finish = finish
+        self._times = times
         self._loop = asyncio.get_running_loop()
         self._batches: Batches[Step] = Batches()
         self._thread = threading.Thread(target=self._work, name="worker", daemon=True)
@@ -86,7 +87,7 @@ class _Lane:
         except queue.Empty:
             return True
         while step:
-            enqueue(step, self._batches)
+            enqueue(step, self._batches, self._times)
             if self.arrivals.empty():
                 return True
             step = self.arrivals.get()

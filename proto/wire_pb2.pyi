@@ -141,28 +141,30 @@ class Part(_message.Message):
     def __init__(self, index: _Optional[int] = ..., name: _Optional[str] = ..., slice: _Optional[_Union[Slice, _Mapping]] = ..., normaliser: _Optional[_Union[Slice, _Mapping]] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., working_bytes: _Optional[int] = ..., restorer: _Optional[_Union[Slice, _Mapping]] = ..., quantiser: _Optional[_Union[Slice, _Mapping]] = ..., batch_size: _Optional[int] = ..., batch_wait_ms: _Optional[float] = ..., has_fixed_work: bool = ..., context: _Optional[int] = ..., state: _Optional[_Iterable[_Union[State, _Mapping]]] = ..., loaded_bytes: _Optional[int] = ...) -> None: ...
 
 class State(_message.Message):
-    __slots__ = ("input", "output", "shape")
-    INPUT_FIELD_NUMBER: _ClassVar[int]
-    OUTPUT_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("inputs", "outputs", "shape")
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
-    input: str
-    output: str
+    inputs: _containers.RepeatedScalarFieldContainer[str]
+    outputs: _containers.RepeatedScalarFieldContainer[str]
     shape: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, input: _Optional[str] = ..., output: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+    def __init__(self, inputs: _Optional[_Iterable[str]] = ..., outputs: _Optional[_Iterable[str]] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Piece(_message.Message):
-    __slots__ = ("number", "after", "position", "count", "slots")
+    __slots__ = ("number", "after", "position", "count", "slots", "batch")
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     AFTER_FIELD_NUMBER: _ClassVar[int]
     POSITION_FIELD_NUMBER: _ClassVar[int]
     COUNT_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
+    BATCH_FIELD_NUMBER: _ClassVar[int]
     number: int
     after: int
     position: int
     count: int
     slots: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, number: _Optional[int] = ..., after: _Optional[int] = ..., position: _Optional[int] = ..., count: _Optional[int] = ..., slots: _Optional[_Iterable[int]] = ...) -> None: ...
+    batch: int
+    def __init__(self, number: _Optional[int] = ..., after: _Optional[int] = ..., position: _Optional[int] = ..., count: _Optional[int] = ..., slots: _Optional[_Iterable[int]] = ..., batch: _Optional[int] = ...) -> None: ...
 
 class Assignment(_message.Message):
     __slots__ = ("deployment", "parts", "next_hops", "threads", "nodes_on_host", "files_only", "file_sizes", "memory", "device", "engine", "half", "int8_trials")

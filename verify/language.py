@@ -10,9 +10,9 @@ import numpy as np
 import psutil
 
 from ..cluster.config import WHOLE, Config
-from ..core import sequence_names as names
 from ..core.values import MAX_PIECE, Array, Part, Sampling
 from ..engine.ort import OrtEngine
+from ..engine.sequences import Member, new_buffers, run_members
 from ..initializer.compile import compile_for
 from ..initializer.schedule.sequence import Sequence as TokenSequence
 from ..models.footprint import Footprint
@@ -28,30 +28,26 @@ def logits(
     pieces = [inputs for tokens in texts for inputs in _pieces(tokens, piece)]
 
     def run(part: Part) -> Iterator[dict[str, Array]]:
-        buffers = {state.input: np.zeros(state.shape, np.float32) for state in part.state}
-        updates = {state.output: state.input for state in part.state}
+        buffers = new_buffers(part.state)
         with closing(OrtEngine(model.store.path(part.slice.graph))) as engine:
-            for tensors in pieces:
+            for positions, tensors in pieces:
                 arrived = {name: tensors.pop(name) for name in made if name in engine.inputs}
-                yield engine.run_in_place(tensors | arrived | buffers, updates)
+                member = Member(tensors | arrived, positions, buffers)
+                yield from run_members(engine, part.state, [member])
 
     made: Sequence[str] = ()
     for part in deployment.parts[:-1]:
         outputs = list(run(part))
-        pieces, made = [a | b for a, b in zip(pieces, outputs, strict=True)], list(outputs[0])
+        pieces = [(at, a | b) for (at, a), b in zip(pieces, outputs, strict=True)]
+        made = list(outputs[0])
     for last in run(deployment.parts[-1]):
         yield last[deployment.outputs[HEAD]]
 
 
-def _pieces(tokens: Sequence[int], size: int) -> Iterator[dict[str, Array]]:
-    # The added token is never reached, so nothing is set to be sampled.
-    sequence = TokenSequence([*tokens, 0], 1, Sampling(), ())
+def _pieces(tokens: Sequence[int], size: int) -> Iterator[tuple[range, dict[str, Array]]]:
+    sequence = TokenSequence(tokens, 1, Sampling(), ())
     for start, stop in pairwise([*range(0, len(tokens), size), len(tokens)]):
-        positions = np.arange(start, stop, dtype=np.int64)
-        yield sequence.inputs(start, stop) | {
-            names.POSITIONS: positions,
-            names.ROWS: positions - start,
-        }
+        yield range(start, stop), sequence.inputs(sequence.tokens[:stop], start, sampled_from=0)
 
 
 def least_cut(outline: Outline, config: Config) -> Config:

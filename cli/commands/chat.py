@@ -3,7 +3,7 @@
 import io
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,11 +14,11 @@ from ...core.text import printable
 from ...errors import ConfigError, FrameError
 from ...initializer import blocking
 from ...initializer.pipeline import Pipeline
-from ...language.options import Options, read_options
-from ...launchers.running import open_cluster
+from ...language.options import OptionError, Options, read_options
+from ...launchers.running import open_chat, open_cluster
 from ...models.load.importer import import_model
 from ...models.model import takes_no_text
-from ..options import wait_option, with_config
+from ..options import draft_option, wait_option, with_config
 from ..tables import counted
 from ..terminal import say
 from .run.report import introduction, write_stats
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("prompt", required=False)
 @with_config
+@draft_option
 @click.option("--system", metavar="TEXT", help="The system message.")
 @click.option("--max-tokens", type=int, metavar="N", help="Of each answer.")
 @click.option("--temperature", type=float, metavar="T", help="0 always takes the likeliest token.")
@@ -63,9 +64,8 @@ def chat(
     """
     try:
         options = read_options(**asked)
-    except ConfigError as error:
-        name, _, rule = str(error).partition(" ")
-        raise ConfigError(f"--{name.replace('_', '-')} {rule}") from None
+    except OptionError as error:
+        raise ConfigError(f"--{error.option.replace('_', '-')} {error.rule}") from None
     if stats and not stats.parent.is_dir():
         raise ConfigError(f"--stats cannot write {stats}. Name a file in a folder that exists.")
     if prompt == "-":
@@ -73,11 +73,10 @@ def chat(
     if prompt is not None and not prompt.strip():
         raise ConfigError("the prompt is empty. Give some text, or leave it out to converse.")
     model = import_model(config)
-    if model.language is None:
-        raise takes_no_text(model)
-    from ...language.chat import Chat  # Only now is it sure that the extra is installed.
-
-    with closing(Chat(model)) as texts, ExitStack() as resources:
+    with ExitStack() as resources:
+        if (texts := open_chat(resources, model, config)) is None:
+            raise takes_no_text(model)
+        texts.check_template()
         pipeline = open_cluster(
             resources,
             config,
@@ -150,7 +149,9 @@ class _Session:
         if generation.finish_reason == "length" and figures["tokens"] != self._options.max_tokens:
             say(f"The answer is cut off: it filled the context of {self._context:,} tokens.")
         if (rate := figures["tokens_per_second"]) and sys.stderr.isatty():
-            say(f"({figures['tokens']} tokens, {rate:.1f} a second)")
+            share = figures["draft_accepted"]
+            guesses = "" if share is None else f"; {share:.0%} of guesses right"
+            say(f"({figures['tokens']} tokens, {rate:.1f} a second{guesses})")
         if self._stats:
             run = blocking.run(self._pipeline.stats()).as_record()
             write_stats(

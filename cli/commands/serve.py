@@ -4,18 +4,21 @@ import signal
 import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
 from ...cluster.config import Config
+from ...cluster.load import load_config
 from ...core.values import Address
-from ...errors import MissingExtraError
+from ...errors import ConfigError, MissingExtraError
 from ...initializer import blocking
 from ...initializer.nodes.group import DEFAULT_WAIT_S
 from ..options import (
     classes_option,
+    draft_option,
     labels_option,
     min_score_option,
     read_size,
@@ -39,6 +42,8 @@ def _option(name: str, metavar: str, purpose: str, **more: Any) -> Callable[[Any
 @min_score_option
 @classes_option
 @labels_option
+@draft_option
+@_option("--also", "FILE", "Serve this config's model too.", multiple=True)
 @_option("--http", "ADDRESS", "For HTTP and the monitor.", default=f"127.0.0.1:{_HTTP_PORT}")
 @_option("--grpc", "ADDRESS", "For gRPC.", default=f"127.0.0.1:{_GRPC_PORT}")
 @_option("--cache", "SIZE", "Answer repeated inputs from this much memory.", callback=read_size)
@@ -50,6 +55,7 @@ def _option(name: str, metavar: str, purpose: str, **more: Any) -> Callable[[Any
 @wait_option
 def serve(
     config: Config,
+    also: tuple[Path, ...],
     http: str,
     grpc: str,
     cache: int | None,
@@ -75,6 +81,12 @@ def serve(
     except ModuleNotFoundError:
         raise MissingExtraError("`layerline serve`", "serve") from None
 
+    configs = {name_of(config.model): config}
+    for file in also:
+        other = load_config(file, key=config.key, insecure=config.insecure)
+        other = replace(other, trust_model_code=config.trust_model_code)
+        if configs.setdefault(name := name_of(other.model), other) is not other:
+            raise ConfigError(f"--also {file}: a model called '{name}' is served already.")
     http_at = parse_address(http, "--http", _HTTP_PORT)
     grpc_at = parse_address(grpc, "--grpc", _GRPC_PORT)
     access = read_access([http_at, grpc_at], token_file, tls_cert, tls_key)
@@ -88,8 +100,9 @@ def serve(
             loader = resources.enter_context(
                 closing(Loader(DEFAULT_WAIT_S if wait is None else wait))
             )
-            name, registry = name_of(config.model), Registry(max_body, cache)
-            say(introduction(registry.add(name, loader.load(name, config)).pipeline))
+            registry = Registry(max_body, cache)
+            for name, each in configs.items():
+                say(introduction(registry.add(name, *loader.load(name, each)).pipeline))
         manager = Manager(registry, loader, folder, config) if folder else None
         servers = AsyncExitStack()
         resources.callback(lambda: blocking.run(servers.aclose()))
@@ -98,7 +111,10 @@ def serve(
         )
         if not (access.tls or (http_at.is_loopback and grpc_at.is_loopback)):
             say("Without --tls-cert, the token and all requests can be read on the network.")
-        _announce_and_wait(f"Serving {name} at {url_of(listener, access.tls)} (gRPC at {grpc_at})")
+        url = url_of(listener, access.tls)
+        if any(served.chat for served in registry.models.values()):
+            say(f"Chat apps find OpenAI's API at {url}/v1")
+        _announce_and_wait(f"Serving {', '.join(configs)} at {url} (gRPC at {grpc_at})")
 
 
 def _announce_and_wait(announcement: str) -> None:

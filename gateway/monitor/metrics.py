@@ -39,6 +39,14 @@ _OF_A_MODEL = (
     ("requests_in_hand", "holding", "Requests that are being read, are waiting or are running."),
     ("requests_refused_total", "refused", "Requests that were turned away for overload."),
 )
+_OF_A_LANGUAGE_MODEL = (
+    ("tokens_total", "tokens", "Tokens of answers. Its rate is the tokens a second."),
+    ("sequences_running", "dispatcher.in_flight", "Prompts that are being read or answered."),
+    ("sequences_waiting", "waiting", "Prompts that wait for room on the nodes."),
+    ("sequences_room", "capacity", "How many sequences the nodes have memory for."),
+    ("guesses_total", "guesses.judged", "The draft's guesses that have proved right or wrong."),
+    ("guesses_accepted_total", "guesses.accepted", "Those that were right."),
+)
 _OF_A_PART = (
     ("node_frames_total", "frames", "Frames that the node ran for this part."),
     ("node_busy_seconds_total", "compute_s", "Time spent on them. Its rate is the load."),
@@ -83,9 +91,27 @@ class _Figures(Collector):
         yield self._latencies()
         yield from _families(_OF_A_NODE, ["model", "node"], nodes)
         yield from _families(_OF_A_PART, ["model", "node", "role", "part"], loads)
+        yield from self._of_language_models()
         if (cache := self.registry.cache) is not None:
             purpose = "Requests that were answered from the cache."
             yield CounterMetricFamily("layerline_cache_hits_total", purpose, cache.hits)
+
+    def _of_language_models(self) -> Iterator[Metric]:
+        served = self.registry.models.items()
+        models = [([name], answers) for name, each in served if (answers := each.pipeline.answers)]
+        if not models:
+            return
+        yield from _families(_OF_A_LANGUAGE_MODEL, ["model"], models)
+        family = GaugeMetricFamily(
+            "layerline_node_state_bytes",
+            "The keys and values that a node holds, of ended sequences too.",
+            labels=["model", "node", "role"],
+        )
+        for [model], answers in models:
+            for index, address in answers.active.holdings:
+                role = answers.active.deployment.parts[index].role
+                family.add_metric([model, address, role], answers.state_bytes(index, address))
+        yield family
 
     def _latencies(self) -> Metric:
         family = HistogramMetricFamily(

@@ -16,6 +16,8 @@ _MIN_S = 4.0
 _MAX_S = 30.0
 """A slow pipeline is read over a longer time, so that the figures rest on enough frames."""
 _READ_EVERY_S = 0.4
+_TOKENS_WINDOW = 4
+"""In place of a language model's own, which is never the limit."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class _Reading:
     bytes_in: int
     window_full_s: float
     faults: int
+    tokens: int
     latencies: Counter[int]
     loads: dict[Place, Load]
 
@@ -37,6 +40,7 @@ class Recent:
     seconds: float
     loads: dict[Place, Load]
     """Within those seconds."""
+    tokens: int
 
 
 class Rates:
@@ -46,15 +50,14 @@ class Rates:
 
     def read(self, pipeline: Pipeline, now: float, dropped: int = 0) -> Recent | None:
         """None at the first reading of a deployment, which has nothing to be compared with."""
-        readings, last = self._readings, _reading(pipeline.active, now, dropped)
+        readings, last = self._readings, _reading(pipeline, now, dropped)
         if pipeline.active is not self._active:
             self._active = pipeline.active
             readings.clear()
         if not readings or now - readings[-1].at > _READ_EVERY_S:
             readings.append(last)
-        while len(readings) > 1 and self._can_start_at(
-            readings[1], last, pipeline.dispatcher.window
-        ):
+        window = _TOKENS_WINDOW if pipeline.answers else pipeline.dispatcher.window
+        while len(readings) > 1 and self._can_start_at(readings[1], last, window):
             readings.popleft()
         return _between(readings[0], last, pipeline) if now > readings[0].at else None
 
@@ -72,8 +75,8 @@ class Rates:
         return last.at - quiet.at >= max(_MIN_S, 3 * usual_s)
 
 
-def _reading(active: ActiveDeployment, now: float, dropped: int) -> _Reading:
-    meter = active.meter
+def _reading(pipeline: Pipeline, now: float, dropped: int) -> _Reading:
+    active, meter = pipeline.active, pipeline.active.meter
     return _Reading(
         now,
         meter.frames,
@@ -82,6 +85,7 @@ def _reading(active: ActiveDeployment, now: float, dropped: int) -> _Reading:
         meter.bytes_in,
         meter.window_full * meter.elapsed_s,
         active.fault_log.faults,
+        pipeline.answers.tokens if pipeline.answers else 0,
         meter.latencies.copy(),
         {place: replace(load) for place, load in meter.loads.items()},
     )
@@ -122,4 +126,4 @@ def _between(first: _Reading, last: _Reading, pipeline: Pipeline) -> Recent:
         faults=last.faults - first.faults,
         bytes_in=last.bytes_in - first.bytes_in,
     )
-    return Recent(stats, seconds, loads)
+    return Recent(stats, seconds, loads, last.tokens - first.tokens)

@@ -15,6 +15,7 @@ from starlette.routing import Route
 from ...core.values import INITIALIZER, Address
 from ...initializer.active import ActiveDeployment
 from ...initializer.nodes.connection import NodeConnection
+from ...initializer.pipeline import Pipeline
 from ..classify import sent_picture
 from ..errors import bad_request
 from ..served import Registry, Served
@@ -49,6 +50,7 @@ def describe(served: Served, recent: Recent | None) -> Record:
     pipeline = served.pipeline
     active, meter, stats = pipeline.active, pipeline.meter, recent and recent.stats
     nodes = active.group.nodes
+    judged = None if pipeline.answers else stats  # Its advice is for streams of frames.
     return {
         "frames": meter.frames,
         "errors": meter.errors,
@@ -61,9 +63,10 @@ def describe(served: Served, recent: Recent | None) -> Record:
         "fps": stats and stats.fps,
         "p50_ms": stats and stats.p50_ms,
         "p99_ms": stats and stats.p99_ms,
-        "bottleneck": stats.bottleneck() if stats and stats.frames else None,
-        "bottleneck_role": stats and stats.limiting_role,
-        "roles": _roles(active, recent),
+        "bottleneck": judged.bottleneck() if judged and judged.frames else None,
+        "bottleneck_role": judged and judged.limiting_role,
+        "text": _text_figures(served, recent),
+        "roles": _roles(pipeline, recent),
         "flows": _flows(active),
         "spares": [_health(each) for each in nodes.values() if not each.assignment.parts],
         "broken_links": [
@@ -75,7 +78,24 @@ def describe(served: Served, recent: Recent | None) -> Record:
     }
 
 
-def _roles(active: ActiveDeployment, recent: Recent | None) -> list[Record]:
+def _text_figures(served: Served, recent: Recent | None) -> Record | None:
+    if (answers := served.pipeline.answers) is None:
+        return None
+    return {
+        "tokens": answers.tokens,
+        "tokens_per_s": recent and recent.tokens / recent.seconds,
+        "answering": answers.dispatcher.in_flight,
+        "room": answers.capacity,
+        "waiting": answers.waiting,
+        "refused": served.refused,
+        "has_draft": served.pipeline.config.draft is not None,
+        "guesses": answers.guesses.judged,
+        "accepted": answers.guesses.accepted,
+    }
+
+
+def _roles(pipeline: Pipeline, recent: Recent | None) -> list[Record]:
+    active = pipeline.active
     parts = active.compiled.deployment.parts
     roles = {role.name: role for role in active.config.roles}
     return [
@@ -87,7 +107,7 @@ def _roles(active: ActiveDeployment, recent: Recent | None) -> list[Record]:
                 {
                     "index": index,
                     "nodes": [
-                        _node(active, index, at, recent) for at in active.router.placement[index]
+                        _node(pipeline, index, at, recent) for at in active.router.placement[index]
                     ],
                 }
                 for index in indices
@@ -106,8 +126,10 @@ def _flows(active: ActiveDeployment) -> list[tuple[int | str, int | str]]:
     ]
 
 
-def _node(active: ActiveDeployment, index: int, address: Address, recent: Recent | None) -> Record:
-    record = _health(active.group.nodes[address])
+def _node(pipeline: Pipeline, index: int, address: Address, recent: Recent | None) -> Record:
+    record = _health(pipeline.group.nodes[address])
+    if pipeline.answers:
+        record["state_bytes"] = pipeline.answers.state_bytes(index, address)
     if recent and record["state"] == "up":
         load, seconds = recent.loads[index, address], recent.seconds
         record |= {
@@ -154,7 +176,7 @@ async def _state(registry: Registry, watches: Watches, request: Request) -> Resp
     query = request.query_params
     if not registry.models:
         return _json({"models": [], "model": "", "pipeline": None})
-    served = registry.models.get(query.get("model", "")) or registry.default()
+    served = registry.models.get(query.get("model", "")) or next(iter(registry.models.values()))
     pipeline, watch = served.pipeline, watches.of(served.pipeline)
     cut, seen = watch.choose(query.get("cut")), watch.latest
     state: dict[str, Any] = {

@@ -11,7 +11,14 @@ import h5py
 from onnx import GraphProto, ModelProto
 
 from ...errors import ConfigError
-from ...models.load.formats import MODEL_SUFFIXES, Format, format_of, is_hdf5, read_onnx
+from ...models.load.formats import (
+    MODEL_SUFFIXES,
+    Format,
+    format_of,
+    is_hdf5,
+    names_language_model,
+    read_onnx,
+)
 from ...models.weights import data_file, data_files
 from ...sources.files import find_files, kind_of
 from ..errors import RefusalError, bad_request
@@ -68,6 +75,11 @@ class Folder:
 
     def require_self_contained(self, model: Path, *, is_weights: bool = False) -> None:
         """Blocks. ONNX and HDF5 files can both take their numbers from other files."""
+        if self.holds(model) and model.is_dir() and names_language_model(str(model)):
+            for file in model.iterdir():
+                if not file.is_dir():
+                    self.inside(file)
+            return
         if not self.inside(model).exists():
             raise RefusalError(HTTPStatus.NOT_FOUND, f"the models folder has no '{model.name}'.")
         if is_hdf5(model):
@@ -79,7 +91,7 @@ class Folder:
                     if member.filename.endswith(".h5"):
                         with archive.open(member) as file:
                             _require_no_links(file, model.name)
-        elif not is_weights:
+        elif not is_weights and format_of(model) is Format.ONNX:
             whole = read_onnx(model)
             functions = [ModelProto(graph=GraphProto(node=each.node)) for each in whole.functions]
             for name in (name for part in (whole, *functions) for name in data_files(part)):

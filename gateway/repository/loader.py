@@ -4,7 +4,7 @@ import socket
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from ...cluster.config import Config
 from ...core.values import Address
@@ -13,10 +13,13 @@ from ...initializer.compile import check_files, compile_for
 from ...initializer.pipeline import Pipeline
 from ...initializer.precision import lowered
 from ...launchers.local import LocalNodes
-from ...launchers.running import RunningCluster
+from ...launchers.running import RunningCluster, open_chat
 from ...models.compile.compiler import compile_model
 from ...models.load.importer import import_model
 from ...node.ports import is_on_this_host
+
+if TYPE_CHECKING:
+    from ...language.chat import Chat
 
 Stage: TypeAlias = Literal["check", "import", "cut", "plan", "push"]
 Report: TypeAlias = Callable[[Stage], None]
@@ -49,23 +52,28 @@ class Loader:
     def config_of(self, name: str) -> Config | None:
         return loaded.config if (loaded := self._loaded.get(name)) else None
 
-    def load(self, name: str, config: Config, report: Report = lambda _: None) -> Pipeline:
+    def load(
+        self, name: str, config: Config, report: Report = lambda _: None
+    ) -> "tuple[Pipeline, Chat | None]":
         check_files(config)
         report("import")
         model, compiled = import_model(config), None
         if config.roles:
             report("cut")
             compiled = compile_for(model, config)
-        self._start_listed(config, report)
         self._resources[name] = resources = ExitStack()
         counted = LocalNodes(starts=lambda _: False)
         try:
-            running = RunningCluster(resources, config, compiled, counted, wait=self._wait)
+            chat = open_chat(resources, model, config)
+            self._start_listed(config, report)
+            running = RunningCluster(
+                resources, config, compiled, counted, wait=self._wait, takes_text=True
+            )
         except BaseException:
             self.unload(name)
             raise
         self._loaded[name] = _Loaded(config, running)
-        return running.pipeline
+        return running.pipeline, chat
 
     def change(self, name: str, config: Config, report: Report) -> None:
         """If this raises, the model goes on as it was."""

@@ -11,12 +11,12 @@ from ...cluster.entry import Entry
 from ...cluster.keys import files_of, given, keys_of
 from ...cluster.limits import MAX_BYTES
 from ...cluster.load import config_from
-from ...cluster.paths import locate, locate_model
+from ...cluster.paths import LOOKUP, locate, locate_model
 from ...cluster.yaml_tree import tree_from_python, tree_from_yaml
 from ...core.text import read_text
 from ...core.values import Address
 from ...models.load import builtin
-from ...models.load.formats import MODEL_SUFFIXES
+from ...models.load.formats import MODEL_SUFFIXES, names_language_model
 from ..errors import RefusalError
 from .folder import CONFIG_SUFFIXES, Folder, checked_name, forbidden
 
@@ -79,6 +79,8 @@ def config_for(
 def _model_called(name: str, folder: Folder) -> str:
     if path := folder.find(name, MODEL_SUFFIXES):
         return str(path)
+    if folder.holds(path := folder.path / name) and names_language_model(str(path)):
+        return str(path)
     if name in builtin.NAMES:
         return name
     raise RefusalError(
@@ -117,6 +119,8 @@ def _require_confined(
         if is_new and keys_of(config)[key].locate and key not in ("model", "weights", "key"):
             if key == "calibration" and key in files_of(config):
                 folder.require_own_frames(Path(value))
+            elif key == "draft":
+                _require_own_draft(value, folder, may_download)
             elif key in files_of(config):
                 folder.inside(Path(value))
             elif not may_download:
@@ -126,7 +130,8 @@ def _require_confined(
         if folder.holds(file) and file.is_file():
             folder.require_self_contained(file, is_weights=bool(config.weights))
     elif config.model.startswith(("hf:", "keras:")):
-        raise forbidden(f"{config.model} would be downloaded. Upload the model's file instead.")
+        if not (may_download and names_language_model(config.model)):
+            raise _not_downloaded(config.model)
     elif config.model not in builtin.NAMES:
         # A bare name that is no file in the folder would be looked for in the working folder.
         folder.require_self_contained(Path(config.model).absolute())
@@ -137,6 +142,18 @@ def _require_confined(
             f"{config.model}'s weights would be downloaded. Upload them and name them as "
             f"`weights`, or have the folder's owner put a {config.model}.yaml there."
         )
+
+
+def _require_own_draft(draft: str, folder: Folder, may_download: bool) -> None:
+    if draft.startswith("hf:"):
+        if not may_download:
+            raise _not_downloaded(draft)
+    elif draft != LOOKUP:
+        folder.require_self_contained(Path(draft).absolute())
+
+
+def _not_downloaded(model: str) -> RefusalError:
+    return forbidden(f"{model} would be downloaded. Upload the model's file instead.")
 
 
 def _require_known_nodes(config: Config, nodes: Collection[Address]) -> None:

@@ -192,8 +192,8 @@ class Manager:
             await on_a_thread(lambda: loader.change(name, config, report))
             served.forget_results()
         else:
-            pipeline = await on_a_thread(lambda: loader.load(name, config, report))
-            served = self._registry.add(name, pipeline)
+            loaded = await on_a_thread(lambda: loader.load(name, config, report))
+            served = self._registry.add(name, *loaded)
             log.info("Loaded %s", name)
         return served.state
 

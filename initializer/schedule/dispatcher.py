@@ -135,12 +135,18 @@ class Dispatcher:
         self._next_frame = frame + 1
         heapq.heappush(self._waiting, frame)
 
-    def finished(self, attempt: Attempt) -> bool:
-        """False for an attempt that no longer counts, whose result must be discarded."""
+    def finished(self, attempt: Attempt, is_early: bool = False) -> bool:
+        """False for an attempt that no longer counts, whose result must be discarded.
+
+        If it `is_early`, nodes still work on it, and are told to stop.
+        """
         if not self.is_current(attempt):
             return False
-        frame = self._in_flight.pop(attempt.frame)
-        frame.router.give_back(frame.route)
+        if is_early:
+            self._abandon(attempt.frame)
+        else:
+            frame = self._in_flight.pop(attempt.frame)
+            frame.router.give_back(frame.route)
         del self._frames[attempt.frame]
         self._pause = SHORTEST_PAUSE_S
         self._finished_since_resize += 1

@@ -5,23 +5,29 @@ again by another after a fault, and is blamed for crashes, as any frame is. Each
 slot, and sends the tokens that the slot lacks in pieces:
 
     prompt and accepted tokens:  [piece][piece][piece] -> token -> [piece] -> token -> ...
-                                 several in flight                 one in flight
+                                 several in flight                 one in flight, and guesses
+
+A sequence that has its nodes to itself fills them with large pieces, and then with guesses. Where
+several share nodes, there are no guesses, prompts go in small pieces, and nodes form batches.
 """
 
 import math
-from collections import deque
-from dataclasses import dataclass, field
 from itertools import count
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from ...core import sequence_names as names
-from ...core.values import Address, Attempt, Route, piece_size
+from ...core.values import MAX_BATCH, Address, Attempt, Route, piece_size
 from ...proto import wire_pb2 as wire
 from ...proto.framing import Tensor, encode
 from .dispatcher import Dispatcher
+from .guesses import Odds
+from .run import Run
 from .sequence import Sequence
 from .slots import Slot, Slots
 from .traffic import Listener, Peer, Target, Traffic
+
+_SHARED_PIECE = 4
+"""It takes about as long as two single tokens, so others' tokens never wait long behind it."""
 
 
 class SequenceListener(Listener, Protocol):
@@ -30,23 +36,10 @@ class SequenceListener(Listener, Protocol):
     def accepted(self, frame: int, token: int) -> bool:
         """Whether more are wanted."""
 
+    def has_draft(self, frame: int) -> bool: ...
 
-class _Piece(NamedTuple):
-    number: int
-    stop: int
-    sent: float
-
-
-@dataclass
-class _Run:
-    """One attempt at a sequence."""
-
-    attempt: Attempt
-    target: Target
-    slots: Slots
-    slot: Slot
-    piece_size: int
-    in_flight: deque[_Piece] = field(default_factory=deque)
+    def ask_draft(self, frame: int, tokens: list[int], count: int) -> None:
+        """Later, call `guessed` with up to so many tokens that may follow these."""
 
 
 class SequenceTraffic(Traffic[Sequence]):
@@ -55,12 +48,29 @@ class SequenceTraffic(Traffic[Sequence]):
     def __init__(self, target: Target, dispatcher: Dispatcher, listener: SequenceListener) -> None:
         super().__init__(target, dispatcher, listener)
         self.replayed_pieces = 0
+        self.odds = Odds()
         self._slots = self._slots_of(target)
         self._claimed: dict[int, Slot] = {}
-        self._runs: dict[int, _Run] = {}
+        self._runs: dict[int, Run] = {}
         self._numbers = count(1)
         self._now = 0.0
+        self._asked: tuple[Run, list[int]] | None = None
         dispatcher.route_for = self._claim
+
+    @property
+    def _guessing(self) -> Run | None:
+        """Only the oldest run has guesses, since a draft keeps state for one text."""
+        runs = (run for frame, run in self._runs.items() if self._listener.has_draft(frame))
+        return next(runs, None)
+
+    def positions_held(self, part: int, address: Address) -> int:
+        """Of all sequences whose state a node has, ended ones included."""
+        return self._slots.positions_held(part, address)
+
+    def guessed(self, guesses: list[int]) -> None:
+        if self._asked:
+            (run, basis), self._asked = self._asked, None
+            run.take_guesses(basis, guesses)
 
     def cancel(self, frame: int) -> None:
         """The listener hears no more of it. What its slot is known to hold stays of use."""
@@ -86,11 +96,10 @@ class SequenceTraffic(Traffic[Sequence]):
     def act(self, now: float) -> None:
         self._now = now
         for frame, run in list(self._runs.items()):
-            if self.dispatcher.is_current(run.attempt):
-                self._send_pieces(run)
-            else:
+            if not self.dispatcher.is_current(run.attempt):
                 run.slots.forget(self._runs.pop(frame).slot)
         super().act(now)
+        self._send_pieces()
 
     def _slots_of(self, target: Target) -> Slots:
         peers = target.peers
@@ -107,44 +116,72 @@ class SequenceTraffic(Traffic[Sequence]):
         return slot.route
 
     def _send(self, attempt: Attempt, route: Route) -> None:
-        slot = self._claimed.pop(attempt.frame)
-        lacking = len(self._flights[attempt.frame].tokens) - len(slot.tokens)
-        size = piece_size(lacking, len(route))
-        run = self._runs[attempt.frame] = _Run(attempt, self._targets[-1], self._slots, slot, size)
-        self.replayed_pieces += math.ceil(lacking / size) if attempt.number else 0
-        self._send_pieces(run)
+        slot, sequence = self._claimed.pop(attempt.frame), self._flights[attempt.frame]
+        size = piece_size(len(sequence.tokens) - len(slot.tokens), len(route))
+        self._runs[attempt.frame] = Run(
+            attempt, sequence, self._targets[-1], self._slots, slot, size
+        )
 
-    def _send_pieces(self, run: _Run) -> None:
-        sequence, slot, in_flight = self._flights[run.attempt.frame], run.slot, run.in_flight
-        while len(in_flight) <= len(slot.route):
-            start = in_flight[-1].stop if in_flight else len(slot.tokens)
-            stop = min(start + run.piece_size, len(sequence.tokens))
-            if start == stop:
+    def _send_pieces(self) -> None:
+        # A short prompt does not wait for a long one.
+        for run in sorted(self._runs.values(), key=lambda run: run.unread):
+            nodes, stages = set(run.slot.route), len(set(run.slot.route))
+            sharing = [other for other in self._runs.values() if nodes & set(other.slot.route)]
+            if len(sharing) == 1:
+                self._send_known(run, run.piece_size, stages + 1 - len(run.in_flight), batch=1)
+                self._send_guesses(run, stages)
+                continue
+            # Larger batches would be fewer than the stages, and leave some idle.
+            batch = min(math.ceil(len(sharing) / stages), MAX_BATCH)
+            reading = sum(len(other.in_flight) for other in sharing if other.unread)
+            most = stages - reading if run.unread else 1
+            self._send_known(run, _SHARED_PIECE, most, batch)
+
+    def _send_known(self, run: Run, size: int, most: int, batch: int) -> None:
+        """Up to `most` pieces of the sequence's own tokens."""
+        length = len(run.sequence.tokens)
+        for start in range(run.sent, length, size)[: max(most, 0)]:
+            self._send_piece(run, min(start + size, length), batch)
+            self.replayed_pieces += bool(run.attempt.number and run.unread)
+
+    def _send_guesses(self, run: Run, stages: int) -> None:
+        while run is self._guessing:
+            known, tokens = len(run.sequence.tokens), run.tokens
+            start, has_end = max(run.sent, known), run.sequence.ends_with(tokens)
+            size = self.odds.piece_size(start - known, stages)
+            ready = min(len(tokens) - has_end - start, size)  # Nothing follows the last token.
+            if ready < size and not has_end and run.asked_at != run.mark and not self._asked:
+                self._ask(run, size - ready)
+            has_room = run.sent >= known and len(run.in_flight) <= stages
+            if ready <= 0 or (ready < size and self._asked) or not has_room:
                 return
-            piece = wire.Piece(
-                number=next(self._numbers),
-                after=in_flight[-1].number if in_flight else slot.writers[-1] if start else 0,
-                position=start,
-                count=stop - start,
-                slots=slot.numbers,
-            )
-            in_flight.append(_Piece(piece.number, stop, self._now))
-            inputs = {name: encode(array) for name, array in sequence.inputs(start, stop).items()}
-            self._send_inputs(run.target, run.attempt, slot.route, inputs, piece=piece)
+            self._send_piece(run, start + ready, batch=1)
+
+    def _ask(self, run: Run, count: int) -> None:
+        self._asked, run.asked_at = (run, run.tokens), run.mark
+        self._listener.ask_draft(run.attempt.frame, run.tokens, count)
+
+    def _send_piece(self, run: Run, stop: int, batch: int) -> None:
+        sequence = run.sequence
+        # No token is drawn twice.
+        arrays = sequence.inputs(run.tokens[:stop], run.sent, len(sequence.tokens) - 1)
+        inputs = {name: encode(array) for name, array in arrays.items()}
+        piece = run.add_piece(next(self._numbers), stop, batch, self._now)
+        self._send_inputs(run.target, run.attempt, run.slot.route, inputs, piece=piece)
 
     def _collect(self, attempt: Attempt, tensor: Tensor) -> None:
-        if tensor.head.name != names.SAMPLED:
-            return
-        frame = attempt.frame
-        run, sequence = self._runs[frame], self._flights[frame]
-        slot, in_flight = run.slot, run.in_flight
-        while in_flight and in_flight[0].number <= tensor.head.piece.number:
-            piece = in_flight.popleft()
-            slot.writers += [piece.number] * (piece.stop - len(slot.tokens))
-            slot.tokens += sequence.tokens[len(slot.tokens) : piece.stop]
-            self._listener.piece_returned(tensor.head, piece.sent)
-        for token in tensor.unpacked().tolist():
-            sequence.tokens.append(token)
-            if not self._listener.accepted(frame, token) or sequence.is_complete:
-                run.slots.release(self._runs.pop(frame).slot)
-                self._finish(attempt)
+        run, head = self._runs[attempt.frame], tensor.head
+        oldest = run.in_flight[0] if run.in_flight else None
+        if head.name != names.SAMPLED or not oldest or oldest.number != head.piece.number:
+            return  # It followed a wrong guess.
+        self._listener.piece_returned(head, oldest.sent)
+        for token, guess in run.accept(tensor.unpacked().tolist()):
+            if guess is None:
+                self.odds.sampled_without_a_guess()
+            else:
+                self.odds.judged(guess == token)
+                run.sequence.guesses.add(guess == token)
+            if not self._listener.accepted(attempt.frame, token) or run.sequence.is_complete:
+                run.slots.release(self._runs.pop(attempt.frame).slot)
+                self._finish(attempt, is_early=bool(run.in_flight))
+                return

@@ -11,6 +11,12 @@ from ...core.values import Address, Route
 from .router import Router
 
 
+def shared_length(held: Sequence[int], tokens: Sequence[int]) -> int:
+    """The last of `tokens` never counts: only running it gives the next."""
+    most = min(len(held), len(tokens) - 1)
+    return next((n for n in range(most) if held[n] != tokens[n]), most)
+
+
 @dataclass(eq=False)
 class Slot:
     route: Route
@@ -23,9 +29,7 @@ class Slot:
     is_in_use: bool = True
 
     def shared_length(self, tokens: Sequence[int]) -> int:
-        """The last token never counts: only running it gives the next."""
-        most = min(len(self.tokens), len(tokens) - 1)
-        return next((n for n in range(most) if self.tokens[n] != tokens[n]), most)
+        return shared_length(self.tokens, tokens)
 
 
 class Slots:
@@ -53,6 +57,9 @@ class Slots:
         del best.tokens[shared:], best.writers[shared:]
         best.is_in_use = True
         return best
+
+    def positions_held(self, part: int, address: Address) -> int:
+        return sum(len(slot.tokens) for slot in self._slots if slot.route[part] == address)
 
     def release(self, slot: Slot) -> None:
         """Its sequence has ended."""

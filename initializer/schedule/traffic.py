@@ -211,8 +211,8 @@ class Traffic(ABC, Generic[F]):
         self._listener.sent(attempt.frame, sum(len(tensor.data) for _, tensor in tensors))
         send_by_link(tensors, lambda head: peers[route[head.target]].outbox)
 
-    def _finish(self, attempt: Attempt) -> None:
-        self.dispatcher.finished(attempt)
+    def _finish(self, attempt: Attempt, is_early: bool = False) -> None:
+        self.dispatcher.finished(attempt, is_early)
         del self._flights[attempt.frame]
         self._listener.finished(attempt.frame)
 

@@ -2,11 +2,12 @@
 
 from ...cluster.config import Config, InputSettings, Role
 from ...core import sequence_names as names
-from ...core.values import DEFAULT_ENGINE, LOSSY_CODECS, Deployment, Digest, Part, State
+from ...core.values import DEFAULT_ENGINE, LOSSY_CODECS, Deployment, Digest, Part
+from ...engine.sequences import made_on_the_node
 from ...errors import ConfigError
 from ..footprint import Footprint
 from ..graph import is_quantised
-from ..language import DEFAULT_CONTEXT, EMBEDDING, Architecture, Outline, state_names
+from ..language import DEFAULT_CONTEXT, EMBEDDING, Architecture, Outline, whole_state
 from ..model import Model
 from ..shapes import for_one_frame
 from ..weights import save_slice
@@ -45,7 +46,7 @@ def check_settings(shape: Architecture, config: Config) -> None:
         if role.compress in LOSSY_CODECS:
             raise refuse(f"use {role.compress}", "Its cuts are small: remove it.", *at, "compress")
         if role.batch.size > 1:
-            raise refuse("have `batch`", "Remove it.", *at, "batch")
+            raise refuse("have `batch`", "Remove it: its batches form by themselves.", *at, "batch")
         for name in role.until:
             if name != EMBEDDING and name not in blocks:
                 remedy = f"Cuts fall after {EMBEDDING}, or after layers.0 to {blocks[-1]}."
@@ -71,22 +72,21 @@ def deploy_language(
     """`config` has its context."""
     context, shape = config.context or DEFAULT_CONTEXT, outline.architecture
     footprint = Footprint.of(outline)
-    buffer = (1, shape.kv_heads, context, shape.head_size)
-    state = [State(*pair, buffer) for n in range(shape.layers) for pair in state_names(n).items()]
-    local = {names.POSITIONS, *(name for each in state for name in (each.input, each.output))}
+    state = whole_state(shape, context)
+    local = made_on_the_node(state)
     pieces = cut(model, config, list(dict.fromkeys(outputs.values())))
     edges = apply_codecs(pieces, for_one_frame(pieces.whole, None)).edges
     parts = []
     for index, (role, _) in enumerate(pieces.parts):
         graph = pieces.graphs[index]
         inputs = {value.name for value in graph.graph.input}
-        own = tuple(each for each in state if each.input in inputs)
-        ends = names.TOKENS in inputs, names.ROWS in inputs
+        own = tuple(each for each in state if each.inputs[0] in inputs)
+        ends = names.TOKENS in inputs, names.IS_SAMPLED in inputs
         parts.append(
             Part(
                 role.name,
                 save_slice(graph, model.store),
-                working_bytes=footprint.working_bytes(context),
+                working_bytes=footprint.working_bytes(context, is_last=ends[1]),
                 is_quantised=is_quantised(graph.graph),
                 state=own,
                 loaded_bytes=footprint.loaded_bytes(len(own) // 2, *ends, context),

@@ -10,6 +10,7 @@ from pathlib import Path
 from onnx import ModelProto
 
 from ...cluster.config import Config
+from ...cluster.paths import LOOKUP
 from ...core.store import Store, cache_folder, digest_of_file, digest_of_values
 from ...core.values import Digest, Slice
 from ...engine.base import EngineError
@@ -40,6 +41,7 @@ def import_model(config: Config, *, cached_only: bool = False) -> Model:
         for key, is_given in (
             ("precision", config.precision == "int4"),
             ("context", config.context),
+            ("draft", config.draft),
         ):
             if is_given:
                 raise ConfigError(
@@ -49,6 +51,20 @@ def import_model(config: Config, *, cached_only: bool = False) -> Model:
     return model
 
 
+def import_draft(config: Config) -> Model:
+    """The config's `draft`, at the default precision whatever the model's is."""
+    name = config.draft or ""
+    if not names_language_model(name):
+        raise ConfigError(
+            f"{config.origin.at('draft')}`draft` is '{name}', which is no language model's "
+            f"folder, .gguf file or hf:ORG/REPO. Name one, or write `{LOOKUP}`."
+            f"{did_you_mean(name, [LOOKUP])}"
+        )
+    with _explaining(config, "draft"):
+        own = replace(config, model=name, precision=None)
+        return _import(own, Store(cache_folder("models")), cached_only=False)
+
+
 def language_outline(config: Config) -> Outline | None:
     """None unless it is a language model. Nothing is converted, and no safetensors are fetched."""
     with _explaining(config):
@@ -56,8 +72,8 @@ def language_outline(config: Config) -> Outline | None:
 
 
 @contextmanager
-def _explaining(config: Config) -> Iterator[None]:
-    name, at = config.model, config.origin.at("model")
+def _explaining(config: Config, key: str = "model") -> Iterator[None]:
+    name, at = getattr(config, key), config.origin.at(key)
     try:
         yield
     except ModelError as error:

@@ -17,6 +17,8 @@ T = TypeVar("T")
 
 _SHORTER_BY = 5
 _WORTH_OVERTAKING_MS = 100
+_PIECES_WAIT = 0.1
+"""Of a run's time. The pieces of one batch arrive one by one, and should stay together."""
 _BRIEF_MS = 1.0
 """Beyond this, a node gains more by receiving meanwhile than two changes of thread cost it."""
 
@@ -97,16 +99,21 @@ class StepTimes:
 
     def is_brief(self, step: Step) -> bool:
         """Whether it is sure to be. One that may be batched has to wait for others."""
-        part = step.part
-        return self._brief.get(part.runner.engine) == step.sizes and part.spec.batch_size <= 1
+        return self._brief.get(step.part.runner.engine) == step.sizes and step.batch_size <= 1
+
+    def batch_wait_ms(self, step: Step) -> float:
+        """How long it may wait for others."""
+        if step.state:
+            return _PIECES_WAIT * self._ms.get(step.part.runner.engine, 0)
+        return step.part.spec.batch_wait_ms
 
     def is_express(self, step: Step) -> bool:
         own_ms = self._ms.get(step.part.runner.engine, math.inf)
         return max(self._ms.values(), default=0) > max(_SHORTER_BY * own_ms, _WORTH_OVERTAKING_MS)
 
 
-def enqueue(step: Step, lane: Batches[Step]) -> None:
-    spec, key = step.part.spec, step.key
-    kind = step.kind if spec.batch_size > 1 else None
-    due = step.hop.arrived_s + spec.batch_wait_ms / 1000
-    lane.add(step, kind, spec.batch_size, due, key.pipeline, key.piece or key.attempt.frame)
+def enqueue(step: Step, lane: Batches[Step], times: StepTimes) -> None:
+    size, key = step.batch_size, step.key
+    kind = step.kind if size > 1 else None
+    due = step.hop.arrived_s + times.batch_wait_ms(step) / 1000
+    lane.add(step, kind, size, due, key.pipeline, key.piece or key.attempt.frame)

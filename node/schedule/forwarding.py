@@ -16,7 +16,7 @@ from ...proto import wire_pb2 as wire
 from ...proto.framing import ProtocolError, Tensor, decode
 from ...proto.sender import Outgoing, Sender, send_by_link
 from .join import JoinBuffer, JoinKey, Outcome
-from .state import SlotState
+from .state import SlotState, overwrites
 from .step import LoadedPart, Step
 
 
@@ -78,6 +78,7 @@ class Forwarder:
             self.steps.add(step)
             if state:
                 step.state = state
+                self._cancel_overwritten(step)
                 self._waiting.setdefault(state, deque()).append(step)
                 self._run_next(state)
             else:
@@ -102,15 +103,22 @@ class Forwarder:
             raise ProtocolError("a piece of a sequence lies outside the part's state")
         key = head.deployment, head.target, slot
         if key not in self._states:
-            self._states[key] = SlotState(part.spec.state)
+            self._states[key] = SlotState(part.runner.state or ())
         return self._states[key]
+
+    def _cancel_overwritten(self, step: Step) -> None:
+        """A piece that corrects a wrong guess does not wait for what followed the guess."""
+        self._joins.drop_earlier_pieces(step.key)
+        for other in self.steps:
+            if other.state is step.state and overwrites(step.piece, other.piece):
+                other.token.cancel()
 
     def _run_next(self, state: SlotState) -> None:
         while not state.is_running and (waiting := self._waiting.get(state)):
             step = waiting.popleft()
             if not waiting:
                 del self._waiting[state]
-            is_wanted = self._joins.wants(step.key)
+            is_wanted = self._wants(step)
             if is_wanted and state.begin(step.piece):
                 self._host.submit(step)
                 continue
@@ -122,7 +130,7 @@ class Forwarder:
     def _pass_on(self, step: Step, now: float) -> bool:
         key = step.key
         self.steps.remove(step)
-        if not self._joins.wants(key):
+        if not self._wants(step):
             self._joins.release(key)
         elif step.error is not None:
             self._joins.release(key)
@@ -171,6 +179,9 @@ class Forwarder:
             self._joins.release(key)
         for link in links:
             link.then(one_sent)
+
+    def _wants(self, step: Step) -> bool:
+        return self._joins.wants(step.key) and not step.token.is_cancelled
 
     def _cancel_unwanted(self) -> None:
         for step in self.steps:

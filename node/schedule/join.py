@@ -127,6 +127,12 @@ class JoinBuffer(Generic[T]):
         state.abandoned = {frame: n for frame, n in abandoned.items() if frame >= state.oldest}
         self._drop_unwanted()
 
+    def drop_earlier_pieces(self, joined: JoinKey) -> None:
+        """Links keep their order, so the inputs that those still lack were cancelled."""
+        for key, held in list(self._held.items()):
+            if not held.joined and key.piece < joined.piece and key[:-1] == joined[:-1]:
+                self.release(key)
+
     def _take_room(self, key: JoinKey, held: _Held[T], size: int, reserve: int) -> Outcome | None:
         if not self._has_room(key, reserve):
             others = {other: theirs for other, theirs in self._held.items() if other != key}

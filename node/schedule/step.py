@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from ...core.values import INITIALIZER
+from ...core.values import INITIALIZER, MAX_BATCH
 from ...engine.base import CancelToken
 from ...engine.part import PartRunner
 from ...proto import wire_pb2 as wire
@@ -50,8 +50,15 @@ class Step:
         return self.heads[0].piece
 
     @property
+    def batch_size(self) -> int:
+        """The most steps that it may run with, itself included."""
+        return min(self.piece.batch, MAX_BATCH) if self.state else self.part.spec.batch_size
+
+    @property
     def kind(self) -> Hashable:
         """Steps of one kind can share a batch."""
+        if self.state:
+            return self.key.pipeline, self.key.deployment, self.key.part
         forms = ((head.name, head.pixels, *head.shape) for head in self.heads)
         return id(self.part.runner.engine), frozenset(forms)
 

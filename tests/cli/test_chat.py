@@ -147,7 +147,7 @@ def test_verify_finds_a_node_that_computes_wrongly(processes, tiny_llama, nodes)
     code = """
 from layerline.engine.part import PartRunner
 advance = PartRunner.advance
-PartRunner.advance = lambda *given: {name: -made for name, made in advance(*given).items()}
+PartRunner.advance = lambda *given: [{n: -v for n, v in each.items()} for each in advance(*given)]
 """
     processes.config(stages(tiny_llama, processes.patched_node(code).address, nodes[0]))
     assert "DIFFERENT" in processes.run("verify", "--live", status=1).stdout

@@ -7,6 +7,7 @@ from multiprocessing import get_context
 
 import pytest
 
+from layerline.initializer.schedule.run import Run
 from layerline.initializer.schedule.sequences import SequenceTraffic
 from layerline.initializer.schedule.slots import Slots
 from layerline.node.schedule.forwarding import Forwarder
@@ -20,6 +21,10 @@ ALL_SEEDS = 100_000
 BATCH = 5000
 
 SITUATIONS = {
+    "a batch of several sequences",
+    "a stale guess is cancelled",
+    "an answer with right and wrong guesses",
+    "several guesses in one piece",
     "a cancelled answer",
     "a change of deployment with frames in flight",
     "a late result",
@@ -92,6 +97,18 @@ BUGS = {
             "del self._runs[frame]",
         ),
         "never be evicted",
+    ),
+    "what followed a wrong guess is believed": (
+        (Run, "accept", "if guess != token:", "if guess is None:"),
+        "wrong state",
+    ),
+    "a piece cancels those that it follows": (
+        (Forwarder, "_cancel_overwritten", "overwrites(step.piece, other.piece)", "other != step"),
+        "was lost",
+    ),
+    "the inputs of a cancelled guess wait for ever": (
+        (Forwarder, "_cancel_overwritten", "self._joins.drop_earlier_pieces(step.key)", "pass"),
+        "left with pieces",
     ),
     "lost state is not reported": (
         (Forwarder, "_run_next", "if is_wanted:", "if False:"),

@@ -267,11 +267,11 @@ import signal, sys, threading
 from layerline.engine.part import PartRunner
 advance, released = PartRunner.advance, threading.Event()
 signal.signal(signal.SIGUSR1, lambda *_: released.set())
-def held(runner, frame, positions, *others):
-    if {position} in positions and not released.is_set():
+def held(runner, members, *others):
+    if any({position} in each.positions for each in members) and not released.is_set():
         print("Held", file=sys.stderr, flush=True)
         released.wait(90)
-    return advance(runner, frame, positions, *others)
+    return advance(runner, members, *others)
 PartRunner.advance = held
 """
 

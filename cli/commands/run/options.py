@@ -205,6 +205,6 @@ def open_monitor(
     say(f"Monitor: {url_of(listener, None)}")
 
     async def show(pipeline: Pipeline) -> None:
-        registry.add(name_of(pipeline.config.model), pipeline, feed)
+        registry.add(name_of(pipeline.config.model), pipeline, feed=feed)
 
     return lambda pipeline: blocking.run(show(pipeline))

@@ -39,6 +39,8 @@ def introduction(pipeline: Pipeline) -> str:
         is_limit = context == language.architecture.max_context
         why = ", the most that the model takes" * is_limit
         lines.append(f"Precision: {language.precision}. Context: {context:,} tokens{why}.")
+        if draft := pipeline.config.draft:
+            lines.append(f"Draft: {draft}")
     if picture := compiled.deployment.picture:
         lines.append(f"Pictures: {describe(picture)}")
     return "\n".join(lines)

@@ -106,7 +106,7 @@ def _verify_nodes(
     rows = (
         row for some in logits(compiled.model, reference, [sequence.tokens[:-1]]) for row in some
     )
-    chosen = zip(islice(rows, len(prompt) - 1, None), sequence.answer, strict=True)
+    chosen = zip(islice(rows, len(prompt) - 1, None), sequence.tokens[len(prompt) :], strict=True)
     gaps = np.array([row.max() - row[token] for row, token in chosen])
     ties = gaps <= (_NEAR_TIE if language.precision == "float32" else _NEAR_TIE_IF_QUANTISED)
     of_all = f"of {counted(len(gaps), 'token')}"

@@ -1,5 +1,6 @@
 // Asks for the state twice a second while the page is in view, and hands it to the views.
 
+import { chatWith } from "./chat.js";
 import { byId, counted, figure, offer, say, whole, write } from "./dom.js";
 import { showFrame } from "./frame.js";
 import { showHeat } from "./heat.js";
@@ -37,6 +38,21 @@ function showFigures(pipeline) {
   for (const [id, text] of Object.entries(figures)) write(byId(id), text);
 }
 
+function showTextFigures({ text }) {
+  const share = text.guesses ? `${Math.round((100 * text.accepted) / text.guesses)}%` : "–";
+  const figures = {
+    tps: figure(text.tokens_per_s),
+    tokens: `${counted(text.tokens, "token")} in all`,
+    answering: whole(text.answering),
+    room: `with room for ${whole(text.room)}`,
+    waiting: whole(text.waiting),
+    refused: `${whole(text.refused)} refused`,
+    accepted: share,
+    guesses: text.has_draft ? `${whole(text.accepted)} of ${whole(text.guesses)}` : "no draft is set",
+  };
+  for (const [id, words] of Object.entries(figures)) write(byId(id), words);
+}
+
 function showSeen(seen, placeholder) {
   write(byId("frame-title"), own ? "Your picture" : "Latest frame");
   byId("back").hidden = !own;
@@ -54,9 +70,15 @@ function showState(state) {
   if (!pipeline) return setStatus("", "No model");
   const trouble = troubleIn(pipeline);
   setStatus(trouble ? "bad" : "good", trouble || "All nodes up");
-  showFigures(pipeline);
+  byId("figures").hidden = byId("views").hidden = Boolean(pipeline.text);
+  byId("text-figures").hidden = byId("chat").hidden = !pipeline.text;
   showPipeline(pipeline);
   cut = state.cut;
+  if (pipeline.text) {
+    chatWith(model);
+    return showTextFigures(pipeline);
+  }
+  showFigures(pipeline);
   offer(byId("cut"), state.cuts.map((at) => [at.tensor, `${at.role}, after ${at.layer}`]), cut);
   byId("pick").disabled = Boolean(pipeline.no_pictures);
   if (own || state.shown === shown) return;

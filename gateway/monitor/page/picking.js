@@ -12,7 +12,7 @@ export function onPicture(take) {
 
   const curtain = byId("drop");
   document.addEventListener("dragover", (event) => {
-    if (!event.dataTransfer.types.includes("Files")) return;
+    if (!event.dataTransfer.types.includes("Files") || byId("views").hidden) return;
     event.preventDefault();
     curtain.hidden = false;
   });
@@ -20,7 +20,7 @@ export function onPicture(take) {
   document.addEventListener("drop", (event) => {
     event.preventDefault();
     curtain.hidden = true;
-    if (!event.dataTransfer.files.length) return;
+    if (!event.dataTransfer.files.length || byId("views").hidden) return;
     take(event.dataTransfer.files[0]);
     byId("frame").scrollIntoView({ block: "nearest" });
   });

@@ -9,10 +9,12 @@ const DETAILS = {
   sends: (node) => bytes(node.bytes_per_s, "/s"),
   memory: (node) => bytes(node.memory),
 };
+const WITH_STATE = { ...DETAILS, state: (node) => bytes(node.state_bytes) };
 const LAYOUT_KEYS = ["name", "split", "codec", "parts", "nodes", "address"];
 
 let drawn = "";
 let flows = [];
+let details = DETAILS;
 const anchors = new Map();
 
 const nodesOf = (pipeline) => pipeline.roles.flatMap((role) => role.parts.flatMap((p) => p.nodes));
@@ -28,7 +30,7 @@ export function troubleIn(pipeline) {
 }
 
 export function showPipeline(pipeline) {
-  const layout = JSON.stringify([pipeline.roles, pipeline.flows], LAYOUT_KEYS);
+  const layout = JSON.stringify([pipeline.roles, pipeline.flows, !pipeline.text], LAYOUT_KEYS);
   if (layout !== drawn) build(pipeline);
   drawn = layout;
   const cards = byId("stages").querySelectorAll(".node");
@@ -40,7 +42,10 @@ export function showPipeline(pipeline) {
   showFaults(pipeline);
   const spares = pipeline.spares.map((spare) => `${spare.address} (${spare.state})`).join(", ");
   say(byId("spares"), spares && `Spares: ${spares}`);
-  const idle = pipeline.has_route ? "No frames are flowing." : "Frames wait for a route.";
+  const [flowing, stuck] = pipeline.text
+    ? ["", "Prompts wait for a route."]
+    : ["No frames are flowing.", "Frames wait for a route."];
+  const idle = pipeline.has_route ? flowing : stuck;
   write(byId("bottleneck"), (pipeline.has_route && pipeline.bottleneck) || idle);
 }
 
@@ -55,8 +60,9 @@ function showFaults(pipeline) {
 
 function build(pipeline) {
   anchors.clear();
-  anchors.set("in", element("div", "stage end", "frames"));
-  anchors.set("out", element("div", "stage end", "results"));
+  anchors.set("in", element("div", "stage end", pipeline.text ? "prompts" : "frames"));
+  anchors.set("out", element("div", "stage end", pipeline.text ? "tokens" : "results"));
+  details = pipeline.text ? WITH_STATE : DETAILS;
   flows = pipeline.flows;
   const roles = pipeline.roles.map(roleBox);
   byId("stages").replaceChildren(anchors.get("in"), ...roles, anchors.get("out"));
@@ -88,7 +94,7 @@ function roleBox(role) {
 }
 
 function nodeCard(node) {
-  const details = Object.keys(DETAILS).map((name) =>
+  const rows = Object.keys(details).map((name) =>
     element("div", "", element("dt", "", name), element("dd", "")),
   );
   return element(
@@ -96,7 +102,7 @@ function nodeCard(node) {
     "node",
     element("div", "address", node.address),
     element("div", "load", element("div", "meter", element("i", "")), element("b", "state")),
-    element("dl", "", ...details),
+    element("dl", "", ...rows),
   );
 }
 
@@ -108,7 +114,7 @@ function fill(card, node) {
   write(card.querySelector(".state"), isUp ? load : node.state);
   card.querySelector(".meter i").style.width = percent(node.busy ?? 0);
   const values = card.querySelectorAll("dd");
-  Object.values(DETAILS).forEach((text, number) => write(values[number], text(isUp ? node : {})));
+  Object.values(details).forEach((text, number) => write(values[number], text(isUp ? node : {})));
 }
 
 new ResizeObserver(() => drawWires(flows, anchors)).observe(byId("stages"));

@@ -12,13 +12,14 @@ export class Refusal extends Error {
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 export const useToken = (token) => sessionStorage.setItem(TOKEN, token);
 
-export async function ask(path, query, options = {}) {
+export async function call(url, options = {}) {
   const headers = hasToken() ? { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};
-  const answer = await fetch(`monitor/${path}?${new URLSearchParams(query)}`, {
-    headers,
-    ...options,
-  });
-  if (answer.ok) return answer.json();
-  const body = await answer.json().catch(() => ({}));
-  throw new Refusal(answer.status, body.error ?? `the server answered ${answer.status}.`);
+  const answer = await fetch(url, { headers, ...options });
+  if (answer.ok) return answer;
+  const { error } = await answer.json().catch(() => ({}));
+  throw new Refusal(answer.status, error?.message ?? error ?? `the server answered ${answer.status}.`);
+}
+
+export async function ask(path, query, options) {
+  return (await call(`monitor/${path}?${new URLSearchParams(query)}`, options)).json();
 }

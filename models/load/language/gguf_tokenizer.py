@@ -4,7 +4,15 @@ from pathlib import Path
 
 from gguf import TokenType
 from pydantic import BaseModel
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, normalizers, pre_tokenizers
+from tokenizers import (
+    AddedToken,
+    Regex,
+    Tokenizer,
+    decoders,
+    normalizers,
+    pre_tokenizers,
+    processors,
+)
 from tokenizers.models import BPE
 
 from ....errors import ModelError
@@ -43,6 +51,7 @@ class Vocabulary(BaseModel):
     merges: list[str] = []
     scores: list[float] = []
     add_space_prefix: bool = True
+    add_bos_token: bool | None = None
     bos_token_id: int | None = None
     eos_token_id: int | None = None
     eot_token_id: int | None = None
@@ -66,9 +75,20 @@ def build_tokenizer(vocabulary: Vocabulary, path: Path) -> Tokenizer:
                 if kind in (TokenType.CONTROL, TokenType.UNKNOWN, TokenType.USER_DEFINED)
             ]
         )
+        _begin_texts_as_llama_cpp_does(tokenizer, vocabulary)
     except Exception as error:  # The library raises no narrower class.
         raise ModelError(f"{path} has a damaged tokenizer: {error}. Download it again.") from None
     return tokenizer
+
+
+def _begin_texts_as_llama_cpp_does(tokenizer: Tokenizer, vocabulary: Vocabulary) -> None:
+    """For a text with no template, which would write the first token itself."""
+    is_usual = vocabulary.model == "llama" or vocabulary.pre in _LLAMA3
+    is_added = is_usual if vocabulary.add_bos_token is None else vocabulary.add_bos_token
+    if is_added and vocabulary.bos_token_id is not None:
+        tokenizer.post_processor = processors.TemplateProcessing(
+            single="first $A", special_tokens=[("first", vocabulary.bos_token_id)]
+        )
 
 
 def _byte_level(vocabulary: Vocabulary, ids: dict[str, int]) -> Tokenizer:

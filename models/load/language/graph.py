@@ -1,12 +1,15 @@
-"""The graph of a decoder. One run takes any number of one sequence's tokens.
+"""The graph of a decoder. One run takes any number of tokens, of up to MAX_BATCH sequences.
 
     tokens -> embed_tokens -> layers.0 -> ... -> lm_head -> sampler -> sampled
                                ^   ^                ^          ^
-                       positions   keys, values    rows       see sampler.py
+                positions, spans   keys, values   is_sampled   see sampler.py
 
-Only the hidden values, [tokens, hidden], pass between blocks. Each block works out what it needs
-from `positions`, and the runtime merges those repeats within a slice. Nothing here depends on
-the context, which is only the size of the buffers that a node gives for the keys and values.
+Only the hidden values, [tokens, hidden], pass between blocks. The matrix products, which read the
+weights, need not know whose tokens they hold. Attention runs once for each member of the batch.
+
+Each block works out what it needs from `positions` and `spans`, and the runtime merges those
+repeats within a slice. Nothing here depends on the context, which is only the size of the buffers
+that a node gives for the keys and values.
 """
 
 from abc import ABC, abstractmethod
@@ -17,7 +20,7 @@ from onnx import ModelProto, TensorProto, helper
 
 from ....core import sequence_names as names
 from ....core.store import Store
-from ....core.values import Array
+from ....core.values import MAX_BATCH, Array, State
 from ...builder import Builder
 from ...language import (
     ATTENTION_INPUTS,
@@ -27,7 +30,8 @@ from ...language import (
     SAMPLER,
     TABLES,
     Outline,
-    state_names,
+    block_state,
+    whole_state,
 )
 from ...model import Traits
 from . import sampler
@@ -44,25 +48,24 @@ def build_graph(outline: Outline, weights: Mapping[str, Weight], store: Store) -
     shape, graph = outline.architecture, _Converter(outline, weights, store)
     hidden = graph.embed()
     layers = {EMBEDDING: (hidden,)}
-    state: dict[str, str] = {}
     for block in range(shape.layers):
         hidden = graph.block(block, hidden)
         layers[f"layers.{block}"] = (hidden,)
-        state |= state_names(block)
     layers[HEAD] = (graph.head(hidden),)
     graph.extend(sampler.sampler_nodes(layers[HEAD][0], shape.vocabulary))
     layers[SAMPLER] = (names.SAMPLED,)
 
     value = helper.make_tensor_value_info
-    buffer = [1, shape.kv_heads, None, shape.head_size]
+    buffer, state = [1, shape.kv_heads, None, shape.head_size], whole_state(shape, 0)
     inputs = [
-        *(value(n, TensorProto.INT64, [None]) for n in (names.TOKENS, names.POSITIONS, names.ROWS)),
+        *(value(n, TensorProto.INT64, [None]) for n in (names.TOKENS, names.POSITIONS)),
+        value(names.SPANS, TensorProto.INT64, [3, MAX_BATCH]),
         *sampler.INPUTS,
-        *(value(name, TensorProto.FLOAT, buffer) for name in state),
+        *(value(name, TensorProto.FLOAT, buffer) for each in state for name in each.inputs),
     ]
     outputs = [
         value(names.SAMPLED, TensorProto.INT64, [None]),
-        *(value(name, TensorProto.FLOAT, buffer) for name in state.values()),
+        *(value(name, TensorProto.FLOAT, buffer) for each in state for name in each.outputs),
     ]
     model = graph.model(inputs, outputs, OPSETS)
     Traits(layers=layers).attach(model)
@@ -81,6 +84,8 @@ class Decoder(Builder, ABC):
         self._forms = outline.forms
         self._frequencies = self.weight("frequencies", np.array([shape.frequencies], np.float32))
         self._axis = [self.weight(f"axis{axis}", _ints(axis)) for axis in (0, 1)]
+        self._flat = self.weight("flat", _ints(-1))
+        self._one = self.weight("one", np.ones(1, np.int32))
 
     def embed(self) -> str:
         form, (table, *scales) = self._forms[TABLES[0]], self._weights_of(TABLES[0])
@@ -112,7 +117,8 @@ class Decoder(Builder, ABC):
         return self.add("Add", f"{scope}.mlp.residual", hidden, down)
 
     def head(self, hidden: str) -> str:
-        normed = self._norm("norm", self.add("Gather", f"{HEAD}.rows", hidden, names.ROWS))
+        rows = self.add("Compress", f"{HEAD}.rows", hidden, names.IS_SAMPLED, axis=0)
+        normed = self._norm("norm", rows)
         table, tokens = TABLES[0 if self._shape.is_tied else 1], range(self._shape.vocabulary)
         shares = [
             self._product(f"{HEAD}.from{start}", normed, table, tokens[start:][:HEAD_ROWS])
@@ -121,32 +127,58 @@ class Decoder(Builder, ABC):
         return self.add("Concat", HEAD, *shares, axis=1)
 
     def _attention(self, number: int, normed: str) -> str:
-        shape, scope, state = self._shape, f"layers.{number}.self_attn", state_names(number)
+        shape, scope = self._shape, f"layers.{number}.self_attn"
         column = self.add("Unsqueeze", f"{scope}.column", names.POSITIONS, self._axis[1])
         column = self.add("Cast", f"{scope}.positions", column, to=TensorProto.FLOAT)
         angles = self.add("Mul", f"{scope}.angles", column, self._frequencies)
         turns = [self.add(op, f"{scope}.{op.lower()}", angles) for op in ("Cos", "Sin")]
-        last = self.add("ReduceMax", f"{scope}.last", names.POSITIONS)
-        length = self.add("Add", f"{scope}.length", last, self._axis[1])
-        counts = [self.add("Cast", f"{n}.int32", n, to=TensorProto.INT32) for n in (last, length)]
 
         batched = self.add("Unsqueeze", f"{scope}.batched", normed, self._axis[0])
         q, k, v = (f"layers.{number}.{name}" for name in ATTENTION_INPUTS)
-        attended = self.add(
-            "GroupQueryAttention",
-            f"{scope}.attention",
+        packed = self.add(
+            "Concat",
+            f"{scope}.packed",
             self._rotate(q, self._linear(q, batched), shape.heads, turns),
             self._rotate(k, self._linear(k, batched), shape.kv_heads, turns),
             self._linear(v, batched),
-            *state,
-            *counts,
-            also=list(state.values()),
-            domain=_RUNTIME,
-            num_heads=shape.heads,
-            kv_num_heads=shape.kv_heads,
+            axis=2,
         )
+        members = self._attention_of_members(scope, packed, block_state(shape, number, 0))
+        attended = self.add("Concat", f"{scope}.members", *members, axis=1)
+        # Missing members come last.
+        count = self.add("Shape", f"{scope}.count", names.POSITIONS)
+        attended = self.add("Slice", f"{scope}.real", attended, self._axis[0], count, self._axis[1])
         attended = self.add("Squeeze", f"{scope}.unbatched", attended, self._axis[0])
         return self._linear(f"{scope}.o_proj", attended)
+
+    def _attention_of_members(self, scope: str, packed: str, state: list[State]) -> list[str]:
+        def split(name: str, values: str, count: int) -> list[str]:
+            others = [f"{scope}.{name}:{n}" for n in range(1, count)]
+            first = self.add("Split", f"{scope}.{name}", values, also=others, num_outputs=count)
+            return [first, *others]
+
+        spans = self.add("Cast", f"{scope}.int32", names.SPANS, to=TensorProto.INT32)
+        spans = self.add("Reshape", f"{scope}.flat", spans, self._flat)
+        starts, stops, lengths = split("spans", spans, 3)
+        lasts = self.add("Sub", f"{scope}.last", lengths, self._one)
+        columns = {"starts": starts, "stops": stops, "lasts": lasts, "lengths": lengths}
+        members = zip(*(split(*column, MAX_BATCH) for column in columns.items()), strict=True)
+        return [
+            self.add(
+                "GroupQueryAttention",
+                f"{scope}.attention{n}",
+                self.add("Slice", f"{scope}.member{n}", packed, start, stop, self._one),
+                "",
+                "",
+                *(each.inputs[n] for each in state),
+                *counts,
+                also=[each.outputs[n] for each in state],
+                domain=_RUNTIME,
+                num_heads=self._shape.heads,
+                kv_num_heads=self._shape.kv_heads,
+            )
+            for n, (start, stop, *counts) in enumerate(members)
+        ]
 
     def _rotate(self, name: str, values: str, heads: int, turns: list[str]) -> str:
         if self._shape.has_head_norms:

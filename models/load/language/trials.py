@@ -9,9 +9,10 @@ from onnx import TensorProto, helper
 from ....core import dtypes
 from ....core import sequence_names as names
 from ....core.store import Store, cache_folder, digest_of_values
-from ....core.values import Array
+from ....core.values import Array, Tensors
+from ....engine.sequences import placing
 from ....proto import wire_pb2 as wire
-from ...language import Outline, state_names
+from ...language import Outline, block_state
 from .graph import OPSETS, Decoder
 from .quantise import empty_arrays
 
@@ -23,15 +24,16 @@ def blocks_trial(outline: Outline, blocks: int, tokens: int) -> wire.Trial:
     floats: dict[str, tuple[int, ...]] = {_HIDDEN: (tokens, shape.hidden)}
     for block in range(blocks):
         hidden = graph.block(block, hidden)
-        floats |= dict.fromkeys(state_names(block), (1, shape.kv_heads, tokens, shape.head_size))
-    return graph.trial(floats, names.POSITIONS, np.arange(tokens, dtype=np.int64), hidden)
+        for own, missing in zip(*(block_state(shape, block, n) for n in (tokens, 1)), strict=True):
+            floats |= dict.fromkeys(missing.inputs, missing.shape) | {own.inputs[0]: own.shape}
+    return graph.trial(floats, placing([range(tokens)]), hidden)
 
 
 def head_trial(outline: Outline, vocabulary: int) -> wire.Trial:
     shape = replace(outline.architecture, vocabulary=vocabulary)
     graph = _MadeUp(Outline(shape, outline.forms))
     logits = graph.head(_HIDDEN)
-    return graph.trial({_HIDDEN: (1, shape.hidden)}, names.ROWS, np.zeros(1, np.int64), logits)
+    return graph.trial({_HIDDEN: (1, shape.hidden)}, {names.IS_SAMPLED: np.ones(1, bool)}, logits)
 
 
 class _MadeUp(Decoder):
@@ -40,14 +42,15 @@ class _MadeUp(Decoder):
         self._trial = wire.Trial()
 
     def trial(
-        self, floats: Mapping[str, tuple[int, ...]], name: str, indices: Array, output: str
+        self, floats: Mapping[str, tuple[int, ...]], given: Tensors, output: str
     ) -> wire.Trial:
-        """Its inputs are `floats`, by their shapes, and the `indices` of that `name`."""
+        """Its inputs are `floats`, by their shapes, and the `given` ones."""
         trial, value = self._trial, helper.make_tensor_value_info
         for each, shape in floats.items():
             trial.inputs.add(name=each, dtype=TensorProto.FLOAT, shape=shape)
-        data = bytes(dtypes.to_raw(indices))
-        trial.inputs.add(name=name, dtype=TensorProto.INT64, shape=indices.shape, data=data)
+        for name, array in given.items():
+            kind, data = dtypes.onnx_type(array.dtype), bytes(dtypes.to_raw(array))
+            trial.inputs.add(name=name, dtype=kind, shape=array.shape, data=data)
         inputs = [value(each.name, each.dtype, [None] * len(each.shape)) for each in trial.inputs]
         model = self.model(inputs, [value(output, TensorProto.FLOAT, None)], OPSETS)
         trial.graph = model.SerializeToString()

@@ -8,6 +8,7 @@ from layerline.node.run import run_steps
 from layerline.node.schedule.batches import Batches, StepTimes, enqueue
 from layerline.node.schedule.forwarding import Forwarder
 from layerline.node.schedule.join import JoinBuffer, JoinKey
+from layerline.node.schedule.state import declared_state
 from layerline.node.schedule.step import LoadedPart
 from layerline.proto import wire_pb2 as wire
 from layerline.proto.faults import Fault
@@ -68,7 +69,7 @@ class Lane:
         self._batches = Batches()
 
     def submit(self, step):
-        enqueue(step, self._batches)
+        enqueue(step, self._batches, self._node.times)
         self._start()
 
     def _start(self):
@@ -168,8 +169,8 @@ class Session:
             engine = node.engines.setdefault(
                 spec.index, node.world.Engine(node.world, self.layout, spec.index)
             )
-            state = {each.output: each.input for each in spec.state} if spec.context else None
-            part = LoadedPart(spec, PartRunner(engine, state=state), slots=node.machine.slots)
+            runner = PartRunner(engine, state=declared_state(spec))
+            part = LoadedPart(spec, runner, slots=node.machine.slots)
             self.forwarder.parts[assignment.deployment, spec.index] = part
         self._next_hops = {
             hop: NextHop(node, self.name, Address(hop), self._initializer)

@@ -23,7 +23,7 @@ def sampler(size):
     def sample(logits, prompt=(0,), answer=(), **settings):
         sequence = Sequence(prompt, 99, Sampling(**settings), ())
         sequence.tokens += answer
-        inputs = sequence.inputs(len(sequence.tokens) - 1, len(sequence.tokens))
+        inputs = sequence.inputs(sequence.tokens, *[len(sequence.tokens) - 1] * 2)
         return engine.run({**inputs, "logits": np.float32([logits])})["sampled"].item()
 
     return sample

@@ -8,10 +8,12 @@ from itertools import accumulate
 import numpy as np
 
 from layerline.core import sequence_names as names
+from layerline.core.values import Sampling
 from layerline.engine.base import EngineError
+from layerline.initializer.schedule.sequence import Sequence
 
 from ..scenario import Flaw
-from .scenario import POISONS, VOCABULARY
+from .scenario import POISONS, STATE, VOCABULARY
 
 _EXACT_IN_FLOAT32 = 2**23
 
@@ -26,24 +28,43 @@ def sampled(value, draw):
     return hash((value, draw)) % VOCABULARY
 
 
+def through(parts, tokens):
+    for part in range(parts):
+        tokens = hidden(part, tokens)
+    return tokens
+
+
+def next_token(parts, tokens, seed):
+    """What an undisturbed run gives after these."""
+    last = len(tokens) - 1
+    inputs = Sequence(tokens, 1, Sampling(seed=seed), ()).inputs(tokens, last, last)
+    return sampled(through(parts, tokens)[-1], inputs[names.DRAWS].item())
+
+
 class Engine:
     def __init__(self, world, layout, part):
         arriving = [edge.tensor for edge in layout.edges if edge.target == part]
-        self.inputs = (*arriving, names.POSITIONS, "state")
+        self.inputs = (*arriving, names.POSITIONS, names.SPANS, *STATE.inputs)
+        self.outputs = (names.SAMPLED if names.DRAWS in arriving else str(part), *STATE.outputs)
         self.culprits = []
         self._part = part
 
-    def run_in_place(self, tensors, updates, cancel=None):
-        part, state = self._part, tensors["state"]
-        values, positions = tensors[self.inputs[0]], tensors[names.POSITIONS]
+    def run_in_place(self, tensors, updates, fresh, cancel=None):
+        made = []
+        for (start, stop, _), name in zip(tensors[names.SPANS].T, updates.values(), strict=False):
+            values, positions = (tensors[n][start:stop] for n in (self.inputs[0], names.POSITIONS))
+            made += self._run(values, positions, tensors[name][:, 0])
+        if names.DRAWS in self.inputs:
+            draws = iter(tensors[names.DRAWS].tolist())
+            rows = zip(made, tensors[names.IS_SAMPLED], strict=True)
+            made = [sampled(value, next(draws)) if is_wanted else -1 for value, is_wanted in rows]
+        return {self.outputs[0]: np.array(made, np.int64)}
+
+    def _run(self, values, positions, state):
         state[positions] = values
-        flaws = {POISONS.get(token) for token in values.tolist()} if part == 0 else ()
+        flaws = {POISONS.get(token) for token in values.tolist()} if self._part == 0 else ()
         self.culprits += [Flaw.CRASHES] * (Flaw.CRASHES in flaws)
         if Flaw.FAILS in flaws:
             state[positions] = -1
             raise EngineError("a flawed token")
-        made = hidden(part, state[: positions[-1] + 1].astype(int).tolist())[positions[0] :]
-        if names.ROWS not in self.inputs:
-            return {str(part): np.array(made, np.int64)}
-        rows = zip(tensors[names.ROWS].tolist(), tensors[names.DRAWS].tolist(), strict=True)
-        return {names.SAMPLED: np.array([sampled(made[row], draw) for row, draw in rows], np.int64)}
+        return hidden(self._part, state[: positions[-1] + 1].astype(int).tolist())[positions[0] :]

@@ -8,7 +8,8 @@ from layerline.initializer.schedule.sequences import SequenceTraffic
 from layerline.proto import wire_pb2 as wire
 
 from .. import initializer
-from .scenario import POISONS, Turn
+from .engine import next_token
+from .scenario import POISONS, VOCABULARY, Turn
 
 CANCELLED = "cancelled"
 
@@ -48,6 +49,8 @@ class Initializer(initializer.Initializer):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.all_jobs = []
+        self.texts = {}
+        """For each piece, the tokens and guesses that it ends."""
 
     def ask(self, so_far, turns):
         turn, number = turns[0], len(self.all_jobs)
@@ -77,6 +80,8 @@ class Initializer(initializer.Initializer):
 
     def sent(self, frame, size):
         self._has_sent = True
+        run = self.traffic._runs[frame]
+        self.texts[run.in_flight[-1].number] = run.tokens[: run.sent]
 
     def piece_returned(self, head, sent):
         pass
@@ -86,6 +91,20 @@ class Initializer(initializer.Initializer):
         job.given.append(token)
         self._referee.check_token(self, job)
         return len(job.given) != job.turn.stop_after
+
+    def has_draft(self, frame):
+        return self.jobs[frame].turn.draft is not None
+
+    def ask_draft(self, frame, tokens, count):
+        turn, chance, guesses = self.jobs[frame].turn, self.world.chance, []
+        for _ in range(chance.choice((count, count, count, count - 1))):
+            right = next_token(len(self.layout.placement), tokens + guesses, turn.seed)
+            guesses.append((right + (chance.random() >= turn.draft.chance)) % VOCABULARY)
+        self.after(self.world.roughly(turn.draft.seconds), self._guessed, guesses)
+
+    def _guessed(self, guesses):
+        self.traffic.guessed(guesses)
+        self._act()
 
     def finished(self, frame):
         self._resolve(frame, None)

@@ -3,23 +3,15 @@
 from collections import Counter
 
 from layerline.core import sequence_names as names
-from layerline.core.values import Sampling
 from layerline.initializer.schedule.dispatcher import GiveUp
-from layerline.initializer.schedule.sequence import Sequence
 from layerline.proto.framing import decode
 
 from .. import referee
 from ..referee import Violation
 from ..scenario import Flaw
-from .engine import hidden, sampled
+from .engine import next_token, through
 from .initializer import CANCELLED
 from .scenario import POISONS
-
-
-def _through(parts, tokens):
-    for part in range(parts):
-        tokens = hidden(part, tokens)
-    return tokens
 
 
 class Referee(referee.Referee):
@@ -39,6 +31,10 @@ class Referee(referee.Referee):
             self.saw("a step that is cancelled before it runs")
         if len(beside) > len(steps):
             self.saw("two workers run at once")
+        if len(live) > 1:
+            self.saw("a batch of several sequences")
+        if any(step.token.is_cancelled and node.joins.wants(step.key) for step in steps):
+            self.saw("a stale guess is cancelled")
         for step in live:
             self._note_owner(node, step)
 
@@ -48,6 +44,9 @@ class Referee(referee.Referee):
         self._owners[step.state] = job
         if earlier not in (None, job):
             self.saw("a turn goes on from kept state" if step.piece.position else "an eviction")
+        guessed = step.piece.position + step.piece.count - len(job.sequence.tokens)
+        if guessed > 1 and step.piece.count > 1:
+            self.saw("several guesses in one piece")
         if step.key.attempt.number and job.given:
             self.saw("a replay in mid-answer")
 
@@ -55,17 +54,14 @@ class Referee(referee.Referee):
         for step in steps:
             if step.outputs and step.outputs[0][0].tensor != names.SAMPLED:
                 initializer = self._world.initializers[node.steps[step].number]
-                tokens = initializer.all_jobs[step.key.attempt.frame].sequence.tokens
-                start, stop = step.piece.position, step.piece.position + step.piece.count
-                right = _through(step.key.part + 1, tokens[:stop])[start:]
+                tokens = initializer.texts[step.piece.number]
+                right = through(step.key.part + 1, tokens)[step.piece.position :]
                 if decode(step.outputs[0][1]).tolist() != right:
                     raise Violation(f"a piece ran on wrong state on {node.name}")
 
     def check_token(self, initializer, job):
         before = job.sequence.tokens[: job.sequence.prompt_length] + job.given[:-1]
-        alone = Sequence(before, 1, Sampling(seed=job.turn.seed), ())
-        draw = alone.inputs(len(before) - 1, len(before))[names.DRAWS].item()
-        if job.given[-1] != sampled(_through(len(initializer.layout.placement), before)[-1], draw):
+        if job.given[-1] != next_token(len(initializer.layout.placement), before, job.turn.seed):
             raise Violation(f"sequence {job.number} got a token from wrong state")
 
     def state_lost(self):
@@ -118,6 +114,9 @@ class Referee(referee.Referee):
         if not is_due:
             raise Violation(f"sequence {number} got {kind}, which is not due: {ending}")
         self.saw(kind)
+        tally = job.sequence.guesses
+        if 0 < tally.accepted < tally.judged:
+            self.saw("an answer with right and wrong guesses")
 
     def check_at_rest(self):
         for initializer in (each for each in self._world.initializers if each.alive):

@@ -5,7 +5,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 from layerline.core import sequence_names as names
-from layerline.core.values import INITIALIZER, Address, Deployment, Edge, Part, Slice, State
+from layerline.core.values import (
+    INITIALIZER,
+    MAX_BATCH,
+    Address,
+    Deployment,
+    Edge,
+    Part,
+    Slice,
+    State,
+)
 
 from ..scenario import (
     AMPLE_BYTES,
@@ -18,11 +27,14 @@ from ..scenario import (
 )
 
 CONTEXT = 128
+STATE = State(
+    *(tuple(f"{kind}{n}" for n in range(MAX_BATCH)) for kind in ("state", "next")), (CONTEXT, 1)
+)
 VOCABULARY = 1000
 POISONS = {VOCABULARY: Flaw.FAILS, VOCABULARY + 1: Flaw.CRASHES}
 """Tokens that the model never gives. They do their harm in the first part."""
 
-_LARGEST_PIECE_BYTES = 32 * 8 + 16
+_LARGEST_PIECE_BYTES = 32 * 9 + 8
 
 
 @dataclass(frozen=True)
@@ -38,15 +50,20 @@ class Layout:
         return (
             Edge(names.TOKENS, INITIALIZER, 0),
             *(Edge(str(part), part, part + 1) for part in range(last)),
-            *(Edge(name, INITIALIZER, last) for name in (names.ROWS, names.DRAWS)),
+            *(Edge(name, INITIALIZER, last) for name in (names.IS_SAMPLED, names.DRAWS)),
             Edge(names.SAMPLED, last, INITIALIZER),
         )
 
     @cached_property
     def deployment(self):
-        state = (State("state", "state:next", (CONTEXT,)),)
-        parts = tuple(Part(str(n), Slice(""), state=state) for n in range(len(self.placement)))
+        parts = tuple(Part(str(n), Slice(""), state=(STATE,)) for n in range(len(self.placement)))
         return Deployment("deployment", parts, self.edges, inputs=(), outputs={}, context=CONTEXT)
+
+
+class Draft(NamedTuple):
+    chance: float
+    """That a guess is right."""
+    seconds: float
 
 
 class Turn(NamedTuple):
@@ -58,6 +75,7 @@ class Turn(NamedTuple):
     stop_after: int | None
     """Tokens, as a stop string would have it."""
     cancel_after_s: float | None
+    draft: Draft | None
 
 
 class Workload(NamedTuple):
@@ -68,7 +86,7 @@ class Workload(NamedTuple):
     @property
     def passes(self):
         turns = [turn for each in self.conversations for turn in each]
-        return sum(turn.max_tokens + len(turn.message) // 8 for turn in turns)
+        return sum(turn.max_tokens + len(turn.message) // 6 for turn in turns)
 
 
 def draw_scenario(chance):
@@ -100,6 +118,8 @@ def _draw_machine(step_s, parts, is_tight, chance):
 
 def _draw_conversations(count, step_s, chance):
     flawed, greeting = chance.choice((0, 0, 0.15)), chance.choice(([], [1, 2, 3]))
+    draft = Draft(chance.choice((0, 0.6, 0.6, 1)), step_s * chance.choice((0, 0.3, 0.3, 5)))
+    draft = chance.choice((draft, None))
 
     def turn():
         message = [chance.randrange(VOCABULARY) for _ in range(chance.choice((1, 3, 12, 30)))]
@@ -108,10 +128,11 @@ def _draw_conversations(count, step_s, chance):
         return Turn(
             kept=chance.choice((1, 1, 1, 0.7, 0)),
             message=greeting + message,
-            max_tokens=chance.randint(1, 5),
+            max_tokens=chance.randint(1, 9 if draft else 5),
             seed=chance.randrange(3),
             stop_after=chance.choice((None, None, None, 2)),
             cancel_after_s=chance.uniform(0, 8 * step_s) if chance.random() < 0.25 else None,
+            draft=draft,
         )
 
     return [[turn() for _ in range(chance.randint(1, 3))] for _ in range(count)]

@@ -1,0 +1,112 @@
+"""`/v1/models`, `/v1/chat/completions` and `/v1/completions`."""
+
+import asyncio
+from contextlib import ExitStack
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import TYPE_CHECKING
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from ...errors import ConfigError
+from ...initializer.pipeline import Pipeline
+from ...language.options import ContextError
+from ..errors import RefusalError, without_folders
+from ..served import Registry, Served
+from .exchange import Exchange
+from .replies import ChatCompletion, Completion, Record
+from .requests import Asked, invalid, read_request
+
+if TYPE_CHECKING:
+    from ...language.chat import Chat
+
+# Open WebUI reads this. Without it, it adds tools of its own to every request.
+_CAPABILITIES = {"builtin_tools": False, "vision": False, "usage": True}
+
+
+def openai_routes(registry: Registry) -> list[Route]:
+    async def models(_: Request) -> Response:
+        listed = [_described(served) for served in registry.models.values() if served.chat]
+        return JSONResponse({"object": "list", "data": listed})
+
+    async def model(request: Request) -> Response:
+        return JSONResponse(_described(_find(registry, request.path_params["name"])))
+
+    return [
+        Route("/v1/models", models),
+        Route("/v1/models/{name:path}", model),
+        Route("/v1/chat/completions", _Endpoint(registry, ChatCompletion), methods=["POST"]),
+        Route("/v1/completions", _Endpoint(registry, Completion), methods=["POST"]),
+    ]
+
+
+def _described(served: Served) -> Record:
+    return {
+        "id": served.name,
+        "object": "model",
+        "created": served.loaded_at,
+        "owned_by": "layerline",
+        "max_model_len": served.pipeline.compiled.deployment.context,
+        "info": {"meta": {"capabilities": _CAPABILITIES}},
+    }
+
+
+def _find(registry: Registry, name: str | None) -> Served:
+    """Without a name, the language model that has been served longest."""
+    if not name:
+        if first := next((each for each in registry.models.values() if each.chat), None):
+            return first
+        raise RefusalError(HTTPStatus.NOT_FOUND, "no language model is loaded.", "model")
+    served = registry.find(name)
+    if not served.chat:
+        raise invalid("model", f"'{name}' is not a language model. /v1/models lists those.")
+    return served
+
+
+@dataclass(frozen=True)
+class _Endpoint:
+    """An ASGI app, so that one block holds a request's place until its last byte is sent."""
+
+    registry: Registry
+    form: type[Completion]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with ExitStack() as held:
+            exchange = await self._begin(Request(scope, receive), held)
+            answering = asyncio.ensure_future(exchange.answer(scope, receive, send))
+            hang_up = asyncio.ensure_future(receive())
+            held.callback(answering.cancel)
+            held.callback(hang_up.cancel)
+            await asyncio.wait([answering, hang_up], return_when=asyncio.FIRST_COMPLETED)
+            if answering.done():
+                answering.result()
+
+    async def _begin(self, request: Request, held: ExitStack) -> Exchange:
+        """The body and its messages, which may be large, do not outlive this."""
+        async with self.registry.bodies.read(request) as body:
+            asked = await asyncio.to_thread(read_request, body, self.form.PROMPT_FIELD)
+            served = _find(self.registry, asked.model)
+            held.enter_context(served.place())
+            assert served.chat
+            tokens = await asyncio.to_thread(self._encode, served.chat, served.pipeline, asked)
+        news = asyncio.Event()
+        generation = served.chat.start(
+            served.pipeline, tokens, asked.options, news.set, is_continued=self.form is Completion
+        )
+        held.callback(generation.close)
+        reply = self.form(served.name, generation)
+        return Exchange(served, generation, news, reply, asked.is_streamed, asked.streams_usage)
+
+    def _encode(self, chat: "Chat", pipeline: Pipeline, asked: Asked) -> list[int]:
+        context, field = pipeline.compiled.deployment.context, self.form.PROMPT_FIELD
+        try:
+            if self.form is ChatCompletion:
+                return chat.encode_messages(asked.prompt, context, asked.options)
+            return chat.encode_text(asked.prompt, context)
+        except ContextError as error:
+            raise invalid(field, str(error), "context_length_exceeded") from None
+        except ConfigError as error:
+            raise invalid(field, without_folders(str(error), pipeline.config)) from None
