@@ -1,6 +1,7 @@
-"""SmolLM2-1.7B in int4: its memory on four small nodes, and its speed on one core.
+"""SmolLM2: its memory on small nodes, its speed on one core, and what four boards give.
 
-Run it with `make bench BENCH=language`, on a machine that is doing nothing else.
+Run it with `make bench BENCH=language`, as root, on a machine that is doing nothing else. It takes
+about an hour. `PARTS="memory core boards waits"` names the parts to run.
 """
 
 import json
@@ -15,6 +16,8 @@ from statistics import median
 import yaml
 
 import layerline
+from boards import tokens as on_boards
+from boards.talking import language_bed
 from reporting import Row, report
 from rivals import llama_cpp
 from support.language import stages
@@ -120,18 +123,38 @@ def forecasts(processes: Processes) -> list[Row]:
     ]
 
 
+def memory(folder: Path) -> list[Row]:
+    with Processes(folder) as processes:
+        return on_small_nodes(processes)
+
+
+def core(folder: Path) -> list[Row]:
+    llama_cpp.gguf_of("1.7B", "Q4_0")
+    cores = os.sched_getaffinity(0)
+    # All that is started from here on shares one core with this process.
+    os.sched_setaffinity(0, {max(cores)})
+    with Processes(folder) as processes:
+        rows = against_llama_cpp() + forecasts(processes)
+    os.sched_setaffinity(0, cores)
+    return rows
+
+
+def boards(folder: Path) -> list[Row]:
+    with language_bed(folder) as bed:
+        return on_boards.against_others(bed)
+
+
+def waits(folder: Path) -> list[Row]:
+    with language_bed(folder) as bed:
+        return [row for count in (4, 1) for row in on_boards.waits(bed, folder, count)]
+
+
 def main() -> int:
+    parts = {part.__name__: part for part in (memory, core, boards, waits)}
     with tempfile.TemporaryDirectory() as name:
         os.environ["LAYERLINE_CACHE"] = name
-        with Processes(Path(name)) as processes:
-            rows = on_small_nodes(processes)
-        llama_cpp.gguf_of("1.7B", "Q4_0")
-        # All that is started from here on shares one core with this process.
-        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-        rows += against_llama_cpp()
-        with Processes(Path(name)) as processes:
-            rows += forecasts(processes)
-    return report(rows)
+        chosen = os.environ.get("PARTS", "").split() or parts
+        return report([row for part in chosen for row in parts[part](Path(name))])
 
 
 if __name__ == "__main__":

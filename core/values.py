@@ -44,8 +44,11 @@ _ADDRESS = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<name>\w[\w.-]*))(?::(?P<port>[
 
 
 def piece_size(tokens: int, parts: int) -> int:
-    """Small, so that later parts are seldom idle. Under 8, reading the weights would dominate."""
-    return min(max(math.ceil(tokens / (2 * parts - 1)), 8), MAX_PIECE)
+    """That reads a prompt soonest. Each piece costs a reading of the weights and a hop, about as
+    much as 3 tokens do, while larger pieces leave parts idle for longer at the start and the end.
+    """
+    best = math.sqrt(3 * tokens / (parts - 1)) if parts > 1 else MAX_PIECE
+    return min(4 * math.ceil(best / 4), MAX_PIECE)  # The kernels take rows in fours.
 
 
 class AddressError(ConfigError, ValueError):

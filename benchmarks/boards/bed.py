@@ -7,9 +7,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from layerline.core.values import DEFAULT_PORT
 from layerline.proto.keygen import write_new_key
 from support.network import Host, Network
-from support.processes import Processes
+from support.processes import Command, Processes
 
 BOARD_MEGABITS = 100
 INITIALIZER_MEGABITS = 1000
@@ -66,16 +67,16 @@ class Bed:
             board.limit(*cores[number]) if isinstance(cores, Sequence) else board.limit(cores)
 
     def start_nodes(self, processes: Processes) -> list[str]:
-        """One on each board, with a cache of its own."""
-        nodes = [
-            processes.start(
-                *("node", "--listen", board.ip, "--key", self.key, "--threads", 1),
-                prefix=board.prefix,
-                LAYERLINE_CACHE=str(self.folder / f"cache-{board.ip}"),
-            )
-            for board in self.boards
-        ]
+        nodes = [self.start_node(processes, board) for board in self.boards]
         return [node.address for node in nodes]
+
+    def start_node(self, processes: Processes, board: Board, port: int = DEFAULT_PORT) -> Command:
+        """Each board has a cache of its own."""
+        return processes.start(
+            *("node", "--listen", f"{board.ip}:{port}", "--key", self.key, "--threads", 1),
+            prefix=board.prefix,
+            LAYERLINE_CACHE=str(self.folder / f"cache-{board.ip}"),
+        )
 
 
 @contextmanager

@@ -17,6 +17,10 @@ def smollm2(size: str) -> Path:
     return download_folder(f"HuggingFaceTB/SmolLM2-{size}-Instruct", cached_only=False)
 
 
+def program(name: str) -> Path:
+    return _PROGRAMS / name
+
+
 def _run(*command: object) -> subprocess.CompletedProcess[str]:
     if not (_PROGRAMS.exists() and _PYTHON.exists()):
         sys.exit("First: make .venv/transformers/.installed; bash .ci/install-llama-cpp --build")
@@ -39,10 +43,20 @@ def gguf_of(size: str, kind: str) -> Path:
 
 def perplexity(model: Path, text: Path, context: int, chunks: int) -> float:
     """Of the second half of each chunk."""
-    # Built by GCC 12 for a processor with AMX, it crashes on prompts if it repacks.
-    options = ("-c", context, "-b", context, "--chunks", chunks, "--no-escape", "--no-repack")
+    options = ("-c", context, "-b", context, "--chunks", chunks, "--no-escape")
     done = _run(_PROGRAMS / "llama-perplexity", "-m", model, "-f", text, *options)
     return float(re.findall(r"Final estimate: PPL = ([\d.]+)", done.stdout + done.stderr)[0])
+
+
+def as_chat(message: str) -> str:
+    """In SmolLM2's template."""
+    system = "You are a helpful AI assistant named SmolLM, trained by Hugging Face"
+    turns = f"<|im_start|>system\n{system}<|im_end|>\n<|im_start|>user\n{message}<|im_end|>\n"
+    return f"{turns}<|im_start|>assistant\n"
+
+
+def decoding_rate(output: str) -> float:
+    return float(re.findall(r"decoded .* speed: +([\d.]+)", output)[0])
 
 
 def tokens_per_second(model: Path, tokens: int, flash_attention: str) -> float:

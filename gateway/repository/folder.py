@@ -76,9 +76,9 @@ class Folder:
     def require_self_contained(self, model: Path, *, is_weights: bool = False) -> None:
         """Blocks. ONNX and HDF5 files can both take their numbers from other files."""
         if self.holds(model) and model.is_dir() and names_language_model(str(model)):
-            for file in model.iterdir():
-                if not file.is_dir():
-                    self.inside(file)
+            for path in model.iterdir():
+                if not path.is_dir():
+                    self.inside(path)
             return
         if not self.inside(model).exists():
             raise RefusalError(HTTPStatus.NOT_FOUND, f"the models folder has no '{model.name}'.")

@@ -58,9 +58,9 @@ class Lines:
             self._open = False
             self._changed.notify_all()
 
-    def wait_until(self, found):
+    def wait_until(self, found, seconds=PATIENCE_S):
         with self._changed:
-            self._changed.wait_for(lambda: found() or not self._open, PATIENCE_S)
+            self._changed.wait_for(lambda: found() or not self._open, seconds)
             result = found()
             assert result, f"it never came:\n{''.join(self.lines[-30:])}"
             return result
