@@ -21,13 +21,11 @@ from ...proto import wire_pb2 as wire
 from ...proto.framing import Tensor, encode
 from .dispatcher import Dispatcher
 from .guesses import Odds
-from .run import Run
+from .run import Piece, Run
 from .sequence import Sequence
+from .sharing import Allowance
 from .slots import Slot, Slots
 from .traffic import Listener, Peer, Target, Traffic
-
-_SHARED_PIECE = 4
-"""It takes about as long as two single tokens, so others' tokens never wait long behind it."""
 
 
 class SequenceListener(Listener, Protocol):
@@ -53,7 +51,8 @@ class SequenceTraffic(Traffic[Sequence]):
         self._claimed: dict[int, Slot] = {}
         self._runs: dict[int, Run] = {}
         self._numbers = count(1)
-        self._now = 0.0
+        self._allowance = Allowance()
+        self._now = self._last_read = 0.0
         self._asked: tuple[Run, list[int]] | None = None
         dispatcher.route_for = self._claim
 
@@ -92,6 +91,10 @@ class SequenceTraffic(Traffic[Sequence]):
     def node_changed(self, target: Target, peer: Peer, now: float) -> None:
         super().node_changed(target, peer, now)
         self._forget_state(target, peer.address)
+
+    def received(self, target: Target, peer: Peer, item: Tensor | wire.Message, now: float) -> None:
+        self._now = now
+        super().received(target, peer, item, now)
 
     def act(self, now: float) -> None:
         self._now = now
@@ -134,8 +137,8 @@ class SequenceTraffic(Traffic[Sequence]):
             # Larger batches would be fewer than the stages, and leave some idle.
             batch = min(math.ceil(len(sharing) / stages), MAX_BATCH)
             reading = sum(len(other.in_flight) for other in sharing if other.unread)
-            most = stages - reading if run.unread else 1
-            self._send_known(run, _SHARED_PIECE, most, batch)
+            pieces, size = self._allowance.pieces(stages)
+            self._send_known(run, size, pieces - reading if run.unread else 1, batch)
 
     def _send_known(self, run: Run, size: int, most: int, batch: int) -> None:
         """Up to `most` pieces of the sequence's own tokens."""
@@ -169,12 +172,20 @@ class SequenceTraffic(Traffic[Sequence]):
         piece = run.add_piece(next(self._numbers), stop, batch, self._now)
         self._send_inputs(run.target, run.attempt, run.slot.route, inputs, piece=piece)
 
+    def _time(self, run: Run, piece: Piece) -> None:
+        if run.unread:
+            self._last_read = self._now
+        elif piece.stop - piece.start == 1:
+            is_beside = piece.sent < self._last_read or any(r.unread for r in self._runs.values())
+            self._allowance.token_returned(self._now - piece.sent, is_beside)
+
     def _collect(self, attempt: Attempt, tensor: Tensor) -> None:
         run, head = self._runs[attempt.frame], tensor.head
         oldest = run.in_flight[0] if run.in_flight else None
         if head.name != names.SAMPLED or not oldest or oldest.number != head.piece.number:
             return  # It followed a wrong guess.
         self._listener.piece_returned(head, oldest.sent)
+        self._time(run, oldest)
         for token, guess in run.accept(tensor.unpacked().tolist()):
             if guess is None:
                 self.odds.sampled_without_a_guess()

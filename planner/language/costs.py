@@ -57,14 +57,17 @@ class Forecast:
     tokens: int
     first_token_ms: float
     token_ms: float
+    slowest_ms: float
+    """Of a token's stages. It sets the pace when other users or guesses keep them all busy."""
 
     @property
     def tokens_per_second(self) -> float:
         return 1000 / self.token_ms
 
     @property
-    def turn_ms(self) -> float:
-        return self.first_token_ms + self.tokens * self.token_ms
+    def weighted_ms(self) -> float:
+        """A turn, whose answer counts once alone, and once more with every stage busy."""
+        return self.first_token_ms + self.tokens * (self.token_ms + self.slowest_ms)
 
 
 def forecast(stages: Sequence[Stage], footprint: Footprint, context: int) -> Forecast:
@@ -72,8 +75,11 @@ def forecast(stages: Sequence[Stage], footprint: Footprint, context: int) -> For
     sampling = stages[-1].machine.layers_ms[-1]
     size = min(piece_size(tokens, len(stages)), tokens)
     pieces = [stage.ms(footprint, size, tokens // 2) for stage in stages]
+    steps = [stage.ms(footprint, 1, 3 * tokens // 2) for stage in stages]
+    steps[-1] += sampling
     return Forecast(
         tokens,
         first_token_ms=sum(pieces) + (math.ceil(tokens / size) - 1) * max(pieces) + sampling,
-        token_ms=sum(stage.ms(footprint, 1, 3 * tokens // 2) for stage in stages) + sampling,
+        token_ms=sum(steps),
+        slowest_ms=max(steps),
     )

@@ -9,6 +9,8 @@ from ..costs.facts import Goal, Machine
 from .costs import HEADROOM, Stage, forecast
 
 _STEP = 1.03
+_HEAD_SHARES = (0, 0.5, 1)
+"""Of the head's time, to count against the last stage. A prompt hardly runs the head."""
 _WORTH_A_NODE = 0.01
 """The share of the time that one more node must save."""
 
@@ -16,17 +18,18 @@ _WORTH_A_NODE = 0.01
 def best_stages(
     machines: Mapping[Address, Machine], footprint: Footprint, context: int, goal: Goal
 ) -> list[Stage] | None:
-    """For the shortest typical turn, or with `latency` the most tokens a second. None if no fit."""
+    """For the shortest typical turn, or with `latency` one user's tokens. None if no fit."""
 
     def cost(stages: list[Stage]) -> float:
         seen = forecast(stages, footprint, context)
-        ms = seen.token_ms if goal == "latency" else seen.turn_ms
+        ms = seen.token_ms if goal == "latency" else seen.weighted_ms
         return ms * (1 + _WORTH_A_NODE) ** len(stages)
 
     layouts = (
         stages
         for empty, limits in _orders(machines, footprint, context)
-        for stages in _shared_out(empty, limits, footprint.shape.layers)
+        for head_share in _HEAD_SHARES
+        for stages in _shared_out(empty, limits, footprint.shape.layers, head_share)
     )
     return min(layouts, key=cost, default=None)
 
@@ -81,15 +84,18 @@ def _orders(
             yield empty, usable
 
 
-def _shared_out(empty: list[Stage], limits: list[int], blocks: int) -> Iterator[list[Stage]]:
+def _shared_out(
+    empty: list[Stage], limits: list[int], blocks: int, head_share: float
+) -> Iterator[list[Stage]]:
     """The fastest nodes are filled first, up to a time for each stage that is raised in steps."""
     times = [stage.block_ms for stage in empty]
     order = sorted(range(len(empty)), key=lambda n: (times[n], 0 < n < len(empty) - 1))
+    heads = [head_share * stage.is_last * stage.machine.layers_ms[-1] for stage in empty]
     allowed, earlier = min(times), None
-    while allowed <= _STEP * _STEP * blocks * max(times):
+    while allowed <= _STEP * _STEP * (blocks * max(times) + max(heads)):
         counts, left = [0] * len(empty), blocks
         for n in order:
-            counts[n] = min(int(allowed / times[n]), limits[n], left)
+            counts[n] = min(int(max(allowed - heads[n], 0) / times[n]), limits[n], left)
             left -= counts[n]
         if not left and counts != earlier:
             stages = (stage._replace(blocks=n) for stage, n in zip(empty, counts, strict=True))

@@ -36,6 +36,7 @@ precision: half
 calibration: frames
 calibration_frames: 7
 context: 512
+draft: guesser
 decode: yolox
 labels: labels.txt
 outputs: [fc1]
@@ -53,6 +54,7 @@ NO_BEARING_ON_SLICES = {"model", "weights", "scores", "labels", "key", "insecure
 NO_BEARING_ON_SLICES |= {"threads", "memory", "device", "engine"}
 # They change the model itself, whose digest is in the key too.
 NO_BEARING_ON_SLICES |= {"precision", "calibration", "calibration_frames"}
+NO_BEARING_ON_SLICES |= {"draft"}
 
 
 @pytest.fixture
@@ -65,6 +67,8 @@ def config(load):
     write_new_key(Path("my.key"))
     Path("labels.txt").write_text("\n".join("abcdefghij"))
     Path("weights.h5").touch()
+    Path("guesser").mkdir()
+    Path("guesser/config.json").touch()
     Path("models").mkdir()
     write_frames(Path("frames"), range(2))
     return load(SAMPLE)
@@ -138,7 +142,7 @@ def test_a_reload_keeps_every_key(config):
 
 def test_ansible_keeps_every_key(config):
     # Weights travel inside the imported model, and the service takes no language model.
-    config = replace(config, weights=None, context=None)
+    config = replace(config, weights=None, context=None, draft=None)
     assert_same(packed(config)[1], config)
 
 
@@ -185,7 +189,9 @@ def later(config, load, monkeypatch):
         monkeypatch.setattr(f"layerline.{module}.Config", Later)
     Path("photos").mkdir()
     Path("photos/a.png").write_text("a")
-    return replace(load(f"{SAMPLE}flavour: mild\nsamples: photos"), weights=None, context=None)
+    return replace(
+        load(f"{SAMPLE}flavour: mild\nsamples: photos"), weights=None, context=None, draft=None
+    )
 
 
 def test_a_later_key_travels_with_its_files(later):

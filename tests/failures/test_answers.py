@@ -151,3 +151,16 @@ def test_a_cable_is_pulled(tiny_llama, processes, undisturbed):
         hosts[0].unplug()
         assert chat.finish().stdout == undisturbed.replace("\x1b", r"\u001b") + "\n"
     assert json.loads((processes.folder / "s").read_text())["replayed"]
+
+
+@pytest.mark.parametrize(("draft", "users"), [("itself", 1), ("lookup", 1), ("itself", 8)])
+def test_guesses_and_batches_go_on_through_a_killed_node(
+    draft, users, tiny_llama, victim, nodes, undisturbed
+):
+    draft = str(tiny_llama) if draft == "itself" else draft
+    config = stages(tiny_llama, nodes[0], victim.address, nodes[1], nodes=[nodes[2]], draft=draft)
+    with layerline.connect(config) as cluster:
+        answers = [cluster.generate("Hi", **SEEDED) for _ in range(users)]
+        victim.log.wait_for("Held")
+        victim.process.kill()
+        assert [answer.text for answer in answers] == [undisturbed] * users

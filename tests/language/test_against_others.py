@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from layerline.models.load.language.folder import download_folder
 from layerline.models.load.language.gguf_file import read_header, read_vocabulary
 from layerline.models.load.language.gguf_tokenizer import build_tokenizer
 from support import CHECKOUT, LLAMA_CPP
-from support.language import TOKENS, VARIANTS, InProcess, Tiny, conversation, stages
+from support.language import TOKENS, VARIANTS, InProcess, Tiny, conversation, holding_node, stages
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
 
@@ -79,15 +80,45 @@ def test_smollm2_gives_its_tokens_over_any_number_of_stages(size):
         for answer, text, theirs in zip(answers, texts, expected, strict=True):
             ours = answer._sequence
             assert ours.tokens[: ours.prompt_length] == theirs["prompt"]
-            if ours.answer == theirs["answer"]:
+            made = ours.tokens[ours.prompt_length :]
+            if made == theirs["answer"]:
                 assert text == theirs["text"].rstrip("\ufffd")
                 continue
-            pairs = enumerate(zip(ours.answer, theirs["answer"], strict=False))
+            pairs = enumerate(zip(made, theirs["answer"], strict=False))
             step = next(step for step, (one, other) in pairs if one != other)
-            assert ours.answer[step] in theirs["ties"][step]
+            assert made[step] in theirs["ties"][step]
             ties += 1
         tokens = sum(len(each["answer"]) for each in expected)
         print(f"{size} in {count} stages: {ties} near ties in {tokens} tokens")
+
+
+@pytest.mark.parametrize("settings", [{}, {"temperature": 0.8, "top_p": 0.95, "seed": 1}], ids=str)
+def test_smollm2s_text_is_the_same_among_others_and_with_drafts(settings, processes):
+    """No near tie falls in these texts on the processors that they have been tried on."""
+
+    def texts(draft, is_together, is_disturbed):
+        victim = holding_node(processes, 60 if is_disturbed else -1)
+        config = stages(folder, *nodes[:2], victim.address, nodes[2], layers=30, context=256)
+        with layerline.connect(config | {"nodes": nodes[3:], "draft": draft}) as cluster:
+            asked = (
+                cluster.generate(each, max_tokens=48, **settings) for each in CONVERSATIONS[:8]
+            )
+            answers = list(asked) if is_together else [next(asked)]
+            if is_disturbed:
+                victim.log.wait_for("Held")
+                victim.process.kill()
+            made = [answer.text for answer in chain(answers, asked)]
+            assert bool(cluster.stats()["replayed"]) == is_disturbed
+            assert is_together or bool(cluster._pipeline.answers.guesses.accepted) == bool(draft)
+        victim.process.kill()
+        return made
+
+    folder = download_folder("HuggingFaceTB/SmolLM2-135M-Instruct", cached_only=False)
+    nodes = [node.address for node in processes.nodes(4)]
+    alone = texts(None, is_together=False, is_disturbed=False)
+    for draft, is_together in ((None, True), (str(folder), False), ("lookup", False)):
+        for is_disturbed in (False, True):
+            assert texts(draft, is_together, is_disturbed) == alone
 
 
 @pytest.mark.parametrize("kind", ["llama-bpe", "qwen2", "llama-spm", "gpt-2"])

@@ -72,8 +72,8 @@ def test_the_search_is_as_good_as_trying_everything(figures):
     assert (found is None) == (not layouts)
     if found:
         assert all(map(fits, found)) and sum(stage.blocks for stage in found) == SHAPE.layers
-        best = min(forecast(layout, FOOTPRINT, 512).turn_ms for layout in layouts)
-        assert forecast(found, FOOTPRINT, 512).turn_ms < 1.06 * best
+        best = min(forecast(layout, FOOTPRINT, 512).weighted_ms for layout in layouts)
+        assert forecast(found, FOOTPRINT, 512).weighted_ms < 1.06 * best
 
 
 @pytest.fixture

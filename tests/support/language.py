@@ -4,6 +4,7 @@ import json
 import math
 import string
 from dataclasses import dataclass
+from itertools import pairwise
 
 import gguf
 import numpy as np
@@ -192,6 +193,17 @@ class Tiny:
         for _ in range(tokens):
             ids.append(int(self.logits(ids)[-1].argmax()))
         return tokenizer().decode(ids[-tokens:])
+
+
+def reciting(reply):
+    """A model that gives this reply to everything. No character may come twice in it."""
+    tiny = Tiny.of(hidden_size=128)
+    weights = {name: np.zeros_like(weight) for name, weight in tiny.weights.items()}
+    weights["model.norm.weight"] += 1
+    weights["model.embed_tokens.weight"] += np.eye(len(TOKENS), 128, dtype=np.float32)
+    for token, following in pairwise([*tokenizer().encode(f"\n{reply}").ids, END]):
+        weights["lm_head.weight"][following, token] = 1
+    return Tiny(tiny.settings, weights)
 
 
 def _head_size(settings):

@@ -65,6 +65,7 @@ def test_the_initializers_config_keeps_every_setting(tmp_path):
             "calibration": frames,
             "calibration_frames": 2,
             "context": 512,
+            "draft": "lookup",
             "decode": "yolox",
             "roles": roles,
             "nodes": ["pi4"],

@@ -80,6 +80,10 @@ def test_inputs_of_equal_bytes_differ_by_name_shape_and_type():
 def test_a_models_name_is_its_built_in_name_or_its_stem():
     written = ["resnet18", "keras:VGG16", "hf:org/repo/onnx/bert.onnx", "../nets/v1.2.keras"]
     assert list(map(name_of, written)) == ["resnet18", "VGG16", "bert", "v1.2"]
+    assert [name_of(f"hf:org/Big-1.7B{file}") for file in ("", "/q4.0.gguf")] == [
+        "Big-1.7B",
+        "q4.0",
+    ]
 
 
 def test_an_address_may_leave_out_its_host_or_its_port():

@@ -1,11 +1,14 @@
 """The page, in Chromium."""
 
+import re
+
 import pytest
 
 from support.browser import DESKTOP, PHONE, chromium, visit
 from support.detectors import detector, scene
 from support.gateway import Gateway
 from support.graphs import save
+from support.language import Tiny, holding_node, prompt_ids, reciting, stages
 from support.monitored import Monitor, png
 from support.processes import three_roles
 from support.streams import MjpegServer
@@ -14,6 +17,7 @@ expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.slow
 
 MARKUP = '<img src=x onerror="alert(1)"><b>bold'
+REPLY = "<b>Bold!"
 RED = "rgb(200, 30, 30)"
 TOKEN = "a-token-of-some-length"
 PATCH = scene((400, 300), red=(100, 60, 300, 150))
@@ -163,3 +167,47 @@ def test_a_gateways_page_follows_its_models(browser, processes, nodes, small_mod
         assert gateway.unload("yolo").status == 200
         expect(page.locator(".role h3")).to_have_text(["conv", "fc1", "fc2"])
         expect(page.locator("#photo")).to_be_hidden()
+
+
+@pytest.mark.parametrize("viewport", [DESKTOP, PHONE], ids=["desktop", "phone"])
+def test_the_chat_box_converses_and_shows_markup_as_text(viewport, browser, processes, nodes):
+    folder = reciting(REPLY).write(processes.folder / "reciter")
+    processes.config(stages(folder, *nodes[:2], context=256, draft="lookup"))
+    gateway = Gateway(processes, LAYERLINE_TOKEN=TOKEN)
+    with visit(browser, f"http://{gateway.http}/", viewport) as page:
+        page.fill("#token", TOKEN)
+        page.click("#sign-in button")
+        turns = page.locator("#turns li")
+        for number, message in enumerate((MARKUP, "x" * 60)):
+            page.fill("#message", message)
+            page.press("#message", "Enter") if number else page.click("#send")
+            expect(turns).to_have_text([MARKUP, REPLY, "x" * 60, REPLY][: 2 * number + 2])
+            expect(page.locator("#send")).to_be_visible()
+        expect(page.locator("#turns li *")).to_have_count(0)
+        expect(page.locator("#tokens")).to_have_text(f"{2 * len(REPLY) + 2} tokens in all")
+        expect(page.locator("#accepted")).to_contain_text("%")
+        expect(page.locator("#tps")).to_have_text(re.compile(r"\d"))
+        expect(page.locator(".node").first).to_contain_text(re.compile(r"state[\d.]+ kB"))
+        expect(page.locator("#views")).to_be_hidden()
+        assert page.evaluate("document.documentElement.scrollWidth") <= viewport["width"]
+
+        page.fill("#message", "y" * 200)
+        page.click("#send")
+        expect(page.locator("#chat-error")).to_contain_text("context of 256")
+        expect(page.locator("#message")).to_have_value("y" * 200)
+        page.click("#new-chat")
+        page.click("#send")
+        expect(turns).to_have_text(["y" * 200, REPLY])
+
+
+def test_an_answer_can_be_stopped(browser, processes, tiny_llama):
+    node = holding_node(processes, len(prompt_ids("Hi")) + 3)
+    processes.config(stages(tiny_llama, node.address))
+    with visit(browser, f"http://{Gateway(processes).http}/") as page:
+        page.fill("#message", "Hi")
+        page.click("#send")
+        expect(page.locator("#turns .assistant")).to_have_text(Tiny.of().answer("Hi", tokens=4))
+        expect(page.locator("#answering")).to_have_text("1")
+        page.click("#stop")
+        expect(page.locator("#answering")).to_have_text("0")
+        expect(page.locator("#chat-error")).to_be_hidden()

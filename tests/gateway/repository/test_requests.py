@@ -26,6 +26,9 @@ def models(tmp_path, monkeypatch):
     (tmp_path / "outside.txt").write_text("secret")
     for link, target in {"link.onnx": "outside.onnx", "link.txt": "outside.txt", "up": ""}.items():
         (tmp_path / "models" / link).symlink_to(tmp_path / target)
+    (tmp_path / "models/linked").mkdir()
+    (tmp_path / "models/linked/config.json").touch()
+    (tmp_path / "models/linked/tokenizer.json").symlink_to(tmp_path / "outside.txt")
     return tmp_path / "models"
 
 
@@ -61,6 +64,13 @@ def order(models, first):
         ("{model: resnet18, weights: ../outside.onnx}", "outside the models folder"),
         ("labels: ../outside.txt", None),
         ("labels: link.txt", "outside the models folder"),
+        ("draft: ../outside.onnx", None),
+        ("draft: outside", None),
+        ("draft: up", None),
+        ("draft: linked", None),
+        ("model: linked", None),
+        ("draft: hf:org/repo", "would be downloaded"),
+        ("model: hf:org/repo", "would be downloaded"),
         ("calibration: ..", None),
         ("calibration: up", None),
         ("calibration: '*/../../*.npz'", None),
@@ -152,3 +162,9 @@ def test_code_is_never_trusted_in_a_file_that_a_client_could_replace(order, mode
 def test_the_folder_may_hold_no_secret(models):
     with pytest.raises(ConfigError, match=r"clients could read .*cluster\.key"):
         Folder(models, [models / "cluster.key"])
+
+
+def test_the_folders_owner_may_name_a_language_model_to_download(order, models):
+    (models / "chat.yaml").write_text("{model: 'hf:org/large', draft: 'hf:org/small'}")
+    config = order("", name="chat")
+    assert (config.model, config.draft) == ("hf:org/large", "hf:org/small")
