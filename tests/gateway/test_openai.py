@@ -17,6 +17,9 @@ from support.language import TOKENS, Tiny, conversation, holding_node, prompt_id
 from support.monitored import Monitor
 from support.processes import PATIENCE_S, Processes
 
+# The package marks /v1/completions so.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
+
 TINY = Tiny.of()
 NAME = "Tiny-0.1B"
 HI = conversation("Hi")

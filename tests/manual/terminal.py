@@ -17,7 +17,7 @@ _LONGEST_COMMAND_S = 900
 _NODE = r"layerline node "
 _LASTING = {
     _NODE: "Listening on",
-    r"layerline serve ": "Serving ",
+    r"layerline serve\b": "Serving ",
     r"layerline run .*--loop": "sample/coffee.png",
 }
 

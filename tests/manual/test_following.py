@@ -27,6 +27,7 @@ CAT = "(Egyptian cat|tabby|tiger cat)"
 
 # The names under which a page has the reader save its first blocks of YAML.
 SAVED = {
+    "chat-apps.md": ["cluster.yaml"],
     "getting-started.md": ["split.yaml", "nodes.yaml"],
     "language-models.md": ["cluster.yaml"],
     "planning.md": ["cluster.yaml", "machines.yaml"],
@@ -42,6 +43,7 @@ EARLIER = {
 # What a page says that the reader will see.
 SEEN = {
     "README.md": [rf"Prediction\(class_id=\d+, label='{CAT}'", f'"label": "{CAT}"'],
+    "chat-apps.md": ["Paris", "Rome"],
     "getting-started.md": ["coffee.png +espresso", f'"label": "{CAT}"'],
     "language-models.md": ["Paris", "Rome", "Forecast, in int8", "Perplexity: "],
     "models.md": [r"clip.mp4#4 +bottle 0\.90"],
