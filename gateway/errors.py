@@ -59,6 +59,10 @@ def overloaded(what: str) -> RefusalError:
     return RefusalError(HTTPStatus.TOO_MANY_REQUESTS, f"{what}. Try again shortly.")
 
 
+def stopping() -> RefusalError:
+    return RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, "the gateway is stopping.")
+
+
 def status_of(result: Result) -> HTTPStatus:
     if result.nodes_crashed:  # Not 503, on which clients would send it to crash more of them.
         return HTTPStatus.INTERNAL_SERVER_ERROR

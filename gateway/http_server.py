@@ -20,7 +20,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from ..core.values import Address
 from ..errors import ClusterError, ConfigError, LayerlineError
 from .access import Access, Guard, Tls
-from .errors import RefusalError, as_refusal
+from .errors import RefusalError, as_refusal, stopping
 
 GRACE_S = 10
 """For pending requests to be answered, once the gateway is asked to stop."""
@@ -103,9 +103,8 @@ def _answering_when_cancelled(app: ASGIApp) -> ASGIApp:
         try:
             await app(scope, receive, send)
         except asyncio.CancelledError:
-            refusal = RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, "the gateway is stopping.")
             with suppress(RuntimeError):  # Its answer had begun.
-                await refusal.as_response(scope["path"])(scope, receive, send)
+                await stopping().as_response(scope["path"])(scope, receive, send)
 
     return call
 
@@ -169,5 +168,7 @@ async def _explain(request: Request, error: Exception) -> Response:
     if not isinstance(error, HTTPException):
         return as_refusal(error).as_response(path)
     status = HTTPStatus(error.status_code)
-    refusal = RefusalError(status, f"{request.method} {path}: {status.phrase}.")
+    lacks_v1 = any(route.path == f"/v1{path}" for route in request.app.routes)
+    hint = " The base URL of OpenAI's API ends in /v1." * lacks_v1
+    refusal = RefusalError(status, f"{request.method} {path}: {status.phrase}.{hint}")
     return refusal.as_response(path, error.headers)

@@ -126,10 +126,11 @@ def is_ready(registry: Registry) -> bool:
 def model_metadata(served: Served) -> dict[str, Any]:
     compiled = served.pipeline.compiled
     deployment, graph = compiled.deployment, compiled.model.graph
+    named = {"name": served.name, "versions": [MODEL_VERSION], "platform": "onnx_onnxv1"}
+    if served.chat:  # It takes no tensors.
+        return {**named, "inputs": [], "outputs": []}
     return {
-        "name": served.name,
-        "versions": [MODEL_VERSION],
-        "platform": "onnx_onnxv1",
+        **named,
         "inputs": [_described(kind.name, kind) for kind in deployment.inputs],
         "outputs": [
             _described(name, graph.tensor_type(tensor))

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from ...errors import FrameError, LayerlineError
 from ...language.generation import Generation
-from ..errors import RefusalError, without_folders
+from ..errors import RefusalError, stopping, without_folders
 from ..served import Served
 from .replies import Completion, Record
 
@@ -56,7 +56,8 @@ class Exchange:
             while text is not None:
                 await write(_events(self.reply.chunk(text)) if text else ": waiting\n\n")
                 text = await self._more()
-        except RefusalError as refusal:
+        except (RefusalError, asyncio.CancelledError) as error:
+            refusal = error if isinstance(error, RefusalError) else stopping()
             await write(_events(refusal.in_openai_form()), has_more=False)
             return
         usage = [self.reply.usage_chunk()] * self.streams_usage

@@ -85,11 +85,11 @@ def read_request(body: bytes, prompt_field: str) -> Asked:
 
 
 def _require_supported(name: str, value: object) -> None:
-    if name in _OBEYED or name in _HARMLESS or value in _NEUTRAL.get(name, ()):
+    if name in _OBEYED or name in _HARMLESS or value in (None, *_NEUTRAL.get(name, ())):
         return
     name = name[:100]
     neutral = f", or give {json.dumps(_NEUTRAL[name][0])}" if name in _NEUTRAL else ""
-    hint = "" if neutral else did_you_mean(name, _OBEYED)
+    hint = "" if neutral or "." in name else did_you_mean(name, _OBEYED)
     problem = f"`{name}` is not supported. Leave it out{neutral}.{hint}"
     raise invalid(name, problem, "unsupported_parameter")
 
@@ -107,14 +107,16 @@ def _object(fields: dict[str, Any], name: str) -> dict[str, Any]:
 def _options(fields: dict[str, Any]) -> Options:
     sources = {option: name for name, option in _OPTIONS.items() if name in fields}
     values = {option: fields[name] for option, name in sources.items()}
+    if values.get("stop") == "":
+        del values["stop"]
     if values.get("top_p") == 0:
         values["top_p"] = _SMALLEST_TOP_P
     if isinstance(values.get("stop"), list) and len(values["stop"]) > _MAX_STOPS:
         raise invalid("stop", f"`stop` may hold {_MAX_STOPS} strings at most.")
     switches = dict(_object(fields, "chat_template_kwargs"))
     values["thinking"], sources["thinking"] = switches.pop("enable_thinking", None), _THINKING
-    for name in switches:
-        _require_supported(f"chat_template_kwargs.{name}", switches[name])
+    for name, value in switches.items():
+        _require_supported(f"chat_template_kwargs.{name}", value)
     try:
         return read_options(**values)
     except OptionError as error:

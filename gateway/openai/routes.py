@@ -37,7 +37,7 @@ def openai_routes(registry: Registry) -> list[Route]:
 
     return [
         Route("/v1/models", models),
-        Route("/v1/models/{name:path}", model),
+        Route("/v1/models/{name}", model),
         Route("/v1/chat/completions", _Endpoint(registry, ChatCompletion), methods=["POST"]),
         Route("/v1/completions", _Endpoint(registry, Completion), methods=["POST"]),
     ]
@@ -76,13 +76,10 @@ class _Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with ExitStack() as held:
             exchange = await self._begin(Request(scope, receive), held)
-            answering = asyncio.ensure_future(exchange.answer(scope, receive, send))
             hang_up = asyncio.ensure_future(receive())
-            held.callback(answering.cancel)
+            hang_up.add_done_callback(lambda _: exchange.generation.close())
             held.callback(hang_up.cancel)
-            await asyncio.wait([answering, hang_up], return_when=asyncio.FIRST_COMPLETED)
-            if answering.done():
-                answering.result()
+            await exchange.answer(scope, receive, send)
 
     async def _begin(self, request: Request, held: ExitStack) -> Exchange:
         """The body and its messages, which may be large, do not outlive this."""

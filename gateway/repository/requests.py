@@ -148,8 +148,12 @@ def _require_own_draft(draft: str, folder: Folder, may_download: bool) -> None:
     if draft.startswith("hf:"):
         if not may_download:
             raise _not_downloaded(draft)
-    elif draft != LOOKUP:
+    elif draft == LOOKUP:
+        return
+    elif names_language_model(draft):
         folder.require_self_contained(Path(draft).absolute())
+    else:
+        folder.inside(Path(draft).absolute())  # Loading says what is wrong with it.
 
 
 def _not_downloaded(model: str) -> RefusalError:

@@ -32,7 +32,7 @@ class Run:
     slots: Slots
     slot: Slot
     piece_size: int
-    """For its prompt, while it has the nodes to itself."""
+    """For its prompt, while no other sequence is being answered."""
     in_flight: deque[Piece] = field(default_factory=deque)
     guesses: list[int] = field(default_factory=list)
     """Of the tokens after the sequence's own, whether or not they have been sent."""
@@ -57,6 +57,16 @@ class Run:
     def unread(self) -> int:
         """Tokens of a prompt or a replay that the nodes are not yet known to hold."""
         return len(self.sequence.tokens) - 1 - len(self.slot.tokens)
+
+    @property
+    def is_answering(self) -> bool:
+        """Or about to, as all of its prompt has been sent."""
+        return not self.unread or self.sent >= len(self.sequence.tokens)
+
+    @property
+    def stages(self) -> int:
+        """That can work at once."""
+        return len(set(self.slot.route))
 
     def add_piece(self, number: int, stop: int, batch: int, now: float) -> wire.Piece:
         start, writers = self.sent, self.slot.writers

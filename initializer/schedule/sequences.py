@@ -8,7 +8,7 @@ slot, and sends the tokens that the slot lacks in pieces:
                                  several in flight                 one in flight, and guesses
 
 A sequence that has its nodes to itself fills them with large pieces, and then with guesses. Where
-several share nodes, there are no guesses, prompts go in small pieces, and nodes form batches.
+several share nodes, there are no guesses, prompts give way to answers, and nodes form batches.
 """
 
 import math
@@ -125,20 +125,25 @@ class SequenceTraffic(Traffic[Sequence]):
             attempt, sequence, self._targets[-1], self._slots, slot, size
         )
 
+    def _sharing(self, run: Run) -> list[Run]:
+        """Those that use any of its nodes, itself included."""
+        nodes = set(run.slot.route)
+        return [other for other in self._runs.values() if not nodes.isdisjoint(other.slot.route)]
+
     def _send_pieces(self) -> None:
         # A short prompt does not wait for a long one.
         for run in sorted(self._runs.values(), key=lambda run: run.unread):
-            nodes, stages = set(run.slot.route), len(set(run.slot.route))
-            sharing = [other for other in self._runs.values() if nodes & set(other.slot.route)]
-            if len(sharing) == 1:
-                self._send_known(run, run.piece_size, stages + 1 - len(run.in_flight), batch=1)
-                self._send_guesses(run, stages)
-                continue
-            # Larger batches would be fewer than the stages, and leave some idle.
-            batch = min(math.ceil(len(sharing) / stages), MAX_BATCH)
+            sharing, stages = self._sharing(run), run.stages
+            if len(sharing) > 1 and any(other.is_answering for other in sharing):
+                pieces, size = self._allowance.pieces(stages)
+                # Larger batches would be fewer than the stages, and leave some idle.
+                batch = min(math.ceil(len(sharing) / stages), MAX_BATCH)
+            else:
+                pieces, size, batch = stages + 1, run.piece_size, 1
             reading = sum(len(other.in_flight) for other in sharing if other.unread)
-            pieces, size = self._allowance.pieces(stages)
             self._send_known(run, size, pieces - reading if run.unread else 1, batch)
+            if len(sharing) == 1:
+                self._send_guesses(run, stages)
 
     def _send_known(self, run: Run, size: int, most: int, batch: int) -> None:
         """Up to `most` pieces of the sequence's own tokens."""
@@ -176,8 +181,10 @@ class SequenceTraffic(Traffic[Sequence]):
         if run.unread:
             self._last_read = self._now
         elif piece.stop - piece.start == 1:
-            is_beside = piece.sent < self._last_read or any(r.unread for r in self._runs.values())
-            self._allowance.token_returned(self._now - piece.sent, is_beside)
+            unread = [other.unread for other in self._sharing(run)]
+            load = math.ceil(unread.count(0) / run.stages)
+            is_beside = piece.sent < self._last_read or any(unread)
+            self._allowance.token_returned(self._now - piece.sent, load, is_beside)
 
     def _collect(self, attempt: Attempt, tensor: Tensor) -> None:
         run, head = self._runs[attempt.frame], tensor.head

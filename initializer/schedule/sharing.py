@@ -22,7 +22,7 @@ class Allowance:
     def __init__(self) -> None:
         self._tokens = _FIRST
         """For each stage that it may use."""
-        self._usual_s = 0.0
+        self._usual_s: dict[int, float] = {}
 
     def pieces(self, stages: int) -> tuple[int, int]:
         """How many, and of what size."""
@@ -31,12 +31,15 @@ class Allowance:
         size = max(total // most, min(total, _EFFICIENT_SIZE))
         return min(total // size, most), size
 
-    def token_returned(self, seconds: float, is_beside_a_prompt: bool) -> None:
-        usual = self._usual_s
+    def token_returned(self, seconds: float, load: int, is_beside_a_prompt: bool) -> None:
+        """`load` is the answers for each stage, which slow each other with no prompt beside."""
+        usual = self._usual_s.get(load)
         if not is_beside_a_prompt:
-            self._usual_s += (seconds - usual) * (_NEWEST_WEIGHT if usual else 1)
+            self._usual_s[load] = usual + _NEWEST_WEIGHT * (seconds - usual) if usual else seconds
             self._tokens = _FIRST
-        elif usual and (ratio := seconds / usual) > _SLOWER_BY:
+        elif not usual:
+            self._tokens = _FIRST
+        elif (ratio := seconds / usual) > _SLOWER_BY:
             self._tokens = max(self._tokens * (_SLOWER_BY - 1) / (ratio - 1), _LEAST)
-        elif usual:
+        else:
             self._tokens = min(self._tokens * (1 + _GROWTH * (_SLOWER_BY - ratio)), _MOST)

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from ...core.values import Address, Route
 from .router import Router
 
+_LONG_START = 128
+
 
 def shared_length(held: Sequence[int], tokens: Sequence[int]) -> int:
     """The last of `tokens` never counts: only running it gives the next."""
@@ -31,6 +33,11 @@ class Slot:
     def shared_length(self, tokens: Sequence[int]) -> int:
         return shared_length(self.tokens, tokens)
 
+    def is_worth_taking(self, tokens: Sequence[int]) -> bool:
+        """A shared greeting is not worth the loss of another conversation."""
+        enough = min(len(self.tokens) / 2, len(tokens) - 1, _LONG_START)
+        return self.shared_length(tokens) >= max(enough, 1)
+
 
 class Slots:
     """Those of one deployment."""
@@ -45,8 +52,7 @@ class Slots:
         """One that holds the start of these tokens, or nothing. None if a sequence must wait."""
         idle = [s for s in self._slots if not s.is_in_use and self._router.works(s.route)]
         best = max(idle, key=lambda slot: slot.shared_length(tokens), default=None)
-        # A shared greeting is not worth the loss of another conversation.
-        if best is None or 2 * best.shared_length(tokens) < len(best.tokens):
+        if best is None or not best.is_worth_taking(tokens):
             route = self._route()
             if route and (new := self._new(route, may_evict=False)):
                 return new

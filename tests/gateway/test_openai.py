@@ -144,7 +144,7 @@ def test_the_forms_of_messages_that_clients_send(client):
 
 def test_fields_that_ask_for_nothing_are_accepted(client):
     neutral = {"n": 1, "tools": [], "tool_choice": "none", "logprobs": False, "logit_bias": {}}
-    neutral |= {"response_format": {"type": "text"}, "top_p": 1, "stop": None, "audio": None}
+    neutral |= {"response_format": {"type": "text"}, "top_p": 1, "stop": "", "audio": None}
     harmless = {"user": "ann", "store": False, "metadata": {"a": "b"}}
     assert text_of(client, **neutral, **harmless) == TINY.answer("Hi")
 
@@ -207,6 +207,7 @@ def test_every_error_has_openais_form(gateway, client):
     ]
     for answer, status in refused:
         assert answer.error(status).keys() == {"message", "type", "param", "code"}
+    assert "ends in /v1" in gateway.post("/chat/completions", {}, AUTHORISED).error(404)
 
 
 def test_a_picture_model_is_served_beside_it(gateway):
@@ -255,6 +256,18 @@ def test_a_lost_node_is_an_error_and_no_short_answer(model, processes, is_stream
             reading.result()
     assert caught.value.type == "server_error"
     assert is_streamed or caught.value.status_code == 503
+
+
+@pytest.mark.slow
+def test_a_stream_is_kept_open_while_quiet_and_told_when_the_gateway_stops(model, processes):
+    node = holding_node(processes, 0)
+    processes.config(stages(model, node.address))
+    gateway = Gateway(processes)
+    stream = chat(client_of(gateway), stream=True)
+    gateway.command.process.terminate()
+    with pytest.raises(openai.APIError, match="the gateway is stopping"):
+        list(stream)
+    gateway.command.finish()
 
 
 def test_two_hundred_clients_get_their_own_whole_answers_or_a_refusal(model, processes):

@@ -8,7 +8,7 @@ import pytest
 import layerline
 from layerline import ClusterError
 from layerline.cluster.load import load_config
-from layerline.core.values import MAX_BATCH, MAX_SLOTS, Sampling
+from layerline.core.values import MAX_BATCH, MAX_PIECE, MAX_SLOTS, Sampling
 from layerline.engine.ort import OrtEngine
 from layerline.engine.sequences import Member, new_buffers, run_members
 from layerline.initializer.answers import MAX_WAITING
@@ -93,10 +93,25 @@ def test_prompts_wait_for_room_up_to_a_limit(tiny_llama, processes):
 def test_a_prompt_takes_what_others_tokens_can_spare(stages, cost):
     """`cost` is the delay from each token in flight, against a stage's usual time."""
     allowance, delays = Allowance(), []
-    allowance.token_returned(1, is_beside_a_prompt=False)
+    allowance.token_returned(1, 1, is_beside_a_prompt=False)
     for _ in range(200):
         pieces, size = allowance.pieces(stages)
         delays.append(1 + cost * pieces * size / stages)
-        allowance.token_returned(delays[-1], is_beside_a_prompt=True)
+        allowance.token_returned(delays[-1], 1, is_beside_a_prompt=True)
     assert max(delays) <= 4
     assert size == 8 or np.mean(delays[100:]) > 2
+
+
+def test_more_users_are_not_taken_for_a_prompts_delay():
+    allowance = Allowance()
+    first = allowance.pieces(1)
+    allowance.token_returned(1, 1, is_beside_a_prompt=False)
+    allowance.token_returned(6, 8, is_beside_a_prompt=True)
+    assert allowance.pieces(1) == first
+
+
+def test_prompts_go_in_full_pieces_while_nobody_is_answered(tiny_llama, nodes):
+    with layerline.connect(stages(tiny_llama, *nodes[:2])) as cluster:
+        answers = [cluster.generate(letter * 600, max_tokens=1) for letter in "ab"]
+        assert all(answer.text for answer in answers)
+        assert cluster.stats()["frames"] < 1.5 * 2 * 620 / MAX_PIECE

@@ -76,6 +76,14 @@ def test_a_next_turn_runs_only_its_new_tokens_until_it_is_evicted(cluster):
     assert sent < sent_again / 3
 
 
+def test_a_prompt_sent_again_is_not_read_again_however_long_its_answer_was(tiny_llama, nodes):
+    with layerline.connect(stages(tiny_llama, nodes[0])) as cluster:
+        first = cluster.generate("a" * 20, max_tokens=100).text
+        before = cluster.stats()["frames"]
+        assert first.startswith(cluster.generate("a" * 20, max_tokens=1).text)
+        assert cluster.stats()["frames"] == before + 1
+
+
 def test_an_answer_may_fill_the_context_and_a_prompt_may_not(cluster):
     size = len(prompt_ids("a" * 480))
     assert len(list(cluster.generate("a" * 480))) == 512 - size

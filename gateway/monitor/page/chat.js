@@ -96,5 +96,8 @@ byId("message").addEventListener("keydown", (event) => {
   event.preventDefault();
   byId("compose").requestSubmit();
 });
-byId("stop").addEventListener("click", () => answering?.abort());
+byId("stop").addEventListener("click", () => {
+  answering?.abort();
+  byId("message").focus();
+});
 byId("new-chat").addEventListener("click", startOver);
