@@ -33,7 +33,7 @@ Cores: TypeAlias = float | Sequence[Limits]
 class Board:
     def __init__(self, host: Host, resources: ExitStack) -> None:
         self.ip = host.ip
-        self._host = host
+        self.host = host
         root = _VERSION_1 if _VERSION_1.is_dir() else _VERSION_1.parent
         self._group = root / f"layerline-{uuid.uuid4().hex[:8]}"
         self._group.mkdir()
@@ -50,7 +50,7 @@ class Board:
             (self._group / "cpu.cfs_quota_us").write_text(str(quota or -1))
         else:
             (self._group / "cpu.max").write_text(f"{quota or 'max'} {period}")
-        self._host.limit_rate(megabits if cores else _UNSHAPED_MEGABITS)
+        self.host.limit_rate(megabits if cores else _UNSHAPED_MEGABITS)
 
 
 class Bed:

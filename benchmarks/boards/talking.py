@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from layerline.cluster.load import load_config
 from rivals import llama_cpp
 from support.processes import Command, Lines, Processes
 
@@ -48,26 +49,36 @@ class Talker:
 
 
 class LanguageBed:
-    def __init__(self, bed: Bed, initializer: Board, processes: Processes) -> None:
-        self._bed, self._initializer, self._processes = bed, initializer, processes
+    """Each cluster has CPU quotas of its own, so that an idle one takes none of another's."""
+
+    def __init__(self, bed: Bed, quotas: ExitStack, processes: Processes) -> None:
+        self._bed, self._quotas, self._processes = bed, quotas, processes
+        self._boards = list(bed.boards)
+        self._initializers = [Board(bed.initializer, quotas)]
         self._servers: list[str] = []
 
     def limit(self, is_limited: bool) -> None:
-        self._bed.limit(BOARD_CORES if is_limited else None)
-        self._initializer.limit(INITIALIZER_CORES if is_limited else None, INITIALIZER_MEGABITS)
+        for board in self._boards:
+            board.limit(BOARD_CORES if is_limited else None)
+        for each in self._initializers:
+            each.limit(INITIALIZER_CORES if is_limited else None, INITIALIZER_MEGABITS)
 
     @contextmanager
     def cluster(self, settings: dict[str, Any], boards: int = BOARDS) -> Iterator[Talker]:
         """With nodes of its own, and the planner's cuts."""
         processes, bed = self._processes, self._bed
         self.limit(False)
-        nodes = [bed.start_node(processes, board, port=0) for board in bed.boards[:boards]]
+        own = [Board(board.host, self._quotas) for board in bed.boards[:boards]]
+        self._boards += own
+        self._initializers.append(Board(bed.initializer, self._quotas))
+        nodes = [bed.start_node(processes, board, port=0) for board in own]
         config = {**settings, "key": str(bed.key), "nodes": [node.address for node in nodes]}
-        file, prefix = processes.config(config, "talker.yaml"), self._initializer.prefix
+        file, prefix = processes.config(config, "talker.yaml"), self._initializers[-1].prefix
         self.limit(True)
         planning = ("layerline", "plan", "--config", file, "--output", file, "--overwrite")
         processes.start(*planning, prefix=prefix).finish(timeout=_PATIENCE_S)
         self.limit(False)
+        print(*(role.until for role in load_config(file).roles), flush=True)
         script = Path(__file__).with_name("talker.py")
         command = processes.start(
             "python", "-P", script, file, prefix=prefix, stdin=subprocess.PIPE
@@ -89,7 +100,7 @@ class LanguageBed:
         On one board, it runs there by itself.
         """
         self.limit(False)
-        host = self._initializer if boards > 1 else self._bed.boards[0]
+        host = self._initializers[0] if boards > 1 else self._bed.boards[0]
         remote = ("--rpc", ",".join(self._rpc_servers()), "-ngl", 99) if boards > 1 else ()
         merged = ("sh", "-c", 'exec "$@" 2>&1', "sh")
         command = self._processes.start(
@@ -112,6 +123,9 @@ class LanguageBed:
 
 @contextmanager
 def language_bed(folder: Path) -> Iterator[LanguageBed]:
-    with emulated_boards(folder, BOARDS) as bed, ExitStack() as resources:
-        initializer = Board(bed.initializer, resources)
-        yield LanguageBed(bed, initializer, resources.enter_context(Processes(folder)))
+    with (
+        emulated_boards(folder, BOARDS) as bed,
+        ExitStack() as quotas,
+        Processes(folder) as started,
+    ):
+        yield LanguageBed(bed, quotas, started)

@@ -19,6 +19,7 @@ from .talking import LanguageBed, Talker
 
 ROUNDS = 3
 TOKENS = 48
+TOKENS_TOGETHER = 64
 SENTENCES = 33
 """They make a prompt of 256 tokens."""
 
@@ -77,7 +78,7 @@ def _rival_with_draft(bed: LanguageBed, guesses: int, prompts: Iterable[str]) ->
 def against_others(bed: LanguageBed) -> list[Row]:
     large, draft = _settings("1.7B", precision="int4"), str(llama_cpp.smollm2("135M"))
     ours: dict[str, list[float]] = defaultdict(list)
-    guessed = []
+    guessed, theirs = [], []
     with (
         bed.cluster(large, boards=1) as one,
         bed.cluster(large | _SMALL) as four,
@@ -88,19 +89,17 @@ def against_others(bed: LanguageBed) -> list[Row]:
                 ours[name].append(_rate(_answers(talker, [PROSE[number]])))
                 ours[f"{name} reading"].append(_reading_rate(talker, number))
             guessed += _answers(drafted, PROSE[number::ROUNDS])
-            for name, rate in four.run("together", PROSE, TOKENS).items():
+            for name, rate in four.run("together", PROSE, TOKENS_TOGETHER).items():
                 ours[name].append(rate)
-            print(json.dumps(ours), flush=True)
+            theirs.append(_rival_rates(bed, _RIVAL_SETTINGS[number], boards=4))
+            print(json.dumps(ours), _rate(guessed), theirs, flush=True)
         code = _answers(drafted, CODE)
         nodes = [node for each in (four, drafted) for node in each.run("stats")["nodes"]]
     with bed.cluster(large | _SMALL | {"draft": "lookup"}) as looking:
         lookups = {"prose": _answers(looking, PROSE[:2]), "an edit": _answers(looking, [EDIT])}
-    # Idle nodes would use a little of its boards.
-    theirs = [_rival_rates(bed, settings, boards=4) for settings in _RIVAL_SETTINGS]
     alone, eight, reading = map(max, zip(*theirs, strict=True))
-    speculating = max(_rival_with_draft(bed, guesses, PROSE[:3]) for guesses in (1, 3))
+    speculating = max(_rival_with_draft(bed, guesses, PROSE[:2]) for guesses in (1, 3))
     whole = _rival_rates(bed, _RIVAL_SETTINGS[0], boards=1)
-    print("llama.cpp:", theirs, speculating, whole, flush=True)
 
     rates = {name: median(values) for name, values in ours.items()}
     cases = (

@@ -4,6 +4,8 @@ Their tokens wait behind its pieces. What a piece costs differs between models a
 grows along the prompt, so the allowance follows the delay that those tokens meet.
 """
 
+import math
+
 from ...core.values import MAX_BATCH, MAX_PIECE
 
 _FIRST, _LEAST = 3.0, 0.25
@@ -14,7 +16,7 @@ _EFFICIENT_SIZE = 4
 
 _SLOWER_BY = 2.7
 """How many times its usual time a token may take."""
-_GROWTH = 0.05
+_GROWTH = 0.1
 _NEWEST_WEIGHT = 0.25
 
 
@@ -22,7 +24,7 @@ class Allowance:
     def __init__(self) -> None:
         self._tokens = _FIRST
         """For each stage that it may use."""
-        self._usual_s: dict[int, float] = {}
+        self._usual_s = 0.0
 
     def pieces(self, stages: int) -> tuple[int, int]:
         """How many, and of what size."""
@@ -32,14 +34,12 @@ class Allowance:
         return min(total // size, most), size
 
     def token_returned(self, seconds: float, load: int, is_beside_a_prompt: bool) -> None:
-        """`load` is the answers for each stage, which slow each other with no prompt beside."""
-        usual = self._usual_s.get(load)
+        """`load` is the answers for each stage. They slow each other by about its square root."""
+        seconds, usual = seconds / math.sqrt(load), self._usual_s
         if not is_beside_a_prompt:
-            self._usual_s[load] = usual + _NEWEST_WEIGHT * (seconds - usual) if usual else seconds
+            self._usual_s += (seconds - usual) * (_NEWEST_WEIGHT if usual else 1)
             self._tokens = _FIRST
-        elif not usual:
-            self._tokens = _FIRST
-        elif (ratio := seconds / usual) > _SLOWER_BY:
+        elif usual and (ratio := seconds / usual) > _SLOWER_BY:
             self._tokens = max(self._tokens * (_SLOWER_BY - 1) / (ratio - 1), _LEAST)
-        else:
+        elif usual:
             self._tokens = min(self._tokens * (1 + _GROWTH * (_SLOWER_BY - ratio)), _MOST)

@@ -12,6 +12,9 @@ from ..costs.facts import Machine
 TYPICAL_TOKENS = 256
 """Of the prompt, and of the answer, that plans and forecasts are for."""
 
+_BUSY_WEIGHT = 0.15
+"""More would shift blocks off the last stage, and make every prompt wait longer."""
+
 HEADROOM = 10_000_000
 """Left free when choosing: a node's own memory differs a little from start to start."""
 
@@ -66,8 +69,8 @@ class Forecast:
 
     @property
     def weighted_ms(self) -> float:
-        """A turn, whose answer counts once alone, and once more with every stage busy."""
-        return self.first_token_ms + self.tokens * (self.token_ms + self.slowest_ms)
+        """A turn, and a little for the slowest stage."""
+        return self.first_token_ms + self.tokens * (self.token_ms + _BUSY_WEIGHT * self.slowest_ms)
 
 
 def forecast(stages: Sequence[Stage], footprint: Footprint, context: int) -> Forecast:

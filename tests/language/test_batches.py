@@ -107,7 +107,7 @@ def test_more_users_are_not_taken_for_a_prompts_delay():
     first = allowance.pieces(1)
     allowance.token_returned(1, 1, is_beside_a_prompt=False)
     allowance.token_returned(6, 8, is_beside_a_prompt=True)
-    assert allowance.pieces(1) == first
+    assert allowance.pieces(1) >= first
 
 
 def test_prompts_go_in_full_pieces_while_nobody_is_answered(tiny_llama, nodes):
