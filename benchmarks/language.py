@@ -1,7 +1,7 @@
 """SmolLM2: its memory on small nodes, its speed on one core, and what four boards give.
 
 Run it with `make bench BENCH=language`, as root, on a machine that is doing nothing else. It takes
-about an hour. `PARTS="memory core boards waits"` names the parts to run.
+about 40 minutes. `PARTS="memory core boards waits"` names the parts to run.
 """
 
 import json

@@ -178,6 +178,7 @@ def fast_in_int8(processes):
     return processes.patched_node(WITHOUT_OPENVINO + SLOW_FLOATS).address
 
 
+@pytest.mark.slow
 def test_a_budget_buys_int8_and_a_plain_plan_hints_at_it(processes, net, fast_in_int8):
     model = save(heavy_net(lambda sketch: sketch.normal(256, 10)), processes.folder / "heavy.onnx")
     processes.config({"model": str(model), "nodes": [fast_in_int8]})

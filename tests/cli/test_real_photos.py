@@ -34,6 +34,7 @@ def test_the_demo_labels_real_photos_rightly(processes, example, model):
     assert "fit: crop, crop: 0.95" in run.stderr
 
 
+@pytest.mark.slow
 @needs_outside_data
 def test_two_hundred_photos_get_the_uncut_models_top_class(processes, example):
     for role in ("conv", "conv", "fc1", "fc1", "fc2"):

@@ -21,6 +21,7 @@ def network():
         yield made
 
 
+@pytest.mark.slow
 def test_links_are_cut_and_mended_and_no_frame_is_lost(network, tmp_path, small_model):
     for number in range(FRAMES):
         np.savez(tmp_path / f"{number:04}.npz", **distinct_input(number))

@@ -42,6 +42,7 @@ def around(chain, stage):
     return tuple(each for each in stages if each.start < each.stop)
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(randoms, st.sampled_from([RandomGraph, RandomConvs]))
 def test_every_stage_that_it_offers_can_be_cut_and_gives_the_same_outputs(tmp_path, random, kind):
