@@ -1,6 +1,7 @@
 """OpenAI's API, called by the `openai` package."""
 
 import json
+import re
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import pytest
 
 from layerline.core.values import MAX_SLOTS
 from layerline.gateway.served import MIN_CAPACITY
+from support import CHECKOUT
 from support.checked import eventually
 from support.gateway import Gateway, png, two_roles
 from support.language import TOKENS, Tiny, conversation, holding_node, prompt_ids, stages, tokenizer
@@ -223,6 +225,10 @@ def test_the_metrics_count_tokens_guesses_and_state(gateway, client):
     assert figure(gateway, "tokens_total") == before + 50
     assert 0 < figure(gateway, "guesses_accepted_total") <= figure(gateway, "guesses_total")
     assert figure(gateway, "sequences_room") == MAX_SLOTS
+    manual = (CHECKOUT / "docs/monitor.md").read_text()
+    served = gateway.get("/metrics", AUTHORISED).body.decode()
+    names = (set(re.findall(r"\blayerline_\w+", text)) for text in (manual, served))
+    assert set.difference(*names) == {"layerline_cache_hits_total"}
     for_a_token = 4 * 2 * 2 * 16 * 4  # Blocks, keys and values, heads, their size, bytes.
     held, rest = divmod(figure(gateway, "node_state_bytes"), for_a_token)
     assert held >= len(prompt_ids("Hi")) + 49 and not rest

@@ -63,6 +63,7 @@ def test_the_metrics_are_the_figures_of_the_results(processes, nodes, small_mode
     assert doomed.address not in by("node", after[memory])
 
     manual = (Path(__file__).parents[3] / "docs/monitor.md").read_text()
+    manual = manual.partition("A language model has these too")[0]
     served = {name + "_total" * (family.type == "counter") for name, family in metrics.items()}
     documented = set(re.findall(r"^\| `(layerline_\w+)`", manual, re.MULTILINE))
     assert documented == served | {"layerline_cache_hits_total"}

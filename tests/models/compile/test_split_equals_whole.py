@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -18,6 +19,7 @@ def test_random_graphs_cut_at_random_equal_the_uncut_model(tmp_path, random):
     assert_equal_outputs(run_slices(cut, inputs), Whole(path)(inputs))
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(randoms)
 def test_they_do_over_real_nodes_that_hold_several_parts(tmp_path, nodes, random):
