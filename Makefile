@@ -90,10 +90,10 @@ $(BIN)/pip:
 	$(@D)/bin/pip install --quiet "tritonclient[grpc,http]"
 	@touch $@
 
-# What language models are compared with. It is apart, so that no test can lean on PyTorch.
-.venv/transformers/.installed: | $(BIN)/pip
+# It converts, and gives the answers to compare with. It is apart, so that no test can lean on PyTorch.
+.venv/transformers/.installed: pyproject.toml | $(BIN)/pip
 	$(BIN)/python -m venv $(@D)
-	$(@D)/bin/pip install --quiet torch==2.13.0 "transformers>=5,<6" sentencepiece
+	$(@D)/bin/pip install --quiet --editable ".[chat,torch]" sentence-transformers sentencepiece
 	@touch $@
 
 # Tools that name a package after its folder see the checkout through this link.

@@ -18,7 +18,7 @@ from .language.options import read_options
 from .launchers.running import RunningCluster, open_chat, open_cluster
 from .models.model import takes_no_text, takes_only_text
 from .results.result import Result
-from .sources.items import as_frame
+from .sources.items import as_frame, as_text_frame
 
 if TYPE_CHECKING:
     from .language.chat import Chat
@@ -52,13 +52,16 @@ class Cluster:
         self._room = threading.Condition()
         self._chat = chat
 
-    def infer(self, frame: object) -> Result:
-        """Raises FrameError if this frame fails, and ClusterError if the cluster does."""
-        return result_of(self.submit(frame))
+    def infer(self, frame: object = None, *, text: str | None = None) -> Result:
+        """Of a frame, or of a `text` for an embedder.
 
-    def submit(self, frame: object) -> Future[Result]:
+        Raises FrameError if this one fails, and ClusterError if the cluster does.
+        """
+        return result_of(self.submit(frame, text=text))
+
+    def submit(self, frame: object = None, *, text: str | None = None) -> Future[Result]:
         """`infer`, without waiting for the result. Waits for room if many are unfinished."""
-        self._require_frames()
+        self._require_frames(frame, text)
         checked: Future[Result] = Future()
         checked.set_running_or_notify_cancel()
 
@@ -73,24 +76,27 @@ class Cluster:
             else:
                 checked.set_result(result)
 
-        copy = as_frame(frame)
+        copy = as_frame(frame) if text is None else as_text_frame(text)
         with self._room:
             self._room.wait_for(lambda: self._unfinished < self._pipeline.capacity)
             self._unfinished += 1
         self._pipeline.submit(copy).add_done_callback(finish)
         return checked
 
-    def map(self, frames: Iterable[object]) -> Iterator[Result]:
-        """A result for each frame, in order, with several in flight.
+    def map(
+        self, frames: Iterable[object] | None = None, *, texts: Iterable[str] | None = None
+    ) -> Iterator[Result]:
+        """A result for each frame, or for each of the `texts`, in order, with several in flight.
 
         A frame that fails gives a Result with an `error`, and the rest go on. `frames` is read
         ahead, on another thread.
         """
-        self._require_frames()
-        if isinstance(frames, str | os.PathLike | Mapping):
+        self._require_frames(frames, texts)
+        items = frames if texts is None else texts
+        if items is None or isinstance(items, str | os.PathLike | Mapping):
             raise ConfigError("map() takes several frames, such as a list. For one, use infer().")
-        pipeline = self._pipeline
-        return in_order(map(as_frame, frames), pipeline.submit, lambda: pipeline.capacity)
+        pipeline, convert = self._pipeline, as_frame if texts is None else as_text_frame
+        return in_order(map(convert, items), pipeline.submit, lambda: pipeline.capacity)
 
     def generate(
         self,
@@ -150,15 +156,21 @@ class Cluster:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _require_frames(self) -> None:
+    def _require_frames(self, frame: object, text: object) -> None:
+        model = self._pipeline.compiled.model
         if self._chat:
-            raise takes_only_text(self._pipeline.compiled.model.name)
+            raise takes_only_text(model.name)
+        if text is not None and frame is not None:
+            raise ConfigError("Give a frame or a text, but not both.")
+        if model.text and isinstance(frame, str):
+            raise ConfigError("A string on its own is a path. For a text, write `text=...`.")
 
 
 def launch(
     config: Source = "cluster.yaml",
     *,
     model: object = None,
+    example: object = None,
     weights: PathLike | None = None,
     precision: Precision | None = None,
     calibration: PathLike | None = None,
@@ -174,10 +186,11 @@ def launch(
     """Start the config's nodes that belong on this host, and connect to all of its nodes.
 
     The keywords are the command line's options of the same names. `model` may also be a
-    `keras.Model` or an `onnx.ModelProto`. With `ray`, the nodes start on that Ray cluster.
+    `keras.Model`, an `onnx.ModelProto`, or a `torch.nn.Module` with an `example` of its inputs.
+    With `ray`, the nodes start on that Ray cluster.
     """
     keys = {"weights": weights, "precision": precision, "calibration": calibration, "key": key}
-    load = _loader(model, keys, insecure, trust_model_code, min_score, classes)
+    load = _loader(model, example, keys, insecure, trust_model_code, min_score, classes)
     return _open(config, load, window, wait=wait, start_nodes=True, ray=ray)
 
 
@@ -185,6 +198,7 @@ def connect(
     config: Source = "cluster.yaml",
     *,
     model: object = None,
+    example: object = None,
     weights: PathLike | None = None,
     precision: Precision | None = None,
     calibration: PathLike | None = None,
@@ -198,12 +212,13 @@ def connect(
 ) -> Cluster:
     """Like `launch`, for nodes that are started some other way."""
     keys = {"weights": weights, "precision": precision, "calibration": calibration, "key": key}
-    load = _loader(model, keys, insecure, trust_model_code, min_score, classes)
+    load = _loader(model, example, keys, insecure, trust_model_code, min_score, classes)
     return _open(config, load, window, wait=wait, start_nodes=False)
 
 
 def _loader(
     model: object,
+    example: object,
     keys: Mapping[str, PathLike | None],
     insecure: bool,
     trust_model_code: bool,
@@ -216,6 +231,10 @@ def _loader(
         name = os.fspath(model)
     elif model is not None:
         name, held = "model", model
+    if example is not None and held is None:
+        raise ConfigError(
+            "`example` is only for a `model` that is a torch.nn.Module. Leave it out."
+        )
     if keys["precision"] not in (None, *get_args(Precision)):
         known = ", ".join(get_args(Precision))
         raise ConfigError(f"precision must be one of {known}, but it is {keys['precision']!r}.")
@@ -227,7 +246,7 @@ def _loader(
     def load(source: Source) -> Config:
         config = load_config(source, model=name, insecure=insecure, **texts)
         if held is not None:
-            config = replace(config, model="the model", model_object=held)
+            config = replace(config, model="the model", model_object=held, example=example)
         return replace(
             config, trust_model_code=trust_model_code, min_score=min_score, classes=wanted
         )

@@ -22,9 +22,9 @@ import numpy as np
 import onnx
 import ray
 
+from layerline.core.fit import fit_picture
 from layerline.core.values import PictureInput
 from layerline.sources.picture.decode import StoredPicture
-from layerline.sources.picture.fit import fit_picture
 
 DECODERS = min(os.cpu_count() or 1, 4)
 HOP_WARM_UP, HOP_CALLS = 100, 1000

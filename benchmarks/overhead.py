@@ -19,13 +19,13 @@ import numpy as np
 import layerline
 from boards.workload import write_photos
 from layerline.cluster.load import load_config
+from layerline.core.fit import fit_picture
 from layerline.core.values import Address, Array
 from layerline.initializer import blocking
 from layerline.initializer.compile import compile_config
 from layerline.initializer.nodes.probe import Answer, probe
 from layerline.models.local_run import normalise
 from layerline.sources.items import as_frame
-from layerline.sources.picture.fit import fit_picture
 from reporting import Row, report
 
 ROUNDS = 5

@@ -31,7 +31,9 @@ weights_option = click.option(
     "--weights", metavar="imagenet|random|FILE", help="For a built-in or keras: model."
 )
 trust_option = click.option(
-    "--trust-model-code", is_flag=True, help="Let code inside a Keras file run: Lambda layers."
+    "--trust-model-code",
+    is_flag=True,
+    help="Let a model's own code run: a repository's, a .pt2 file's, or a Keras Lambda layer.",
 )
 draft_option = click.option(
     "--draft", metavar="MODEL|lookup", help="What guesses a language model's next tokens."

@@ -84,6 +84,8 @@ class InputSettings:
     scale: Annotated[float | None, _compiled(readers.scale)] = None
     mean: Annotated[tuple[float, ...] | None, _compiled(readers.per_channel)] = None
     std: Annotated[tuple[float, ...] | None, _compiled(readers.std)] = None
+    rounds_down: bool = False
+    """As in PictureInput. It is no key: only a model's own preprocessing sets it."""
 
 
 _read_input = partial(read_section, InputSettings)
@@ -132,7 +134,7 @@ class Config:
     context: Annotated[int | None, _compiled(lambda entry: entry.count(MAX_CONTEXT))] = None
     draft: Annotated[str | None, _runtime(Entry.text, locate=locate_draft)] = None
     decode: Annotated[Family | None, _compiled(_choice(Family))] = None
-    scores: Annotated[Scores, _runtime(_choice(Scores))] = "raw"
+    scores: Annotated[Scores | None, _runtime(_choice(Scores))] = None
     labels: Annotated[Path | None, _runtime(readers.path, locate=locate)] = None
     outputs: Annotated[tuple[str, ...], _compiled(readers.layers)] = ()
     """Inner layers to return beside the model's own outputs."""
@@ -145,6 +147,8 @@ class Config:
     origin: Origin = field(default_factory=Origin, compare=False)
     model_object: object = None
     """A model that a Python caller holds in memory. `model` is then only what to call it."""
+    example: object = field(default=None, compare=False)
+    """Inputs to trace it with, if it is PyTorch's."""
     trust_model_code: bool = False
     """Whether code inside a model file may run. Only a flag sets it, never the file."""
     min_score: float | None = None

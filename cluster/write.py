@@ -53,14 +53,14 @@ roles:
 """
 
 _PLANNED = """\
-# Layerline measures these nodes, and shares the model's blocks out among them.
-# `layerline plan` shows how. `precision: int4` makes the model smaller and faster.
+# Layerline measures these nodes, and shares the model's layers out among them.
+# `layerline plan` shows how. `precision` can make the model smaller and faster.
 nodes:{nodes}
 """
 
 
 def starter_config(
-    model: str, addresses: Sequence[Address], key: str | None, is_language: bool = False
+    model: str, addresses: Sequence[Address], key: str | None, is_planned: bool = False
 ) -> str:
     """The file's text. Paths in `model` and `key` must be relative to where it will be saved."""
     settings = f"model: {_scalar(model)}\n"
@@ -74,7 +74,7 @@ def starter_config(
         )
     if model in _BUILT_IN_MODELS and not addresses:
         return f"{settings}\n{_THREE_ROLES}"
-    if is_language:
+    if is_planned:
         nodes = "".join(f"\n  - {_scalar(at)}" for at in dict.fromkeys(addresses))
         return f"{settings}\n{_PLANNED.format(nodes=nodes or ' [127.0.0.1:7101]')}"
     listed = "".join(f"\n      - {_scalar(address)}" for address in dict.fromkeys(addresses))

@@ -40,6 +40,9 @@ MAX_SLOTS = 8
 INITIALIZER = -1
 """Stands where a part's index would, at the ends of edges that leave or reach the initializer."""
 
+EMBEDDING = "embedding"
+"""The name of an embedder's output."""
+
 _ADDRESS = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<name>\w[\w.-]*))(?::(?P<port>[0-9]{1,5}))?")
 
 
@@ -117,16 +120,24 @@ class Address(str):
         return "localhost" if self.is_loopback else self.host
 
 
-Fit: TypeAlias = Literal["crop", "stretch", "letterbox", "corner"]
-Resize: TypeAlias = Literal["antialias", "bilinear", "nearest"]
+Fit: TypeAlias = Literal["crop", "stretch", "letterbox", "corner", "aspect"]
+Resize: TypeAlias = Literal["antialias", "antialias-linear", "lanczos", "bilinear", "nearest"]
 Order: TypeAlias = Literal["rgb", "bgr", "gray"]
 Layout: TypeAlias = Literal["nchw", "nhwc"]
 Scores: TypeAlias = Literal["softmax", "sigmoid", "raw"]
 Codec: TypeAlias = Literal["none", "lossless", "fp16", "q8", "q4", "q2"]
 Precision: TypeAlias = Literal["float32", "half", "int8", "int4"]
 EngineName: TypeAlias = Literal["onnxruntime", "openvino"]
-Family: TypeAlias = Literal["yolox"]
+Family: TypeAlias = Literal["yolox", "detr"]
 """Of detectors whose files do not say how to read them."""
+SideKind: TypeAlias = Literal[
+    "source width and height",
+    "source height and width",
+    "width and height",
+    "height and width",
+    "scale factors",
+    "mask of ones",
+]
 
 DEFAULT_ENGINE: EngineName = "onnxruntime"
 LOSSY_CODECS: frozenset[Codec] = frozenset(["fp16", "q8", "q4", "q2"])
@@ -165,6 +176,14 @@ class Sampling:
 
 
 @dataclass(frozen=True)
+class SideInput:
+    """An input that describes the picture. Sizes are those after fitting, unless of the source."""
+
+    tensor: str
+    kind: SideKind
+
+
+@dataclass(frozen=True)
 class PictureInput:
     """How a picture becomes the model's input.
 
@@ -175,15 +194,21 @@ class PictureInput:
     tensor: str
     height: int
     width: int
+    """With `fit: aspect`, these two are the most, either way round."""
     fit: Fit = "stretch"
     crop: float = 1.0
-    """With `fit: crop`, the fraction of each side of the largest central box that is kept."""
+    """The fraction kept of each side of the largest central box, or of a stretched picture."""
     resize: Resize = "antialias"
     order: Order = "rgb"
     layout: Layout = "nchw"
     scale: float = 1.0
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
+    rounds_down: bool = False
+    """Where a crop starts, if that is between two pixels. Otherwise it rounds to the even one."""
+    copies: int = 1
+    """Of the picture, for a model with a fixed batch."""
+    side_inputs: tuple[SideInput, ...] = ()
 
     @property
     def channels(self) -> int:

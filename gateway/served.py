@@ -8,20 +8,17 @@ have hung up can still be dropped.
 
 import asyncio
 import hashlib
-import os
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from http import HTTPStatus
-from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from ..core.values import Array, Tensors
 from ..errors import ClusterError, did_you_mean
 from ..initializer.pipeline import Pipeline
-from ..models.load.formats import names_language_model
 from ..proto.framing import encode
 from ..results.result import Result
 from ..sources.feed import Feed
@@ -119,10 +116,16 @@ class Served:
         return self._source_feed.dropped if self._source_feed else 0
 
     @property
+    def embeds_text(self) -> bool:
+        return self.pipeline.compiled.model.traits.text is not None
+
+    @property
     def no_pictures(self) -> str:
         """Why the model takes none, if it does not."""
         if self.chat:
             return f"'{self.name}' is a language model. Send it text, at /v1/chat/completions."
+        if self.embeds_text:
+            return f"'{self.name}' is a text embedder. Send it text, at /v1/embeddings."
         why = self.pipeline.compiled.no_pictures
         return why and without_folders(why, self.pipeline.config)
 
@@ -220,16 +223,6 @@ class Served:
         asyncio.wrap_future(self.pipeline.submit(frame)).add_done_callback(finish)
 
 
-def name_of(model: str) -> str:
-    """A built-in name as it is, `VGG16` for `keras:VGG16`, and a file's stem.
-
-    A language model's repository or folder keeps its whole name, as in `SmolLM2-1.7B`.
-    """
-    if names_language_model(model) and not (model.endswith(".gguf") or Path(model).is_file()):
-        return Path(os.path.abspath(model)).name  # noqa: PTH100  `resolve` would follow links.
-    return PurePath(model.removeprefix("keras:")).stem
-
-
 class Registry:
     """Only the loop may use it."""
 
@@ -263,11 +256,28 @@ class Registry:
             )
         return self.models[name]
 
+    def for_text(self, name: str | None, embeds: bool | None = None) -> Served:
+        """An embedder, a language model, or either. Without a name, the one served longest."""
+        kind = "text embedder" if embeds else "language model"
+        able = [
+            each
+            for each in self.models.values()
+            if (each.embeds_text and embeds is not False) or (each.chat and not embeds)
+        ]
+        if not name and not able:
+            raise RefusalError(HTTPStatus.NOT_FOUND, f"no {kind} is loaded.", "model")
+        served = self.find(name) if name else able[0]
+        if served not in able:
+            others = ", ".join(each.name for each in able) or "none"
+            problem = f"'{name}' is not a {kind}. Of those, it serves: {others}."
+            raise RefusalError(HTTPStatus.BAD_REQUEST, problem, "model", "invalid_value")
+        return served
+
     def default(self) -> Served:
         """The one that has been served longest, so that loading another changes no answer.
 
-        Language models come last.
+        Models for text come last.
         """
         if not self.models:
             raise RefusalError(HTTPStatus.NOT_FOUND, "no model is loaded.")
-        return min(self.models.values(), key=lambda served: bool(served.chat))
+        return min(self.models.values(), key=lambda served: bool(served.chat or served.embeds_text))

@@ -7,6 +7,7 @@ from ..cluster.config import Config
 from ..cluster.roles import require_roles
 from ..core.values import LOSSY_CODECS, Deployment
 from ..models.compile.compiler import Compiled, compile_model
+from ..models.compile.picture import doubts
 from ..models.load.importer import import_model
 from ..models.model import Model
 from ..proto.keys import read_key
@@ -34,6 +35,11 @@ def compile_for(model: Model, config: Config) -> Compiled:
     labels = read_labels(config.labels) if config.labels else None
     compiled = compile_model(lowered(model, config), config)
     _warn_of_idle_settings(compiled.deployment, config)
+    if model.traits.caveat and not config.input.fit:
+        log.warning("%s: %s", model.name, model.traits.caveat)
+    if picture := compiled.deployment.picture:
+        for doubt in doubts(picture, compiled.model, config):
+            log.warning("%s", doubt)
     if not labels:
         return compiled
     graph = compiled.model.graph

@@ -1,5 +1,6 @@
 """From a frame to the tensors that are sent."""
 
+import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,11 +8,24 @@ from dataclasses import dataclass
 import numpy as np
 from PIL.Image import Image
 
-from ..core.values import MAX_FRAME_BYTES, Array, Deployment, Tensors, TensorType, shape_text
+from ..core.fit import Reduced, fit_picture, spans
+from ..core.values import (
+    MAX_FRAME_BYTES,
+    Array,
+    Deployment,
+    PictureInput,
+    SideKind,
+    Tensors,
+    TensorType,
+    shape_text,
+)
 from ..errors import FrameError, ModelError, did_you_mean
 from ..models.compile.compiler import Compiled
+from ..models.model import Model
+from ..models.text import TOKEN_IDS
 from ..sources.frame import Frame
-from ..sources.picture.fit import Reduced, fit_picture
+
+log = logging.getLogger(__name__)
 
 DECODERS = min(os.cpu_count() or 1, 8)
 """The threads on which a pipeline prepares its frames."""
@@ -23,6 +37,8 @@ class Inputs:
     are_pixels: bool
     source_size: tuple[int, int] | None = None
     """A picture's own width and height, upright, at whatever size it was decoded."""
+    is_truncated: bool = False
+    """Whether it is a text that was cut to the model's length."""
 
 
 def prepare(frame: Frame, compiled: Compiled) -> Inputs:
@@ -35,7 +51,13 @@ def prepare(frame: Frame, compiled: Compiled) -> Inputs:
         pixels = fit_picture(content, deployment.picture)
         if frame.sample:
             frame.sample.keep(content)
-        return Inputs({deployment.picture.tensor: pixels}, True, content.size)
+        tensors = {deployment.picture.tensor: pixels}
+        for side in deployment.picture.side_inputs:
+            kind = compiled.model.graph.tensor_type(side.tensor)
+            tensors[side.tensor] = _side_input(side.kind, kind, content.size, deployment.picture)
+        return Inputs(tensors, True, content.size)
+    if isinstance(content, str):
+        return _tokenized(content, frame.source, compiled.model)
     names = [kind.name for kind in deployment.inputs]
     if not isinstance(content, Mapping):
         if len(names) > 1:
@@ -56,6 +78,34 @@ def prepare(frame: Frame, compiled: Compiled) -> Inputs:
     for kind in deployment.inputs:
         _check(content[kind.name], kind, deployment)
     return Inputs({name: content[name] for name in names}, False)
+
+
+def _side_input(
+    meaning: SideKind, kind: TensorType, size: tuple[int, int], picture: PictureInput
+) -> Array:
+    across, down = spans(size, picture)
+    shape = kind.shape or ()
+    if meaning == "mask of ones":
+        return np.ones(
+            (picture.copies, shape[1] or down.target, shape[2] or across.target), kind.dtype
+        )
+    pair = {
+        "source width and height": (across.source, down.source),
+        "source height and width": (down.source, across.source),
+        "width and height": (across.target, down.target),
+        "height and width": (down.target, across.target),
+        "scale factors": (down.scaled / down.source, across.scaled / across.source),
+    }[meaning]
+    return np.array([pair] * picture.copies if len(shape) == 2 else pair, kind.dtype)
+
+
+def _tokenized(text: str, source: str, model: Model) -> Inputs:
+    if model.text is None:
+        raise ModelError(f"{model.name} is no text embedder, so it takes pictures or tensors.")
+    ids, is_truncated = model.text.encode(text)
+    if is_truncated:
+        log.warning("%s is cut to the %d tokens that %s takes.", source, ids.size, model.name)
+    return Inputs({TOKEN_IDS: ids}, False, is_truncated=is_truncated)
 
 
 def _check(array: Array, kind: TensorType, deployment: Deployment) -> None:

@@ -4,16 +4,17 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 
+from ..core.fit import Span, spans
 from ..core.values import Address, Array, Deployment, Hop, Route
 from ..engine.base import Engine, EngineError
 from ..errors import FrameError
 from ..models.compile.compiler import Compiled
+from ..models.local_run import for_one_picture
 from ..proto import wire_pb2 as wire
 from ..proto.framing import encode
 from ..results.result import Result
 from ..results.tasks.scoring import Scoring
 from ..sources.frame import Frame
-from ..sources.picture.fit import Span, spans
 from .inputs import prepare
 from .schedule.traffic import Flight
 
@@ -75,6 +76,7 @@ class Job:
         self._spans: tuple[Span, Span] | None = None
         self._first_sent: float | None = None
         self._sent = 0.0
+        self._is_truncated = False
         self._outputs: dict[str, Array] = {}
 
     def decode(self) -> None:
@@ -83,8 +85,9 @@ class Job:
         with frame.room():
             inputs = prepare(frame, self._compiled)
         self.flight.inputs = {name: encode(array) for name, array in inputs.tensors.items()}
-        self.flight.are_pixels = inputs.are_pixels
+        self._is_truncated = inputs.is_truncated
         if inputs.source_size and (picture := self._deployment.picture):
+            self.flight.pixels = picture.tensor
             self._spans = spans(inputs.source_size, picture)
 
     def sent(self, deployment: Deployment, now: float) -> None:
@@ -115,10 +118,11 @@ class Job:
         hops = {hop.part: hop for each in self.flight.outputs.values() for hop in each.head.hops}
         if self._sample:
             self._sample.sketches = [s for hop in hops.values() for s in hop.sketches]
+        outputs = {name: self._outputs[tensor] for name, tensor in wanted.items()}
         return Result(
             frame=self.number,
             source=self._source,
-            outputs={name: self._outputs[tensor] for name, tensor in wanted.items()},
+            outputs=for_one_picture(outputs, self._deployment) if self._spans else outputs,
             latency_ms=(now - first_sent) * 1000,
             error=error,
             time=self._captured,
@@ -129,4 +133,5 @@ class Job:
             load=self._load,
             position_s=self._position_s,
             deployment=self._deployment,
+            is_truncated=self._is_truncated,
         )

@@ -71,6 +71,11 @@ def calibration_files(config: Config) -> dict[str, Path]:
     """Those that are used, under names that keep their order: a folder of them calibrates alike."""
     files = _used(_open_calibration(config).files, config.calibration_frames)
     # A video that was named may have any suffix, but in a folder it needs a known one.
+    if any(file.kind is Kind.TEXTS for file in files):
+        raise ConfigError(
+            f"{config.origin.at('calibration')}a .txt file cannot be packed as `calibration`. "
+            "Leave `calibration` out: a text embedder seldom needs it."
+        )
     return {
         f"{number:05}{Path(file.path).suffix if kind_of(file.path) else '.mkv'}": Path(file.path)
         for number, file in enumerate(files)

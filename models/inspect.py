@@ -31,7 +31,7 @@ class LayerFacts:
 
 def survey(model: Model, size: tuple[int, int] | None = None) -> list[LayerFacts]:
     """`size` is the picture's, for a model that leaves it open."""
-    graph = for_one_frame(model.proto, size or model.traits.input.size)
+    graph = for_one_frame(model.proto, size or model.known_size)
     counted: dict[str, int] = {}
     blocks = model.layers.blocks()
     facts = []

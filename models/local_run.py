@@ -74,7 +74,8 @@ class Slices:
         return {name: outputs[tensor] for name, tensor in self._deployment.outputs.items()}
 
     def _run_part(self, index: int, made: Made, is_picture: bool) -> Tensors:
-        runner, pixels = self._runners[index], made[INITIALIZER] if is_picture else ()
+        runner, picture = self._runners[index], self._deployment.picture
+        pixels = [picture.tensor] if is_picture and picture else []
         return runner.compute([runner.prepare(self._arriving(index, made), pixels)])[0]
 
     def _arriving(self, part: int, made: Made) -> dict[str, Array]:
@@ -85,7 +86,7 @@ class Uncut:
     """The whole model, giving the same outputs as a deployment of it."""
 
     def __init__(self, model: Model, deployment: Deployment) -> None:
-        self._outputs = deployment.outputs
+        self._deployment, self._outputs = deployment, deployment.outputs
         graph, tensors = model.graph, tuple(dict.fromkeys(self._outputs.values()))
         # The user's own file where it will do, so that importing is checked too.
         if model.original and tensors == graph.outputs:
@@ -96,17 +97,26 @@ class Uncut:
         whole = save_slice(graph.extract(range(len(graph.nodes)), inputs, tensors), model.store)
         self._engine = OrtEngine(model.store.path(whole.graph))
 
-    def run(self, tensors: Tensors) -> Tensors:
-        outputs = self._engine.run(tensors)
-        return {name: outputs[tensor] for name, tensor in self._outputs.items()}
+    def run(self, tensors: Tensors, are_pixels: bool = False) -> Tensors:
+        made = self._engine.run(model_inputs(self._deployment, tensors, are_pixels))
+        outputs = {name: made[tensor] for name, tensor in self._outputs.items()}
+        return for_one_picture(outputs, self._deployment) if are_pixels else outputs
 
 
 def model_inputs(deployment: Deployment, tensors: Tensors, are_pixels: bool) -> Tensors:
     """A frame's tensors as the uncut model takes them."""
     if not (are_pixels and deployment.picture):
         return tensors
-    [kind] = deployment.inputs
-    return {kind.name: normalise(tensors[kind.name], deployment.picture, kind)}
+    picture = deployment.picture
+    [kind] = (kind for kind in deployment.inputs if kind.name == picture.tensor)
+    return {**tensors, kind.name: normalise(tensors[kind.name], picture, kind)}
+
+
+def for_one_picture(outputs: Tensors, deployment: Deployment) -> Tensors:
+    """Without the rows for its copies, which a model with a fixed batch was given."""
+    if (copies := deployment.picture.copies if deployment.picture else 1) == 1:
+        return outputs
+    return {name: a[:1] if a.shape[:1] == (copies,) else a for name, a in outputs.items()}
 
 
 def normalise(pixels: Array, picture: PictureInput, kind: TensorType) -> Array:
@@ -117,7 +127,7 @@ def normalise(pixels: Array, picture: PictureInput, kind: TensorType) -> Array:
     if picture.layout == "nchw":
         values = values.transpose(2, 0, 1)
     if kind.shape is None or len(kind.shape) == 4:
-        values = values[None]
+        values = values[None].repeat(picture.copies, axis=0)
     if np.dtype(kind.dtype).kind in "iu":
         values = values.round()
     return np.ascontiguousarray(values, kind.dtype)

@@ -5,17 +5,20 @@ from collections.abc import Hashable, Mapping
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import onnx
 from pydantic import TypeAdapter
 
 from ..cluster.config import InputSettings
 from ..core.store import Store
-from ..core.values import Digest, Slice
+from ..core.values import Digest, Scores, Slice
 from ..errors import ConfigError
 from .graph import Graph, is_quantised
 from .language import Language
 from .layers import Layers, Names, RewrittenLayers
+from .module_paths import by_module
+from .text import TextEncoder, TextInput
 from .ultralytics import Export, read_export
 
 _TRAITS_KEY = "layerline"
@@ -30,8 +33,18 @@ class Traits:
     """More names to cut at."""
     layers: Names = field(default_factory=dict)
     """The layers that the model was written in, in running order."""
+    synonyms: Mapping[str, str] = field(default_factory=dict)
+    """Other paths of PyTorch modules, each with the one that the graph has."""
+    task: Literal["classify", "detr", "embed"] | None = None
+    scores: Scores = "raw"
+    labels: Mapping[int, str] = field(default_factory=dict)
+    text: TextInput | None = None
+    caveat: str = ""
+    """About its preprocessing, to be shown at each start."""
 
     def attach(self, model: onnx.ModelProto) -> None:
+        for entry in [entry for entry in model.metadata_props if entry.key == _TRAITS_KEY]:
+            model.metadata_props.remove(entry)
         model.metadata_props.add(key=_TRAITS_KEY, value=json.dumps(asdict(self)))
 
     @classmethod
@@ -89,7 +102,20 @@ class Model:
 
     @cached_property
     def traits(self) -> Traits:
-        return Traits(self.export.input) if self.export else Traits.of(self.proto)
+        if self.lowering:
+            return self.exact.traits
+        export = self.export
+        return Traits(export.input, labels=export.names) if export else Traits.of(self.proto)
+
+    @cached_property
+    def text(self) -> TextEncoder | None:
+        """For a text embedder."""
+        return TextEncoder(self.traits.text) if self.traits.text else None
+
+    @property
+    def known_size(self) -> tuple[int, ...] | None:
+        """Of its pictures, or of its longest text."""
+        return (self.traits.text.max_tokens,) if self.traits.text else self.traits.input.size
 
     @cached_property
     def export(self) -> Export | None:
@@ -99,7 +125,8 @@ class Model:
     def layers(self) -> Layers:
         if self.lowering:
             return RewrittenLayers(self.graph, self.exact.layers, self.lowering.aliases)
-        return Layers(self.graph, self.traits.names, self.traits.layers)
+        layers = Layers(self.graph, self.traits.names, self.traits.layers)
+        return by_module(self.graph, layers, self.traits.synonyms)
 
     @cached_property
     def last_operator(self) -> str:
@@ -119,6 +146,11 @@ def takes_only_text(name: str) -> ConfigError:
 
 
 def takes_no_text(model: Model) -> ConfigError:
+    if model.text:
+        return ConfigError(
+            f"{model.name} is an embedder: it turns text into vectors, and writes none. "
+            "Use `layerline run TEXTS.txt`, or `cluster.infer(text=...)` in Python."
+        )
     return ConfigError(
         f"{model.name} is not a language model, so it takes frames and not text. "
         "Use `layerline run SOURCE`, or `cluster.infer` in Python."

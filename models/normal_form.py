@@ -16,7 +16,8 @@ from onnx import GraphProto, ModelProto, TensorProto, helper
 from ..core.store import Store
 from ..core.values import Slice
 from ..errors import ModelError
-from .graph import Graph, attribute_of, reads_of
+from .graph import Graph, all_nodes, attribute_of, reads_of
+from .module_paths import SCOPES_KEY
 from .shapes import with_inferred_types
 from .weights import move_to_store, open_probe, save_slice
 
@@ -31,6 +32,7 @@ def store_in_normal_form(model: ModelProto, folder: Path, store: Store) -> Slice
     move_to_store(model, folder, store)
     if model.functions:
         model = onnx.inliner.inline_local_functions(model, convert_version=True)
+    _drop_exporters_notes(model.graph)
     _lift_constants(model.graph)
     _unzip_maps(model.graph)
     _sort_and_prune(model.graph)
@@ -46,6 +48,13 @@ def _forget_doubtful_sizes(graph: GraphProto) -> None:
         for value in graph.value_info:
             for size in value.type.tensor_type.shape.dim:
                 size.Clear()
+
+
+def _drop_exporters_notes(graph: GraphProto) -> None:
+    """PyTorch gives each node a stack trace, which every node of the cluster would hold twice."""
+    for node in all_nodes(graph):
+        for entry in [entry for entry in node.metadata_props if entry.key != SCOPES_KEY]:
+            node.metadata_props.remove(entry)
 
 
 def _lift_constants(graph: GraphProto) -> None:

@@ -22,7 +22,7 @@ from ..core.store import Store
 from ..core.values import Tensors
 from ..engine.base import EngineError
 from ..engine.ort import OrtEngine
-from .graph import Graph, shape_of
+from .graph import Graph, attribute_of, shape_of
 from .weights import open_probe
 
 _MAX_ROUNDS = 30
@@ -56,8 +56,9 @@ def _forget_symbols(kind: TypeProto) -> None:
         kind.CopyFrom(helper.make_tensor_type_proto(kind.tensor_type.elem_type, shape))
 
 
-def for_one_frame(model: ModelProto, size: tuple[int, int] | None) -> Graph:
-    """The graph with a batch of one, and with this picture size where the model leaves it open."""
+def for_one_frame(model: ModelProto, size: tuple[int, ...] | None) -> Graph:
+    """The graph with a batch of one, and with this size where the model leaves it open: a
+    picture's height and width, or a text's tokens."""
     proto = ModelProto()
     proto.CopyFrom(model)
     for value in proto.graph.input:
@@ -65,8 +66,9 @@ def for_one_frame(model: ModelProto, size: tuple[int, int] | None) -> Graph:
         if len(sizes) > 1 and not sizes[0].dim_value:
             sizes[0].dim_value = 1
         open_sizes = [item for item in sizes if not item.dim_value]
-        if size and len(sizes) == 4 and len(open_sizes) == 2:
-            open_sizes[0].dim_value, open_sizes[1].dim_value = size
+        if size and len(open_sizes) == len(size) and len(sizes) in (2 * len(size), len(size) + 1):
+            for item, length in zip(open_sizes, size, strict=True):
+                item.dim_value = length
     graph = sized = Graph.of(with_inferred_types(proto))
     for _ in range(_MAX_ROUNDS):
         if not (simpler := _with_shape_arithmetic_done(sized)):
@@ -79,9 +81,12 @@ def _with_shape_arithmetic_done(graph: Graph) -> ModelProto | None:
     """Inference cannot follow a Reshape whose shape is computed. None if nothing can be gained."""
     unknown = [name for name in graph.producer if known_shape(graph, name) is None]
     measured = {
-        node.output[0]: numpy_helper.from_array(np.array(shape, np.int64), node.output[0])
+        node.output[0]: numpy_helper.from_array(
+            np.array(shape[attribute_of(node, "start") : attribute_of(node, "end")], np.int64),
+            node.output[0],
+        )
         for node in (graph.nodes if unknown else ())
-        if node.op_type == "Shape" and not node.attribute
+        if node.op_type == "Shape"
         if (shape := known_shape(graph, node.input[0])) is not None
     }
     if not measured:

@@ -23,6 +23,8 @@ def as_record(result: Result, top_k: int) -> dict[str, Any]:
         record |= result.findings.record(top_k)
         if result.scoring.inner:
             record["outputs"] = result.shapes
+    if result.is_truncated:
+        record["truncated"] = True
     if names := _not_finite(result):
         record["not_finite"] = names
     return record

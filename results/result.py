@@ -42,6 +42,8 @@ class Result:
     """The one that its hops passed."""
     nodes_crashed: bool = False
     """Whether that is its error. Nothing need be wrong with the frame then."""
+    is_truncated: bool = False
+    """Whether it is of a text that was cut to the model's length."""
 
     @cached_property
     def findings(self) -> Findings:

@@ -46,7 +46,7 @@ class Feed:
     @property
     def stills(self) -> list[File]:
         """The files that are one frame each."""
-        return [file for file in self.files if file.kind is not Kind.VIDEO]
+        return [file for file in self.files if file.kind in (Kind.PICTURE, Kind.TENSORS)]
 
     @property
     def first_tensors(self) -> Frame | None:

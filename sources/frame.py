@@ -8,16 +8,16 @@ from typing import NoReturn, TypeAlias
 
 from PIL import Image
 
+from ..core.fit import Reduced
 from ..core.values import Array, PictureInput, Tensors
 from ..errors import FrameError
 from ..proto import wire_pb2 as wire
 from .picture.decode import StoredPicture
-from .picture.fit import Reduced
 
 _LONGEST_SIDE = 640
 
-Content: TypeAlias = "Image.Image | Reduced | Tensors | Array"
-"""An upright picture in mode RGB, the model's inputs by name, or its only input."""
+Content: TypeAlias = "Image.Image | Reduced | Tensors | Array | str"
+"""An upright picture in mode RGB, the model's inputs by name, its only input, or a text."""
 
 
 @dataclass

@@ -12,7 +12,7 @@ from ..core.values import Array
 from .files import File, Kind, kind_of, source_name
 from .frame import Frame
 from .picture.decode import as_viewed
-from .playlist import still_frame
+from .playlist import still_frame, text_frame
 
 _OWN_INPUTS = 'To pass the model\'s own input, untouched, name it: {"name": array}.'
 
@@ -38,6 +38,13 @@ def as_frame(item: object) -> Frame:
         f"a frame is a path, a PIL image, an HxWx3 uint8 array or a dict of the model's inputs, "
         f"not {kind}",
     )
+
+
+def as_text_frame(item: object) -> Frame:
+    if isinstance(item, str):
+        return text_frame(item)
+    kind = type(item).__name__
+    return Frame.failed(kind, f"a text is a str, not {kind}. For several, use map(texts=...).")
 
 
 def _from_path(path: str) -> Frame:

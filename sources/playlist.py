@@ -6,11 +6,13 @@ from collections.abc import Generator, Iterator, Sequence
 from enum import Enum
 from functools import cache, partial
 from itertools import count
+from pathlib import Path
 from threading import Event
 
 import numpy as np
 from PIL import Image
 
+from ..core.text import read_text
 from ..errors import ConfigError
 from .files import File, Kind, find_files, sample_files
 from .frame import Frame
@@ -24,6 +26,7 @@ _CELL, _COLUMNS, _ROWS = 16, 8, 5
 
 # Each video must be opened to be counted, and the first frame should not wait for many.
 _MAX_VIDEOS_COUNTED = 20
+_MAX_TEXT_BYTES = 256 * 2**20
 
 
 def synthetic_frames() -> Iterator[Frame]:
@@ -76,7 +79,9 @@ class Playlist:
         videos = [file.path for file in files if file.kind is Kind.VIDEO]
         if _Special.STDIN in self._entries or len(videos) > _MAX_VIDEOS_COUNTED:
             return None
-        total = len(files) - len(videos)
+        total = sum(
+            len(_texts(f)) if f.kind is Kind.TEXTS else f.kind is not Kind.VIDEO for f in files
+        )
         for path in videos:
             from .video import stated_frame_count
 
@@ -120,6 +125,8 @@ class Playlist:
     def _play(self, entry: File | _Special) -> Iterator[Frame]:
         if entry is _Special.SYNTHETIC:
             return synthetic_frames()
+        if isinstance(entry, File) and entry.kind is Kind.TEXTS:
+            return (text_frame(text, f"{entry.name}#{line}") for line, text in _texts(entry))
         if isinstance(entry, File) and entry.kind is not Kind.VIDEO:
             return iter([still_frame(entry)])
 
@@ -128,6 +135,18 @@ class Playlist:
         if isinstance(entry, File):
             return video_frames(entry.path, entry.name)
         return video_frames(Pipe(sys.stdin.fileno(), self._closed), "stdin")
+
+
+def text_frame(text: str, source: str = "text") -> Frame:
+    return Frame(source, lambda: text)
+
+
+def _texts(file: File) -> list[tuple[int, str]]:
+    """The lines that are not blank, each with its number."""
+    lines = read_text(Path(file.path), "file of texts", _MAX_TEXT_BYTES).split("\n")
+    if texts := [(number, line) for number, line in enumerate(lines, 1) if line.strip()]:
+        return texts
+    raise ConfigError(f"{file.name} holds no text. Write one on each line.")
 
 
 def still_frame(file: File) -> Frame:

@@ -13,7 +13,7 @@ from ..initializer.compile import compile_config
 from ..initializer.inputs import prepare
 from ..initializer.precision import count_frames, frame_digest, open_ending, spread
 from ..launchers.running import open_cluster
-from ..models.local_run import Uncut, model_inputs
+from ..models.local_run import Uncut
 from ..results.tasks.choose import scoring_for
 from ..sources.frame import Frame
 from .answers import Answer, Tally, answer_of, is_empty
@@ -85,7 +85,7 @@ class Referee:
         for number, frame in self._frames(set(spread(self.total, _MOST_FRAMES))):
             try:
                 inputs = prepare(frame, exact)
-                outputs = whole.run(model_inputs(deployment, inputs.tensors, inputs.are_pixels))
+                outputs = whole.run(inputs.tensors, inputs.are_pixels)
             except (FrameError, EngineError) as error:
                 log.warning("Judging without %s: %s", frame.source, error)
                 continue

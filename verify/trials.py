@@ -13,7 +13,7 @@ from ..initializer.pipeline import Pipeline
 from ..initializer.precision import frame_digest
 from ..models.compile.compiler import Compiled, compile_model
 from ..models.compile.roles import find_layer
-from ..models.local_run import Engines, Made, Slices, Uncut, model_inputs
+from ..models.local_run import Engines, Made, Slices, Uncut, for_one_picture
 from ..proto.framing import encode, packed
 from ..results.tasks.scoring import Scoring
 from ..sources.frame import Frame
@@ -212,7 +212,7 @@ class Comparison:
         content = frame.load_for(deployment.picture)
         frame = replace(frame, load=lambda: content)  # So that nodes get the very same pixels.
         inputs = prepare(frame, self._compiled)
-        expected = self._whole.run(model_inputs(deployment, inputs.tensors, inputs.are_pixels))
+        expected = self._whole.run(inputs.tensors, inputs.are_pixels)
         if (true_class := self._true_class(frame, expected)) is not None:
             self.uncut.add(expected, true_class)
         self.frames += 1
@@ -253,7 +253,8 @@ def _run(
     if isinstance(runner, Slices):
         made = runner.run_parts(inputs.tensors, inputs.are_pixels, exact)
         traffic.add(made)
-        return runner.outputs(made)
+        outputs = runner.outputs(made)
+        return for_one_picture(outputs, traffic.deployment) if inputs.are_pixels else outputs
     result = runner.submit(frame).result()
     if result.error is not None:
         raise FrameError(result.error)

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 import layerline
+from layerline.core.fit import fit_picture
 from layerline.core.values import INITIALIZER
 from layerline.models.local_run import Slices
 from layerline.proto.framing import encode, packed
 from layerline.proto.keygen import write_new_key
 from layerline.sources.items import as_frame
-from layerline.sources.picture.fit import fit_picture
 from reporting import Row
 from support.graphs import Whole, classifier, distinct_input, save
 from support.network import Network

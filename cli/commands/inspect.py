@@ -16,7 +16,7 @@ from ...cluster.load import load_config
 from ...cluster.paths import locate_model, locate_weights
 from ...core.text import printable
 from ...errors import ModelError
-from ...models.compile.normaliser import describe, picture_input
+from ...models.compile.picture import describe, picture_input
 from ...models.footprint import Footprint
 from ...models.inspect import LayerFacts, survey
 from ...models.language import EMBEDDING, HEAD, Outline

@@ -16,6 +16,7 @@ from ...core.values import Address
 from ...errors import ConfigError, MissingExtraError
 from ...initializer import blocking
 from ...initializer.nodes.group import DEFAULT_WAIT_S
+from ...models.load.formats import short_name
 from ..options import (
     classes_option,
     draft_option,
@@ -76,16 +77,16 @@ def serve(
         from ...gateway.repository.folder import Folder
         from ...gateway.repository.loader import Loader
         from ...gateway.repository.routes import Manager
-        from ...gateway.served import Registry, name_of
+        from ...gateway.served import Registry
         from ...gateway.server import serving
     except ModuleNotFoundError:
         raise MissingExtraError("`layerline serve`", "serve") from None
 
-    configs = {name_of(config.model): config}
+    configs = {short_name(config.model): config}
     for file in also:
         other = load_config(file, key=config.key, insecure=config.insecure)
         other = replace(other, trust_model_code=config.trust_model_code)
-        if configs.setdefault(name := name_of(other.model), other) is not other:
+        if configs.setdefault(name := short_name(other.model), other) is not other:
             raise ConfigError(f"--also {file}: a model called '{name}' is served already.")
     http_at = parse_address(http, "--http", _HTTP_PORT)
     grpc_at = parse_address(grpc, "--grpc", _GRPC_PORT)
@@ -112,7 +113,7 @@ def serve(
         if not (access.tls or (http_at.is_loopback and grpc_at.is_loopback)):
             say("Without --tls-cert, the token and all requests can be read on the network.")
         url = url_of(listener, access.tls)
-        if any(served.chat for served in registry.models.values()):
+        if any(served.chat or served.embeds_text for served in registry.models.values()):
             say(f"Chat apps find OpenAI's API at {url}/v1")
         _announce_and_wait(f"Serving {', '.join(configs)} at {url} (gRPC at {grpc_at})")
 

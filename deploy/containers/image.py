@@ -15,7 +15,8 @@ from ...core.values import DEFAULT_PORT
 from ...errors import ConfigError
 from ...initializer.precision import calibration_files
 from ...models.load.builtin import NAMES
-from ...models.load.formats import Format, format_of, names_language_model, read_onnx
+from ...models.load.formats import Format, format_of, needs_pytorch, read_onnx, short_name
+from ...models.load.importer import import_model, names_language_model
 from ...models.weights import data_file, data_files
 from ..wheel import own_wheel
 from .layout import CACHE, CONFIG_FOLDER, NODE_COMMAND, USER
@@ -87,7 +88,15 @@ class BuildFolder:
 def build_folder(config: Config) -> BuildFolder:
     own: Files = {}
     paths, is_keras = {}, config.model.startswith("keras:")
-    for key, path in _local_paths(config).items():
+    local, reads_text = _local_paths(config), names_language_model(config.model)
+    if not reads_text and needs_pytorch(config.model):
+        # Converted here, as PyTorch would add gigabytes to the image.
+        model, name = import_model(config), f"{short_name(config.model)}.onnx"
+        own = {f"files/model/{file}": model.store.path(file) for file in model.whole.weights}
+        own[f"files/model/{name}"] = model.store.path(model.whole.graph)
+        paths["model"], reads_text = f"{_OWN_FILES}/model/{name}", bool(model.traits.text)
+        local.pop("model", None)
+    for key, path in local.items():
         place = f"{key}/{path.resolve().name if path.is_dir() else path.name}"
         paths[key] = f"{_OWN_FILES}/{place}"
         for file in files_in(path):
@@ -96,7 +105,7 @@ def build_folder(config: Config) -> BuildFolder:
             for name in data_files(read_onnx(path)):
                 file = data_file(path.parent, name)
                 own[f"files/model/{file.relative_to(path.parent).as_posix()}"] = file
-        elif key == "model":
+        elif key == "model" and not reads_text:
             is_keras = True
     if config.calibration:
         paths["calibration"] = f"{_OWN_FILES}/calibration"
@@ -117,7 +126,7 @@ def build_folder(config: Config) -> BuildFolder:
     engines = {host.engine for host in config.hosts.values() if host.engine}
     needs = [line for line in _requirements(*engines) if _name(line) in _NODE_NEEDS | engines]
     shared["node.txt"] = _lines(needs)
-    extras = ["demo", "mqtt", *["keras"] * is_keras, *["chat"] * names_language_model(config.model)]
+    extras = ["demo", "mqtt", *["keras"] * is_keras, *["chat"] * reads_text]
     shared["initializer.txt"] = _lines(_requirements(*extras))
     return BuildFolder(shared, own, paths)
 

@@ -1,6 +1,7 @@
 """Reading a request. A field that might change the answer is either obeyed or refused by name."""
 
 import json
+from collections.abc import Collection
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
@@ -63,6 +64,21 @@ def invalid(field: str | None, problem: str, code: str = "invalid_value") -> Ref
 
 def read_request(body: bytes, prompt_field: str) -> Asked:
     """Blocks. `prompt_field` is `messages` or `prompt`."""
+    fields = read_fields(body, prompt_field)
+    given = fields.pop(prompt_field)
+    for name, value in fields.items():
+        require_supported(name, value)
+    return Asked(
+        model=read_field(fields, "model", str, "a string"),
+        prompt=_messages(given) if prompt_field == "messages" else _prompt(given),
+        options=_options(fields),
+        is_streamed=bool(read_field(fields, "stream", bool, "true or false")),
+        streams_usage=bool(_object(fields, "stream_options").get("include_usage")),
+    )
+
+
+def read_fields(body: bytes, needed: str) -> dict[str, Any]:
+    """Those that are not null."""
     try:
         whole = json.loads(body)
     except (ValueError, RecursionError) as error:
@@ -70,38 +86,29 @@ def read_request(body: bytes, prompt_field: str) -> Asked:
     if not isinstance(whole, dict):
         raise invalid(None, "the body must be a JSON object.", "invalid_json")
     fields = {name: value for name, value in whole.items() if value is not None}
-    if prompt_field not in fields:
-        raise invalid(prompt_field, f"`{prompt_field}` is missing.", "missing_required_parameter")
-    given = fields.pop(prompt_field)
-    for name, value in fields.items():
-        _require_supported(name, value)
-    return Asked(
-        model=_field(fields, "model", str, "a string"),
-        prompt=_messages(given) if prompt_field == "messages" else _prompt(given),
-        options=_options(fields),
-        is_streamed=bool(_field(fields, "stream", bool, "true or false")),
-        streams_usage=bool(_object(fields, "stream_options").get("include_usage")),
-    )
+    if needed not in fields:
+        raise invalid(needed, f"`{needed}` is missing.", "missing_required_parameter")
+    return fields
 
 
-def _require_supported(name: str, value: object) -> None:
-    if name in _OBEYED or name in _HARMLESS or value in (None, *_NEUTRAL.get(name, ())):
+def require_supported(name: str, value: object, obeyed: Collection[str] = _OBEYED) -> None:
+    if name in obeyed or name in _HARMLESS or value in (None, *_NEUTRAL.get(name, ())):
         return
     name = name[:100]
     neutral = f", or give {json.dumps(_NEUTRAL[name][0])}" if name in _NEUTRAL else ""
-    hint = "" if neutral or "." in name else did_you_mean(name, _OBEYED)
+    hint = "" if neutral or "." in name else did_you_mean(name, obeyed)
     problem = f"`{name}` is not supported. Leave it out{neutral}.{hint}"
     raise invalid(name, problem, "unsupported_parameter")
 
 
-def _field(fields: dict[str, Any], name: str, kind: type, wanted: str) -> Any:
+def read_field(fields: dict[str, Any], name: str, kind: type, wanted: str) -> Any:
     if name in fields and not isinstance(fields[name], kind):
         raise invalid(name, f"`{name}` must be {wanted}, but it is {fields[name]!r:.60}.")
     return fields.get(name)
 
 
 def _object(fields: dict[str, Any], name: str) -> dict[str, Any]:
-    return _field(fields, name, dict, "an object") or {}
+    return read_field(fields, name, dict, "an object") or {}
 
 
 def _options(fields: dict[str, Any]) -> Options:
@@ -116,7 +123,7 @@ def _options(fields: dict[str, Any]) -> Options:
     switches = dict(_object(fields, "chat_template_kwargs"))
     values["thinking"], sources["thinking"] = switches.pop("enable_thinking", None), _THINKING
     for name, value in switches.items():
-        _require_supported(f"chat_template_kwargs.{name}", value)
+        require_supported(f"chat_template_kwargs.{name}", value)
     try:
         return read_options(**values)
     except OptionError as error:
@@ -135,7 +142,7 @@ def _message(field: str, given: object) -> dict[str, str]:
         raise invalid(field, f"`{field}` must be an object with a `role` and a `content`.")
     for name in ("tool_calls", "function_call", "audio"):
         if given.get(name):
-            _require_supported(f"{field}.{name}", given[name])
+            require_supported(f"{field}.{name}", given[name])
     role, content = given.get("role"), given.get("content")
     if not isinstance(role, str) or role not in _ROLES:
         known = ", ".join(_ROLES)

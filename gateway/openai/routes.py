@@ -1,9 +1,9 @@
-"""`/v1/models`, `/v1/chat/completions` and `/v1/completions`."""
+"""`/v1/models`, `/v1/chat/completions`, `/v1/completions` and `/v1/embeddings`."""
 
 import asyncio
 from contextlib import ExitStack
 from dataclasses import dataclass
-from http import HTTPStatus
+from functools import partial
 from typing import TYPE_CHECKING
 
 from starlette.requests import Request
@@ -14,8 +14,9 @@ from starlette.types import Receive, Scope, Send
 from ...errors import ConfigError
 from ...initializer.pipeline import Pipeline
 from ...language.options import ContextError
-from ..errors import RefusalError, without_folders
+from ..errors import without_folders
 from ..served import Registry, Served
+from .embeddings import embeddings
 from .exchange import Exchange
 from .replies import ChatCompletion, Completion, Record
 from .requests import Asked, invalid, read_request
@@ -29,41 +30,36 @@ _CAPABILITIES = {"builtin_tools": False, "vision": False, "usage": True}
 
 def openai_routes(registry: Registry) -> list[Route]:
     async def models(_: Request) -> Response:
-        listed = [_described(served) for served in registry.models.values() if served.chat]
+        listed = [
+            _described(served)
+            for served in registry.models.values()
+            if served.chat or served.embeds_text
+        ]
         return JSONResponse({"object": "list", "data": listed})
 
     async def model(request: Request) -> Response:
-        return JSONResponse(_described(_find(registry, request.path_params["name"])))
+        return JSONResponse(_described(registry.for_text(request.path_params["name"])))
 
     return [
         Route("/v1/models", models),
         Route("/v1/models/{name}", model),
         Route("/v1/chat/completions", _Endpoint(registry, ChatCompletion), methods=["POST"]),
         Route("/v1/completions", _Endpoint(registry, Completion), methods=["POST"]),
+        Route("/v1/embeddings", partial(embeddings, registry), methods=["POST"]),
     ]
 
 
 def _described(served: Served) -> Record:
+    compiled = served.pipeline.compiled
+    text = compiled.model.traits.text
     return {
         "id": served.name,
         "object": "model",
         "created": served.loaded_at,
         "owned_by": "layerline",
-        "max_model_len": served.pipeline.compiled.deployment.context,
+        "max_model_len": text.max_tokens if text else compiled.deployment.context,
         "info": {"meta": {"capabilities": _CAPABILITIES}},
     }
-
-
-def _find(registry: Registry, name: str | None) -> Served:
-    """Without a name, the language model that has been served longest."""
-    if not name:
-        if first := next((each for each in registry.models.values() if each.chat), None):
-            return first
-        raise RefusalError(HTTPStatus.NOT_FOUND, "no language model is loaded.", "model")
-    served = registry.find(name)
-    if not served.chat:
-        raise invalid("model", f"'{name}' is not a language model. /v1/models lists those.")
-    return served
 
 
 @dataclass(frozen=True)
@@ -85,7 +81,7 @@ class _Endpoint:
         """The body and its messages, which may be large, do not outlive this."""
         async with self.registry.bodies.read(request) as body:
             asked = await asyncio.to_thread(read_request, body, self.form.PROMPT_FIELD)
-            served = _find(self.registry, asked.model)
+            served = self.registry.for_text(asked.model, embeds=False)
             held.enter_context(served.place())
             assert served.chat
             tokens = await asyncio.to_thread(self._encode, served.chat, served.pipeline, asked)

@@ -16,7 +16,7 @@ from ...models.load.formats import (
     Format,
     format_of,
     is_hdf5,
-    names_language_model,
+    names_repository,
     read_onnx,
 )
 from ...models.weights import data_file, data_files
@@ -75,8 +75,8 @@ class Folder:
 
     def require_self_contained(self, model: Path, *, is_weights: bool = False) -> None:
         """Blocks. ONNX and HDF5 files can both take their numbers from other files."""
-        if self.holds(model) and model.is_dir() and names_language_model(str(model)):
-            for path in model.iterdir():
+        if self.holds(model) and names_repository(str(model)):
+            for path in (*model.iterdir(), *model.glob("*/*")):
                 if not path.is_dir():
                     self.inside(path)
             return

@@ -16,7 +16,7 @@ from ...cluster.yaml_tree import tree_from_python, tree_from_yaml
 from ...core.text import read_text
 from ...core.values import Address
 from ...models.load import builtin
-from ...models.load.formats import MODEL_SUFFIXES, names_language_model
+from ...models.load.formats import MODEL_SUFFIXES, names_gguf, names_repository
 from ..errors import RefusalError
 from .folder import CONFIG_SUFFIXES, Folder, checked_name, forbidden
 
@@ -79,7 +79,9 @@ def config_for(
 def _model_called(name: str, folder: Folder) -> str:
     if path := folder.find(name, MODEL_SUFFIXES):
         return str(path)
-    if folder.holds(path := folder.path / name) and names_language_model(str(path)):
+    if folder.holds(path := folder.path / name) and (
+        names_repository(str(path)) or names_gguf(str(path))
+    ):
         return str(path)
     if name in builtin.NAMES:
         return name
@@ -130,7 +132,7 @@ def _require_confined(
         if folder.holds(file) and file.is_file():
             folder.require_self_contained(file, is_weights=bool(config.weights))
     elif config.model.startswith(("hf:", "keras:")):
-        if not (may_download and names_language_model(config.model)):
+        if not (may_download and (names_repository(config.model) or names_gguf(config.model))):
             raise _not_downloaded(config.model)
     elif config.model not in builtin.NAMES:
         # A bare name that is no file in the folder would be looked for in the working folder.
@@ -150,7 +152,7 @@ def _require_own_draft(draft: str, folder: Folder, may_download: bool) -> None:
             raise _not_downloaded(draft)
     elif draft == LOOKUP:
         return
-    elif names_language_model(draft):
+    elif names_repository(draft) or names_gguf(draft):
         folder.require_self_contained(Path(draft).absolute())
     else:
         folder.inside(Path(draft).absolute())  # Loading says what is wrong with it.

@@ -21,9 +21,10 @@ from starlette.routing import Route
 from ...cluster.config import Config
 from ...cluster.limits import MAX_BYTES
 from ...initializer.blocking import on_a_thread
+from ...models.load.formats import short_name
 from ..bodies import pieces, stated_size, too_large
 from ..errors import RefusalError, as_refusal, bad_request, overloaded, without_folders
-from ..served import Registry, name_of
+from ..served import Registry
 from .folder import Folder, forbidden
 from .loader import Loader, Report, Stage
 from .requests import config_for
@@ -182,7 +183,7 @@ class Manager:
 
     async def _load(self, name: str, text: str, report: Report) -> str:
         loader, first = self._loader, self._first
-        earlier = loader.config_of(name) or (first if name == name_of(first.model) else None)
+        earlier = loader.config_of(name) or (first if name == short_name(first.model) else None)
         config = await on_a_thread(
             lambda: config_for(
                 name, text, self._folder, first=first, earlier=earlier, nodes=loader.addresses

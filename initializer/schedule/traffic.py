@@ -71,7 +71,8 @@ class Flight:
     """A frame's tensors. The inputs are kept until it ends, for replays."""
 
     inputs: Mapping[str, Encoded] = field(default_factory=dict)
-    are_pixels: bool = False
+    pixels: str | None = None
+    """The input that is a picture's pixels."""
     taps: Sequence[wire.Tap] = ()
     route: Route = ()
     outputs: dict[str, Tensor] = field(default_factory=dict)
@@ -189,6 +190,7 @@ class Traffic(ABC, Generic[F]):
         attempt: Attempt,
         route: Route,
         inputs: Mapping[str, Encoded],
+        pixels: str | None = None,
         **more: Any,
     ) -> None:
         """`more` are fields of each tensor's head."""
@@ -202,6 +204,7 @@ class Traffic(ABC, Generic[F]):
                     route=route,
                     target=edge.target,
                     name=edge.tensor,
+                    pixels=edge.tensor == pixels,
                     **more,
                 ),
                 inputs[edge.tensor],
@@ -232,7 +235,7 @@ class FrameTraffic(Traffic[Flight]):
         flight.route, flight.outputs = route, {}
         flight.expected = len(target.deployment.edges_into(INITIALIZER))
         self._send_inputs(
-            target, attempt, route, flight.inputs, pixels=flight.are_pixels, taps=flight.taps
+            target, attempt, route, flight.inputs, pixels=flight.pixels, taps=flight.taps
         )
 
     def _collect(self, attempt: Attempt, tensor: Tensor) -> None:

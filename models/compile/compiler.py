@@ -20,7 +20,8 @@ from .batch.prove import CannotBatch, for_batches
 from .codecs import apply_codecs
 from .cut import cut
 from .language import check_settings, context_for, deploy_language
-from .normaliser import normaliser, picture_input
+from .normaliser import normaliser
+from .picture import picture_input
 from .roles import find_layer
 
 MODEL_CACHE_BYTES = 16 * 10**9
@@ -56,7 +57,7 @@ def compile_model(model: Model, config: Config) -> Compiled:
         model.store, key, Deployment, _files, lambda: _deploy(model, config, picture, key)
     )
     model.store.trim(MODEL_CACHE_BYTES, keep=dict.fromkeys([*model.files, *_files(deployment)], 0))
-    labels = model.export.names if model.export else dict(enumerate(model.labels))
+    labels = dict(enumerate(model.labels)) or model.traits.labels
     return Compiled(model, deployment, no_pictures, _scores(model, config), labels)
 
 
@@ -79,7 +80,7 @@ def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Dig
         return deploy_language(model, model.language, config, outputs, key)
     size = (picture.height, picture.width) if picture else None
     pieces = cut(model, config, list(dict.fromkeys(outputs.values())), size)
-    sized = for_one_frame(pieces.whole, size)
+    sized = for_one_frame(pieces.whole, size or model.known_size)
     codecs = apply_codecs(pieces, sized)
 
     def saved(piece: ModelProto | None) -> Slice | None:
@@ -112,7 +113,7 @@ def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Dig
     if picture:
         entry = save_slice(normaliser(model, picture), store)
         for edge in pieces.edges:
-            if edge.source == INITIALIZER:
+            if (edge.source, edge.tensor) == (INITIALIZER, picture.tensor):
                 parts[edge.target] = replace(parts[edge.target], normaliser=entry)
     whole = Graph.of(pieces.whole)
     return Deployment(
@@ -167,4 +168,5 @@ def _files(deployment: Deployment) -> list[Digest]:
 
 def _scores(model: Model, config: Config) -> Scores:
     """A model that ends in the function asked for must not have it applied twice."""
-    return "raw" if model.last_operator == config.scores else config.scores
+    scores = config.scores or model.traits.scores
+    return "raw" if model.last_operator == scores else scores

@@ -29,7 +29,7 @@ def check_settings(shape: Architecture, config: Config) -> None:
     def refuse(what: str, remedy: str, *keys: str) -> ConfigError:
         return ConfigError(f"{config.origin.at(*keys)}a language model cannot {what}. {remedy}")
 
-    given = {"input": config.input != InputSettings(), "scores": config.scores != "raw"}
+    given = {"input": config.input != InputSettings(), "scores": config.scores not in (None, "raw")}
     given |= {key: bool(getattr(config, key)) for key in ("decode", "labels", "calibration")}
     for key in filter(given.get, given):
         raise refuse(f"use `{key}`", "Remove it.", key)

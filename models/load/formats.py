@@ -1,14 +1,16 @@
 """Telling what a model file is. Its content decides, since suffixes often lie."""
 
+import os
 import zipfile
 from contextlib import suppress
 from enum import Enum, auto
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from ...errors import ModelError
+from . import export_commands
 from .hub import repository_of
 
 MODEL_SUFFIXES = (".onnx", ".keras", ".h5", ".hdf5", ".gguf")
@@ -17,13 +19,17 @@ _HDF5 = b"\x89HDF\r\n\x1a\n"
 _ZIP = b"PK\x03\x04"
 _PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _KERAS_MEMBERS = frozenset({"config.json", "metadata.json"})
+_PROGRAM_MEMBERS = ("/archive_format", "serialized_exported_program.json")
 
 
 class Format(Enum):
     ONNX = auto()
     KERAS = auto()
     SAVED_MODEL = auto()
-    LANGUAGE = auto()
+    GGUF = auto()
+    REPOSITORY = auto()
+    """A folder in Hugging Face's layout."""
+    TORCH_PROGRAM = auto()
 
 
 def format_of(path: Path) -> Format:
@@ -34,24 +40,53 @@ def format_of(path: Path) -> Format:
         if all((path / name).is_file() for name in _KERAS_MEMBERS):
             return Format.KERAS
         if (path / "config.json").is_file():
-            return Format.LANGUAGE
+            return Format.REPOSITORY
         raise ModelError(
-            f"{path} is a folder, but not a SavedModel or a Keras model or a language model: it "
-            "has no saved_model.pb and no config.json. Name the model's own file or folder."
+            f"{path} is a folder, but not a SavedModel or a Keras model or one from Hugging "
+            "Face: it has no saved_model.pb and no config.json. Name the model's own file or "
+            "folder."
         )
     start = _start(path)
     if start.startswith(b"GGUF"):
-        return Format.LANGUAGE
-    is_keras = start.startswith(_HDF5) or (start.startswith(_ZIP) and _has_keras_metadata(path))
+        return Format.GGUF
+    members = _members(path) if start.startswith(_ZIP) else []
+    if any(name.endswith(_PROGRAM_MEMBERS) for name in members):
+        return Format.TORCH_PROGRAM
+    is_keras = start.startswith(_HDF5) or _KERAS_MEMBERS.issubset(members)
     return Format.KERAS if is_keras else Format.ONNX
 
 
-def names_language_model(name: str) -> bool:
-    """Nothing is fetched to find out."""
+def names_repository(name: str) -> bool:
+    """Whether it is `hf:ORG/REPO`, or such a folder. Nothing is fetched to find out."""
+    return bool(repository_of(name)) or _is_local(name, Format.REPOSITORY)
+
+
+def names_gguf(name: str) -> bool:
     if name.startswith("hf:"):
-        return bool(repository_of(name)) or name.endswith(".gguf")
+        return name.endswith(".gguf") and not repository_of(name)
+    return _is_local(name, Format.GGUF)
+
+
+def needs_pytorch(name: str) -> bool:
+    """Whether it may, if it is no language model."""
+    return names_repository(name) or _is_local(name, Format.TORCH_PROGRAM)
+
+
+def short_name(model: str) -> str:
+    """A built-in name as it is, `VGG16` for `keras:VGG16`, and a file's stem.
+
+    A repository or its folder keeps its whole name, as in `SmolLM2-1.7B`.
+    """
+    if found := repository_of(model):
+        return found[0].partition("/")[2]
+    if names_repository(model):
+        return Path(os.path.abspath(model)).name  # noqa: PTH100  `resolve` would follow links.
+    return PurePath(model.removeprefix("keras:")).stem
+
+
+def _is_local(name: str, kind: Format) -> bool:
     with suppress(ModelError, OSError):
-        return format_of(Path(name)) is Format.LANGUAGE
+        return format_of(Path(name)) is kind
     return False
 
 
@@ -64,8 +99,8 @@ def not_a_model(path: Path) -> ModelError:
     kinds = "a GGUF file" if path.suffix == ".gguf" else "an ONNX or Keras model"
     if _start(path)[8:10] == b'{"' and path.suffix == ".safetensors":
         return ModelError(
-            f"{path} is not {kinds}: it holds only weights. Name the folder of a language model, "
-            "and export any other whole model to ONNX first."
+            f"{path} is not {kinds}: it holds only weights. Name the folder that has it beside "
+            "its config.json, or export the whole model to ONNX first."
         )
     if path.name == "config.json":
         return ModelError(f"{path} holds only a model's settings. Name the folder that it is in.")
@@ -81,9 +116,9 @@ def why_unreadable(path: Path) -> str:
     if start.lstrip().lower().startswith((b"<!doctype", b"<html")):
         return "it is a web page. Download the raw file, not the page that shows it."
     if start.startswith(_PICKLES) or zipfile.is_zipfile(path):
-        return "it looks like a PyTorch checkpoint or another archive. Export it to ONNX first."
+        return export_commands.for_checkpoint(path)
     if start[4:8] == b"TFL3":
-        return "it is a TensorFlow Lite file. Name the model that it was made from."
+        return export_commands.for_tflite(path)
     if path.name == "saved_model.pb":
         return "it is one part of a SavedModel. Name the folder that holds it."
     return "it is cut off, damaged or of another kind. Download or export it again."
@@ -94,12 +129,12 @@ def _start(path: Path) -> bytes:
         return file.read(200)
 
 
-def _has_keras_metadata(path: Path) -> bool:
+def _members(path: Path) -> list[str]:
     try:
         with zipfile.ZipFile(path) as archive:
-            return _KERAS_MEMBERS.issubset(archive.namelist())
+            return archive.namelist()
     except zipfile.BadZipFile:
-        return False
+        return []
 
 
 def read_onnx(path: Path) -> onnx.ModelProto:

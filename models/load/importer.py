@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -21,14 +22,26 @@ from ..model import Model
 from ..normal_form import store_in_normal_form
 from ..weights import data_file, data_files
 from . import builtin, hub
-from .formats import MODEL_SUFFIXES, Format, format_of, names_language_model, read_onnx
+from .formats import MODEL_SUFFIXES, Format, format_of, names_gguf, names_repository, read_onnx
 from .keras.importer import import_job, import_keras_model, is_keras_model
-from .keras.process import Application, Job, SavedModel
+from .keras.jobs import Application, Job, SavedModel
 from .keras.vetting import vet
+from .repository import Repository
+from .torch.embedder import import_embedder
+from .torch.importer import (
+    import_module,
+    import_pretrained,
+    import_program,
+    is_module,
+    kind_of,
+    require_trust,
+)
 
 log = logging.getLogger(__name__)
 
 _CODE = code_digest("models/load")
+_TORCH_CODE = code_digest("models/load/torch")
+"""Narrower, so that fewer upgrades need PyTorch again."""
 
 
 def import_model(config: Config, *, cached_only: bool = False) -> Model:
@@ -54,7 +67,9 @@ def import_model(config: Config, *, cached_only: bool = False) -> Model:
 def import_draft(config: Config) -> Model:
     """The config's `draft`, at the default precision whatever the model's is."""
     name = config.draft or ""
-    if not names_language_model(name):
+    with _explaining(config, "draft"):
+        is_language_model = names_language_model(name)
+    if not is_language_model:
         raise ConfigError(
             f"{config.origin.at('draft')}`draft` is '{name}', which is no language model's "
             f"folder, .gguf file or hf:ORG/REPO. Name one, or write `{LOOKUP}`."
@@ -63,6 +78,13 @@ def import_draft(config: Config) -> Model:
     with _explaining(config, "draft"):
         own = replace(config, model=name, precision=None)
         return _import(own, Store(cache_folder("models")), cached_only=False)
+
+
+def names_language_model(name: str) -> bool:
+    """Of a repository, it fetches config.json."""
+    if name in builtin.NAMES:
+        return False
+    return names_gguf(name) or (names_repository(name) and Repository.of(name).is_language_model)
 
 
 def language_outline(config: Config) -> Outline | None:
@@ -93,13 +115,17 @@ def _import(config: Config, store: Store, cached_only: bool) -> Model:
     if config.model_object is not None:
         if cached_only:
             raise NotCachedError
-        return Model(name, _import_object(name, config.model_object, store), store)
-    if hub.repository_of(name):
-        return _import_language_model(config, None, store, cached_only)
+        return Model(name, _import_object(name, config.model_object, config.example, store), store)
+    if names_repository(name):
+        return _import_repository(config, Repository.of(name, cached_only), store)
     path = hub.download_model(name, cached_only) if name.startswith("hf:") else _model_file(name)
     kind, trusted = format_of(path), config.trust_model_code
-    if kind is Format.LANGUAGE:
-        return _import_language_model(config, path, store, cached_only)
+    if kind is Format.GGUF:
+        return _import_language_model(config, path, store)
+    if kind is Format.TORCH_PROGRAM:
+        require_trust(name, trusted)
+        convert = partial(import_program, name, path, store)
+        return _once(name, digest_of_file(path), convert, store, _TORCH_CODE)
     if kind is Format.ONNX:
         return _import_onnx(name, path, store, cached_only)
     job: Job = vet(path, trusted) if kind is Format.KERAS else SavedModel(path, trusted)
@@ -108,28 +134,39 @@ def _import(config: Config, store: Store, cached_only: bool) -> Model:
     return _once(name, identity, lambda: import_job(name, job, store), store)
 
 
-def _import_language_model(
-    config: Config, path: Path | None, store: Store, cached_only: bool
-) -> Model:
-    """Without a `path`, the config names a repository."""
+def _import_repository(config: Config, repository: Repository, store: Store) -> Model:
+    if repository.is_language_model:
+        return _import_language_model(config, repository, store)
+    name, trusted = config.model, config.trust_model_code
+
+    def convert() -> Slice:
+        kind = kind_of(repository)
+        if kind == "text":
+            return import_embedder(name, repository, trusted, store)
+        return import_pretrained(name, repository, kind, trusted, store)
+
+    # Once it is converted, no code of the repository's is left to run.
+    return _once(name, repository.identity, convert, store, _TORCH_CODE)
+
+
+def _import_language_model(config: Config, source: Path | Repository, store: Store) -> Model:
     precision = _language_precision(config)
     from .language.folder import download_folder
     from .language.importer import import_language_model
 
-    path = path or download_folder(hub.repository_of(config.model) or "", cached_only)
+    path = source if isinstance(source, Path) else download_folder(source)
     return import_language_model(config.model, path, precision, store)
 
 
 def _language_outline(config: Config) -> Outline | None:
-    name, repository = config.model, hub.repository_of(config.model)
-    if name in builtin.NAMES or not names_language_model(name):
+    name = config.model
+    if not names_language_model(name):
         return None
     precision = _language_precision(config)
-    from .language.folder import download_config
     from .language.importer import read_outline
 
-    if repository:
-        return read_outline(download_config(repository, False), precision)
+    if names_repository(name):
+        return read_outline(Repository.of(name).folder, precision)
     return read_outline(
         hub.download_model(name, False) if name.startswith("hf:") else Path(name), precision
     )
@@ -188,15 +225,21 @@ def _import_classifier(name: str, weights: str, store: Store, cached_only: bool)
     return replace(model, labels=builtin.imagenet_labels(cached_only))
 
 
-def _import_object(name: str, held: object, store: Store) -> Slice:
+def _import_object(name: str, held: object, example: object, store: Store) -> Slice:
     """Anew each time, since its owner may have changed it."""
+    if is_module(held):
+        log.info("Importing %s", name)
+        return import_module(name, held, example, store)
+    if example is not None:
+        raise ModelError("`example` is only for a torch.nn.Module. Leave it out.")
     if is_keras_model(held):
         log.info("Importing %s", name)
         return import_keras_model(name, held, store)
     if not isinstance(held, ModelProto):
         raise ModelError(
-            "`model` must be a name, a path, a keras.Model or an onnx.ModelProto, but it is of "
-            f"type {type(held).__name__}. Export a model of any other framework to ONNX first."
+            "`model` must be a name, a path, a keras.Model, a torch.nn.Module or an "
+            f"onnx.ModelProto, but it is of type {type(held).__name__}. Export a model of any "
+            "other framework to ONNX first."
         )
     if not held.graph.output:
         raise ModelError("the onnx.ModelProto has no outputs, so there is nothing to run.")
@@ -226,7 +269,9 @@ def _digests_within(folder: Path) -> list[Digest]:
     return [digest_of_file(file) for file in files]
 
 
-def _once(name: str, identity: object, make: Callable[[], Slice], store: Store) -> Model:
+def _once(
+    name: str, identity: object, make: Callable[[], Slice], store: Store, code: Digest = _CODE
+) -> Model:
     """`identity` changes whenever what `make` would return does."""
 
     def announced() -> Slice:
@@ -234,4 +279,4 @@ def _once(name: str, identity: object, make: Callable[[], Slice], store: Store) 
         return make()
 
     key = digest_of_values("model", identity)
-    return Model(name, cached(store, key, Slice, lambda s: s.files, announced, _CODE), store)
+    return Model(name, cached(store, key, Slice, lambda s: s.files, announced, code), store)

@@ -2,12 +2,14 @@
 
 import csv
 import io
+import json
 import logging
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from ...core.text import from_printable, printable
+from ...core.values import EMBEDDING
 from ..result import Result
 from .resume import Earlier, ForeignLineError, Line, could_start_with
 
@@ -15,6 +17,7 @@ log = logging.getLogger(__name__)
 
 _COLUMNS = ("source", "frame", "rank", "class", "label", "score", "error")
 _BOX_COLUMNS = (*_COLUMNS, "left", "top", "right", "bottom")
+_VECTOR_COLUMNS = (*_COLUMNS, EMBEDDING)
 
 # A spreadsheet runs a cell that starts like this, unless an apostrophe comes first. Text that has
 # apostrophes there already gets one more, so that taking one off always restores it.
@@ -42,19 +45,24 @@ class CsvFormat:
         return ",".join(self._columns or _COLUMNS) + "\n"
 
     def encode(self, result: Result) -> str:
-        has_boxes = result.scoring.task.has_boxes
-        columns = self._columns or (_BOX_COLUMNS if has_boxes else _COLUMNS)
-        self._columns = columns
-        if has_boxes and columns == _COLUMNS and not self._has_warned:
+        task = result.scoring.task
+        own = _BOX_COLUMNS if task.has_boxes else _VECTOR_COLUMNS if task.has_vector else _COLUMNS
+        columns = self._columns = self._columns or own
+        if own not in (columns, _COLUMNS) and not self._has_warned:
             self._has_warned = True
+            what = "boxes" if task.has_boxes else "vectors"
             log.warning(
-                "The CSV file was begun without columns for boxes, so its rows hold only classes "
-                "and scores. Name a new file to get the boxes."
+                "The CSV file was begun without columns for %s, so its rows hold only classes "
+                "and scores. Name a new file to get the %s.",
+                *(what, what),
             )
         ranks: list[tuple[object, ...]] = [
             (rank, found["class"], found["label"], found["score"], "", *found.get("box", ()))
             for rank, found in enumerate(result.findings.entries(self._top_k), 1)
         ]
+        if task.has_vector and (vector := result.findings.record(self._top_k).get(EMBEDDING)):
+            ranks = [("", "", "", "", "", json.dumps(vector, separators=(",", ":")))]
+        ranks = ranks if own == columns else [row[:5] for row in ranks]
         error = "" if result.error is None else " ".join(result.error.split()) or "failed"
         blanks = ("",) * len(columns)
         rows = [
@@ -65,11 +73,12 @@ class CsvFormat:
     def scan(self, lines: Iterable[Line], *, resuming: bool) -> Earlier:
         lines = iter(lines)
         header = next(lines, None)
+        forms = (_COLUMNS, _BOX_COLUMNS, _VECTOR_COLUMNS)
         if header is None or (
-            not header.terminated and ",".join(_BOX_COLUMNS).startswith(header.text)
+            not header.terminated and any(",".join(form).startswith(header.text) for form in forms)
         ):
             return Earlier()
-        if (columns := tuple(header.text.split(","))) not in (_COLUMNS, _BOX_COLUMNS):
+        if (columns := tuple(header.text.split(","))) not in forms:
             raise ForeignLineError(header)
         self._columns, has_boxes = columns, columns == _BOX_COLUMNS
 
@@ -78,7 +87,7 @@ class CsvFormat:
         for line in lines:
             row = _parse(line.text, len(columns))
             # A row of a class ends with its empty error, so it is whole even without a newline.
-            if not line.terminated and (has_boxes or not (row and row.rank)):
+            if not line.terminated and (columns != _COLUMNS or not (row and row.rank)):
                 torn = line.text
                 break
             if row is None:

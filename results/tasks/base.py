@@ -8,8 +8,8 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from ...core.fit import Span
 from ...core.values import Array, Tensors
-from ...sources.picture.fit import Span
 from ..pen import Pen
 
 Spans: TypeAlias = tuple[Span, Span] | None
@@ -67,15 +67,20 @@ class Task(Protocol):
 
     has_boxes: bool = False
     """Then its scores lie from 0 to 1, have a default threshold, and CSV files have box columns."""
+    has_vector: bool = False
+    """Then its records have an `embedding`, and CSV files a column for it."""
 
     def read(self, outputs: Tensors, selection: Selection, spans: Spans) -> Findings | None:
         """None if the outputs are not of its form. It runs for each frame, so it only checks."""
 
 
 def entry(class_id: int, label: str, score: float) -> dict[str, Any]:
-    """The score is rounded to what float32 holds. JSON has no NaN or infinity: they become text."""
-    number = float(f"{score:.7g}") if math.isfinite(score) else json.dumps(score)
-    return {"class": class_id, "label": label, "score": number}
+    return {"class": class_id, "label": label, "score": as_number(score)}
+
+
+def as_number(value: float) -> float | str:
+    """Rounded to what float32 holds. JSON has no NaN or infinity: they become text."""
+    return float(f"{value:.7g}") if math.isfinite(value) else json.dumps(value)
 
 
 def is_numeric(array: Array) -> bool:

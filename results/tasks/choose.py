@@ -17,6 +17,8 @@ from .base import Task
 from .classify import Classify
 from .decoders import GridRows, decoder_for
 from .detect import Detect
+from .detr import detr_task
+from .embed import Embed
 from .scoring import Scoring
 
 log = logging.getLogger(__name__)
@@ -66,15 +68,21 @@ TASKS: dict[str, Callable[[Compiled], Task]] = {
     "detect": _detector,
     "segment": partial(_detector, unread="masks"),
     "pose": partial(_detector, unread="key points"),
+    "embed": lambda _: Embed(),
 }
 """By the kind that a model's metadata names. Without one, it is tried as a classifier."""
+
+_FAMILIES: dict[str, Callable[[Compiled, Config], tuple[Task, int | None]]] = {
+    "yolox": _yolox,
+    "detr": detr_task,
+}
 
 
 def scoring_for(compiled: Compiled, config: Config) -> Scoring:
     model = compiled.model
-    kind = model.export.task if model.export else "classify"
-    if config.decode:
-        task, count = _yolox(compiled, config)
+    kind = model.export.task if model.export else model.traits.task or "classify"
+    if family := _FAMILIES.get(config.decode or kind):
+        task, count = family(compiled, config)
     else:
         if kind not in TASKS:
             _warn(f"{model.name} is of the kind '{kind}', which is not read.")
@@ -92,7 +100,7 @@ def scoring_for(compiled: Compiled, config: Config) -> Scoring:
         return scoring
     count = count if task.has_boxes else _classifiers_count(compiled)
     if config.min_score is not None:
-        ends_with = {config.scores, model.last_operator}
+        ends_with = {compiled.scores, model.last_operator}
         is_share = bool(task.has_boxes or ends_with & {"softmax", "sigmoid"})
         scoring = replace(scoring, min_score=checked_score(config.min_score, is_share=is_share))
     if config.classes is not None:
@@ -145,7 +153,7 @@ def _classifiers_count(compiled: Compiled) -> int | None:
     """None if the graph leaves it open."""
     graph = compiled.model.graph
     sizes = [size for size in graph.shape(graph.outputs[0]) or () if size not in (None, 1)]
-    if len(graph.outputs) > 1 or len(sizes) > 1:
+    if len(graph.outputs) > 1 or len(sizes) > 1 or compiled.model.traits.task == "embed":
         raise ConfigError(
             f"--min-score and --classes choose among classes or boxes, but {compiled.model.name} "
             "is neither a classifier nor a detector whose boxes can be read. Leave them out."

@@ -101,6 +101,31 @@ class GridRows:
         return Boxes(corners, rows[:, 4] * rows[:, 5:].max(axis=1), rows[:, 5:].argmax(axis=1))
 
 
+@dataclass(frozen=True)
+class QueryRows:
+    """DETR's (1, queries, 4 + classes): centre and size, as shares of the picture, and logits."""
+
+    has_background: bool
+    """Then the last logit means "no object", and a softmax gives each query one class. Otherwise
+    each class has a sigmoid, and a query may be found as several."""
+    max_overlap = None
+
+    def fits(self, shape: tuple[int, ...]) -> bool:
+        return _fits(shape, axis=2, size=4 + self.has_background, has_more=True)
+
+    def decode(self, output: Array) -> Boxes:
+        rows = output[0].astype(np.float32, copy=False)
+        centres, halves, logits = rows[:, :2], rows[:, 2:4] / 2, rows[:, 4:]
+        corners = np.hstack([centres - halves, centres + halves])
+        if self.has_background:
+            odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+            scores = (odds / odds.sum(axis=1, keepdims=True))[:, :-1]
+            return Boxes(corners, scores.max(axis=1), scores.argmax(axis=1))
+        best = np.argsort(-logits, axis=None, kind="stable")[: len(rows)]
+        queries, classes = np.divmod(best, logits.shape[1])
+        return Boxes(corners[queries], 1 / (1 + np.exp(-logits[queries, classes])), classes)
+
+
 def _fits(shape: tuple[int, ...], *, axis: int, size: int, has_more: bool) -> bool:
     if len(shape) != 3 or shape[0] != 1:
         return False

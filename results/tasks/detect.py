@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core.fit import Span
 from ...core.values import Array, Tensors
-from ...sources.picture.fit import Span
 from ..pen import Pen
 from .base import Findings, Selection, Spans, Task, entry, is_numeric
 from .decoders import Boxes, Decoder
@@ -26,13 +26,25 @@ class Detection(NamedTuple):
 @dataclass(frozen=True)
 class Detect(Task):
     decoder: Decoder
+    columns: tuple[str, ...] = ()
+    """The outputs that the decoder reads, side by side. By default it reads the first alone."""
+    relative_to: tuple[int, int] | None = None
+    """If boxes are shares of the input: its width and height, for frames that are no pictures."""
     has_boxes = True
 
     def read(self, outputs: Tensors, selection: Selection, spans: Spans) -> "Objects | None":
-        output = next(iter(outputs.values()), None)
+        output = self._joined(outputs) if self.columns else next(iter(outputs.values()), None)
         if output is None or not (is_numeric(output) and self.decoder.fits(output.shape)):
             return None
-        return Objects(output, self.decoder, selection, spans)
+        units = self.relative_to
+        units = (spans[0].target, spans[1].target) if units and spans else units
+        return Objects(output, self.decoder, selection, spans, units or (1, 1))
+
+    def _joined(self, outputs: Tensors) -> Array | None:
+        try:
+            return np.dstack([outputs[name].astype(np.float32) for name in self.columns])
+        except (KeyError, ValueError):
+            return None
 
 
 @dataclass
@@ -41,6 +53,8 @@ class Objects(Findings):
     decoder: Decoder
     selection: Selection
     spans: Spans
+    units: tuple[int, int] = (1, 1)
+    """The model's pixels in one unit of the decoder's boxes, across and down."""
     is_slow = True
 
     @cached_property
@@ -48,6 +62,7 @@ class Objects(Findings):
         """Best first. Without the `spans` of a picture, they stay in the model's pixels."""
         with np.errstate(all="ignore"):
             boxes = self.decoder.decode(self.output)
+            boxes = boxes._replace(corners=boxes.corners * np.array(self.units * 2, np.float32))
         # A graph that suppresses fills its spare rows with zeros.
         is_real = (boxes.scores > 0) & np.isfinite(boxes.scores) & np.isfinite(boxes.corners).all(1)
         boxes = boxes.pick(is_real & self.selection.is_wanted(boxes.classes, boxes.scores))

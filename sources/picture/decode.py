@@ -13,9 +13,9 @@ from PIL import Image, ImageCms, UnidentifiedImageError
 from PIL.ExifTags import Base as Tag
 from PIL.JpegImagePlugin import JpegImageFile
 
+from ...core.fit import ANTIALIASED, Reduced, spans
 from ...core.values import Array, PictureInput
 from ...errors import FrameError
-from .fit import Reduced, spans
 
 _GREY_MODES = frozenset({"1", "L", "LA"})
 _PREMULTIPLIED = {"La": "LA", "RGBa": "RGBA"}
@@ -188,7 +188,7 @@ def _reduce(
     image: Image.Image, file: BinaryIO, upright: tuple[int, int], spec: PictureInput
 ) -> int:
     """Has an opened JPEG decode smaller if it can, and returns by what factor."""
-    if spec.resize != "antialias":
+    if spec.resize not in ANTIALIASED:
         return 1  # The other filters pick single pixels, which a reduction would average.
     room = min(span.source / span.scaled for span in spans(upright, spec))
     factor = next((factor for factor in (8, 4, 2) if factor * _MARGIN <= room), 1)

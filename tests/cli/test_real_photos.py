@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import yaml
 
+from layerline.core.fit import fit_picture
 from layerline.models.local_run import Uncut, normalise
 from layerline.sources.items import as_frame
-from layerline.sources.picture.fit import fit_picture
 from support import CHECKOUT, OUTSIDE_DATA, needs_outside_data
 from support.graphs import compiled
 from support.processes import free_addresses

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from layerline.core.fit import fit_picture
 from layerline.core.values import PictureInput
 from layerline.errors import ConfigError, FrameError, MissingExtraError
 from layerline.sources import tensors
 from layerline.sources.feed import open_feed
-from layerline.sources.picture.fit import fit_picture
 from support.media import number_in, numbered_picture, numbered_video
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's file system")

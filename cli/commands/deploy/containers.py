@@ -9,7 +9,7 @@ from ....cluster.config import Config
 from ....core.files import explaining_failed_write
 from ....deploy.containers.compose import write_compose
 from ....deploy.containers.kubernetes import NAMESPACE, write_kubernetes
-from ....models.load.formats import names_language_model
+from ....models.load.importer import names_language_model
 from ...options import with_config
 from ...tables import counted
 from ...terminal import say

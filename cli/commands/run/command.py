@@ -33,7 +33,8 @@ from .report import introduction
 _SOURCES = """
 
 A SOURCE is a picture, a folder, a glob, a video file, camera:0, picamera:0, an rtsp:// or http://
-stream, - (video on standard input), an .npz or .npy file of model inputs, `synthetic` or `sample`.
+stream, - (video on standard input), an .npz or .npy file of model inputs, a .txt file with a text
+on each line, `synthetic` or `sample`.
 """
 
 _ray_option = click.option(

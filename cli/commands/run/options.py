@@ -17,6 +17,7 @@ from ....cluster.paths import locate
 from ....errors import ConfigError, MissingExtraError
 from ....initializer import blocking
 from ....initializer.pipeline import Pipeline
+from ....models.load.formats import short_name
 from ....results.mqtt.topics import PASSWORD_VARIABLE, read_broker
 from ....results.sinks.checks import Existing
 from ....results.sinks.folders import require_apart
@@ -192,7 +193,7 @@ def open_monitor(
         from ....gateway.access import read_access
         from ....gateway.http_server import bind, guarded_app, parse_address, serving_http, url_of
         from ....gateway.monitor.routes import PUBLIC, monitor_routes
-        from ....gateway.served import Registry, name_of
+        from ....gateway.served import Registry
     except ModuleNotFoundError:
         raise MissingExtraError("--monitor", "serve") from None
 
@@ -205,6 +206,6 @@ def open_monitor(
     say(f"Monitor: {url_of(listener, None)}")
 
     async def show(pipeline: Pipeline) -> None:
-        registry.add(name_of(pipeline.config.model), pipeline, feed=feed)
+        registry.add(short_name(pipeline.config.model), pipeline, feed=feed)
 
     return lambda pipeline: blocking.run(show(pipeline))

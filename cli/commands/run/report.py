@@ -14,7 +14,7 @@ from ....core.values import DEFAULT_ENGINE
 from ....errors import LayerlineError
 from ....initializer.pipeline import Pipeline
 from ....initializer.stats import Stats
-from ....models.compile.normaliser import describe
+from ....models.compile.picture import describe
 from ....sources.feed import Feed
 from ...tables import amount, counted, table
 from ...terminal import say, show_progress

@@ -27,9 +27,9 @@ from ...layers import Names, in_steps
 from ...model import Traits
 from ...normal_form import IR_VERSION
 from ...weights import constant_value, stored_tensor
+from ..converter import ONNX_FILE, SAMPLE_FILES
 from .names import name_calls
 from .operators import handlers
-from .process import ONNX_FILE, SAMPLE_FILES
 from .samples import samples
 from .trace import Trace, mark_scopes
 from .vetting import REBUILD_IT, explained

@@ -17,7 +17,7 @@ from tensorflow.python.saved_model.loader_impl import parse_saved_model
 
 from ....errors import ModelError
 from ..formats import is_hdf5
-from .process import KerasFile, SavedModel
+from .jobs import KerasFile, SavedModel
 from .vetting import (
     LOAD_IT_YOURSELF,
     OPS_THAT_REACH_OUTSIDE,

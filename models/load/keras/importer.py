@@ -2,43 +2,32 @@
 
 import logging
 import sys
-from collections.abc import Callable
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from onnx import TensorProto
+from pydantic import TypeAdapter
 
-from ....core.store import Store, scratch_folder
-from ....core.values import Array, Slice
-from ....engine.base import EngineError
-from ....engine.ort import OrtEngine
-from ....errors import MissingExtraError, ModelError
-from ...graph import is_random
-from ...model import Model
-from ...normal_form import store_in_normal_form
-from ...weights import values_of
-from ..formats import read_onnx
-from .process import ONNX_FILE, SAMPLE_FILES, Job, convert_in_subprocess
-
-# Of an output's largest value: rounding stays well below these, and a wrong operator does not.
-_TOLERANCE = 1e-3
-_HALF_PRECISION_TOLERANCE = 5e-2
-_NOISE = 1e-5
-"""For outputs that are all but zero."""
-_NUDGE = 0.02
-"""Of the tolerance: how far inputs are moved, to see how much the model magnifies rounding."""
-_NUDGES_ALLOWED = 10
-_MAKERS_OF_NAN = ("Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Pow", "Sqrt")
+from ....core.store import Store
+from ....core.values import Slice
+from ....errors import ModelError
+from ..check import checked
+from ..converter import Framework
+from .jobs import Job
 
 log = logging.getLogger(__name__)
 
+_TENSORFLOW = Framework("TensorFlow", "keras", ("tensorflow", "tf2onnx"))
+_ENVIRONMENT = {"KERAS_BACKEND": "tensorflow", "TF_USE_LEGACY_KERAS": "0"}
+
 
 def import_job(name: str, job: Job, store: Store) -> Slice:
-    _require(name, "tensorflow", "keras", "tf_keras", "tf2onnx")
-    return _imported(name, partial(convert_in_subprocess, job), store)
+    _TENSORFLOW.require(name, "keras", "tf_keras")
+    described = TypeAdapter[Job](Job).dump_json(job)
+    convert = partial(
+        _TENSORFLOW.convert, f"{__package__}.worker", described, environment=_ENVIRONMENT
+    )
+    return checked(name, _TENSORFLOW, convert, store)
 
 
 def is_keras_model(candidate: object) -> bool:
@@ -55,99 +44,11 @@ def import_keras_model(name: str, model: Any, store: Store) -> Slice:
             f"{name} runs on Keras' {keras.backend.backend()} backend. Set KERAS_BACKEND="
             'tensorflow, or save it with `model.save("model.keras")` and name that file.'
         )
-    _require(name, "tensorflow", "tf2onnx")
+    _TENSORFLOW.require(name)
     from .convert import convert
     from .trace import trace_keras
 
     def convert_here(scratch: Path) -> None:
         convert(trace_keras(model), scratch, partial(log.info, "  %s"))
 
-    return _imported(name, convert_here, store)
-
-
-def _require(name: str, *packages: str) -> None:
-    if not all(map(find_spec, packages)):
-        raise MissingExtraError(f"Importing {name}", "keras")
-
-
-def _imported(name: str, convert: Callable[[Path], None], store: Store) -> Slice:
-    with scratch_folder(store) as scratch:
-        convert(scratch)
-        log.info("  checking the conversion")
-        whole = store_in_normal_form(read_onnx(scratch / ONNX_FILE), scratch, store)
-        _check(Model(name, whole, store), sorted(scratch.glob(SAMPLE_FILES.format("*"))))
-    return whole
-
-
-def _check(model: Model, samples: list[Path]) -> None:
-    graph = model.graph
-    if any(map(is_random, graph.nodes)):
-        return
-    engine = OrtEngine(model.store.path(model.whole.graph))
-    is_half = TensorProto.FLOAT16 in map(graph.element_type, graph.producer)
-    tolerance = _HALF_PRECISION_TOLERANCE if is_half else _TOLERANCE
-    for sample in samples:
-        with np.load(sample) as file:
-            arrays = [file[name] for name in file.files]
-        inputs = dict(zip(graph.inputs, arrays, strict=False))
-        expected = dict(zip(graph.outputs, arrays[len(inputs) :], strict=True))
-        try:
-            fault = _fault(engine, inputs, expected, tolerance)
-        except EngineError:
-            if sample == samples[0]:
-                raise
-            continue  # Such a frame would fail aloud, and the model may never be given one.
-        if fault and (sample == samples[0] or not _has_nan_inside(model, inputs)):
-            raise ModelError(
-                f"{model.name} was converted to ONNX, but {fault}, "
-                "so it is not used. Convert it another way, and name the .onnx file."
-            )
-
-
-def _fault(
-    engine: OrtEngine, inputs: dict[str, Array], expected: dict[str, Array], tolerance: float
-) -> str | None:
-    outputs = engine.run(inputs)
-    for name, theirs in expected.items():
-        ours = outputs[name]
-        if ours.shape != theirs.shape:
-            return (
-                f"its output '{name}' then has shape {ours.shape} "
-                f"where TensorFlow gives {theirs.shape}"
-            )
-        gap, allowed = _gap(ours, theirs), 0.0
-        if theirs.dtype.kind == "f":
-            allowed = tolerance * float(np.abs(theirs).max(initial=0, where=np.isfinite(theirs)))
-            allowed += _NOISE
-        if gap > allowed:
-            # Inputs far outside a model's range can make rounding alone this large.
-            wobble = _gap(ours, engine.run(_nudged(inputs, tolerance * _NUDGE))[name])
-            if np.isinf(wobble) or gap > allowed + _NUDGES_ALLOWED * wobble:
-                return f"its output '{name}' then differs from TensorFlow's by up to {gap:.3g}"
-    return None
-
-
-def _has_nan_inside(model: Model, inputs: dict[str, Array]) -> bool:
-    """A later maximum may hide a NaN, and each runtime does that in its own way."""
-    suspects = [node.output[0] for node in model.graph.nodes if node.op_type in _MAKERS_OF_NAN]
-    values = values_of(model.graph, suspects, inputs, model.store)
-    return any(np.isnan(values[name]).any() for name in suspects)
-
-
-def _gap(one: Array, other: Array) -> float:
-    """The largest difference; infinite where none can be measured."""
-    if one.shape != other.shape or one.dtype.kind not in "fiub":
-        return 0.0 if np.array_equal(one, other) else np.inf
-    differ = (one != other) & ~(np.isnan(one) & np.isnan(other))
-    largest = float(np.abs(one[differ].astype(float) - other[differ]).max(initial=0))
-    return np.inf if np.isnan(largest) else largest
-
-
-def _nudged(inputs: dict[str, Array], part: float) -> dict[str, Array]:
-    random = np.random.default_rng(0)
-    return {
-        name: np.asarray(array * random.uniform(1 - part, 1 + part, array.shape), array.dtype)
-        if array.dtype.kind == "f"
-        else array
-        for name, array in inputs.items()
-    }
+    return checked(name, _TENSORFLOW, convert_here, store)

@@ -17,7 +17,7 @@ import h5py
 
 from ....errors import LayerlineError, ModelError
 from ..formats import is_hdf5
-from .process import KerasFile
+from .jobs import KerasFile
 
 OPS_THAT_REACH_OUTSIDE = re.compile(r".*PyFunc.*|ReadFile|WriteFile|MatchingFiles|ImmutableConst")
 """TensorFlow's operators that call Python or touch files."""

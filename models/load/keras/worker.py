@@ -1,33 +1,15 @@
-"""The converter's process. It reports to its parent in JSON lines, and ends when that does."""
+"""The converter's process."""
 
-import json
-import os
-import sys
-import threading
-from collections.abc import Callable
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from ....errors import DownloadError, ModelError
-from .process import Application, Job, KerasFile
+from ..converter import Progress, serve
+from .jobs import Application, Job, KerasFile
 
 
-def main(job: Job, scratch: Path) -> None:
-    reports = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # What TensorFlow prints must not mix with the reports.
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-
-    def report(text: str, kind: str = "progress") -> None:
-        print(json.dumps({"kind": kind, "text": text}), file=reports, flush=True)
-
-    try:
-        _convert(job, scratch, report)
-    except (ModelError, DownloadError) as error:
-        report(str(error), type(error).__name__)
-
-
-def _convert(job: Job, scratch: Path, progress: Callable[[str], None]) -> None:
+def _convert(described: str, scratch: Path, progress: Progress) -> None:
+    job = TypeAdapter[Job](Job).validate_json(described)
     progress("starting TensorFlow")
     from . import applications, files, trace
     from .convert import convert
@@ -43,10 +25,5 @@ def _convert(job: Job, scratch: Path, progress: Callable[[str], None]) -> None:
     convert(traced, scratch, progress)
 
 
-def _end_with_parent() -> None:
-    os.read(0, 1)
-    os._exit(1)
-
-
 if __name__ == "__main__":
-    main(TypeAdapter[Job](Job).validate_json(sys.argv[1]), Path(sys.argv[2]))
+    serve(_convert)

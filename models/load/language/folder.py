@@ -2,11 +2,8 @@
 
 import json
 import logging
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 from gguf import GGMLQuantizationType
 from pydantic import BaseModel, Field
@@ -17,15 +14,21 @@ from ....core.text import read_text
 from ....core.values import Sampling
 from ....errors import DownloadError, ModelError
 from ...language import HEAD, Architecture, ChatFormat
-from .. import hub
 from ..formats import why_unreadable
+from ..repository import (
+    CONFIG,
+    TOKENIZER,
+    Repository,
+    parsed,
+    read_json,
+    read_tokenizer,
+    unsupported,
+)
 from .checkpoint import Checkpoint, Weight
-from .settings import parsed, read_architecture, unsupported
+from .settings import read_architecture
 
 log = logging.getLogger(__name__)
 
-CONFIG = "config.json"
-_TOKENIZER = "tokenizer.json"
 _WEIGHTS = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 _GENERATION = "generation_config.json"
@@ -33,7 +36,6 @@ _TOKENIZER_CONFIG = "tokenizer_config.json"
 _TEMPLATE = "chat_template.jinja"
 _OPTIONAL = (_GENERATION, _TOKENIZER_CONFIG, _TEMPLATE, _INDEX)
 
-_LARGEST_TOKENIZER = 256 * 2**20
 _KINDS = ("F32", "F16", "BF16")
 
 
@@ -67,38 +69,20 @@ class _TokenizerConfig(BaseModel):
     pad_token: str | _Token | None = None
 
 
-def download_config(repository: str, cached_only: bool) -> Path:
-    """Returns the folder."""
-    return hub.download(repository, CONFIG, hub.MODEL_REMEDY, cached_only).parent
-
-
-def download_folder(repository: str, cached_only: bool) -> Path:
-    """All from one commit. Once it is all in the cache, it uses no network."""
-    folder = download_config(repository, cached_only)
+def download_folder(repository: Repository) -> Path:
+    """Once it is all in the cache, it uses no network."""
+    folder = repository.folder
     architecture_in(folder)  # Refuse it before the weights are fetched.
-    fetch = partial(
-        hub.download,
-        repository,
-        remedy=hub.MODEL_REMEDY,
-        cached_only=cached_only,
-        revision=folder.name,
-    )
-    # Where Hugging Face's own libraries note the files that a commit lacks.
-    absent = folder.parents[1] / ".no_exist" / folder.name
-    for name in (name for name in _OPTIONAL if not (absent / name).exists()):
+    for name in _OPTIONAL:
         try:
-            fetch(name)
-        except hub.NoSuchFileError:
-            with suppress(OSError):
-                absent.mkdir(parents=True, exist_ok=True)
-                (absent / name).touch()
+            repository.find(name)
         except DownloadError:
             if not all(path.is_file() for path in _needed(folder)):
                 raise
             log.warning("Hugging Face cannot be asked whether %s has a %s.", repository, name)
             break
-    for path in _needed(folder):
-        fetch(path.name)
+    for path in _needed(folder) if repository.remote else ():
+        repository.need(path.name)
     return folder
 
 
@@ -109,7 +93,7 @@ def files_of(folder: Path) -> list[Path]:
 
 
 def architecture_in(folder: Path) -> Architecture:
-    return read_architecture(_read_json(folder / CONFIG), folder / CONFIG)
+    return read_architecture(read_json(folder / CONFIG), folder / CONFIG)
 
 
 def read_folder(folder: Path) -> Checkpoint:
@@ -118,35 +102,25 @@ def read_folder(folder: Path) -> Checkpoint:
         if not path.is_file():
             raise ModelError(
                 f"{folder} lacks {path.name}. Copy the model's whole folder, with its "
-                f"{_TOKENIZER} and its weights as safetensors."
+                f"{TOKENIZER} and its weights as safetensors."
             )
     weights = {name: w for path in _shards(folder) for name, w in _weights_in(path).items()}
     architecture = replace(
         architecture, is_tied=architecture.is_tied and f"{HEAD}.weight" not in weights
     )
-    tokenizer = _read_tokenizer(folder / _TOKENIZER)
+    tokenizer = read_tokenizer(folder / TOKENIZER)
     return Checkpoint(folder, architecture, weights, tokenizer, _chat_format(folder, tokenizer))
 
 
 def _needed(folder: Path) -> list[Path]:
-    return [folder / _TOKENIZER, *_shards(folder)]
+    return [folder / TOKENIZER, *_shards(folder)]
 
 
 def _shards(folder: Path) -> list[Path]:
     if (folder / _WEIGHTS).is_file() or not (folder / _INDEX).is_file():
         return [folder / _WEIGHTS]
-    names = parsed(_Index, _read_json(folder / _INDEX), folder / _INDEX).weight_map.values()
+    names = parsed(_Index, read_json(folder / _INDEX), folder / _INDEX).weight_map.values()
     return [folder / name for name in sorted({Path(name).name for name in names})]
-
-
-def _read_json(path: Path) -> dict[str, Any]:
-    """Empty if there is no such file."""
-    if not path.is_file():
-        return {}
-    with suppress(ValueError, RecursionError):
-        if isinstance(values := json.loads(read_text(path, "model's file")), dict):
-            return values
-    raise ModelError(f"{path} is not a JSON object: {why_unreadable(path)}")
 
 
 def _weights_in(path: Path) -> dict[str, Weight]:
@@ -174,24 +148,13 @@ def _weights_in(path: Path) -> dict[str, Weight]:
     return weights
 
 
-def _read_tokenizer(path: Path) -> Tokenizer:
-    text = read_text(path, "tokenizer", _LARGEST_TOKENIZER)
-    try:
-        tokenizer = Tokenizer.from_str(text)
-    except Exception:  # It raises no narrower class.
-        raise ModelError(f"{path} is not a tokenizer: {why_unreadable(path)}") from None
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
-
-
 def _chat_format(folder: Path, tokenizer: Tokenizer) -> ChatFormat:
     model, generation = (
-        parsed(_Generation, _read_json(folder / name), folder / name)
+        parsed(_Generation, read_json(folder / name), folder / name)
         for name in (CONFIG, _GENERATION)
     )
     text = parsed(
-        _TokenizerConfig, _read_json(folder / _TOKENIZER_CONFIG), folder / _TOKENIZER_CONFIG
+        _TokenizerConfig, read_json(folder / _TOKENIZER_CONFIG), folder / _TOKENIZER_CONFIG
     )
     template = text.chat_template
     if (folder / _TEMPLATE).is_file():

@@ -13,9 +13,10 @@ from pydantic import BaseModel, Field
 from ....core.values import Sampling
 from ....errors import ModelError
 from ...language import ATTENTION, EMBEDDING, HEAD, MLP, Architecture, ChatFormat
+from ..repository import parsed, unsupported
 from .checkpoint import Checkpoint, Weight
 from .gguf_tokenizer import Vocabulary, build_tokenizer
-from .settings import parsed, read_architecture, require_family, unsupported
+from .settings import read_architecture, require_family
 
 _MODULES = {
     "token_embd": EMBEDDING,

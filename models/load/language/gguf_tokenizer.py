@@ -16,7 +16,7 @@ from tokenizers import (
 from tokenizers.models import BPE
 
 from ....errors import ModelError
-from .settings import unsupported
+from ..repository import unsupported
 
 _SPACE = "\u2581"
 

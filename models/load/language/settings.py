@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, PositiveFloat, PositiveInt
 
-from ....errors import ModelError
 from ...language import ATTENTION, ATTENTION_INPUTS, MLP, Architecture
-
-M = TypeVar("M", bound=BaseModel)
+from ..repository import parsed, unsupported
 
 FAMILIES = {"llama": "Llama", "mistral": "Mistral", "qwen2": "Qwen2", "qwen3": "Qwen3"}
 
@@ -55,21 +53,6 @@ class _Llama3Rope(BaseModel):
     low_freq_factor: PositiveFloat
     high_freq_factor: PositiveFloat
     original_max_position_embeddings: PositiveInt
-
-
-def parsed(kind: type[M], values: Mapping[str, Any], where: object) -> M:
-    try:
-        return kind.model_validate(values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise ModelError(
-            f"{where} has no valid `{first['loc'][0]}`: {first['msg'].lower()}. "
-            "Download the model again."
-        ) from None
-
-
-def unsupported(where: object, what: str, remedy: str = "Choose another model.") -> ModelError:
-    return ModelError(f"{where} has {what}, which is not supported. {remedy}")
 
 
 def require_family(family: object, where: object) -> str:

@@ -9,7 +9,8 @@ from layerline.gateway.http_server import parse_address
 from layerline.gateway.inference import http, protocol
 from layerline.gateway.inference import inference_pb2 as messages
 from layerline.gateway.inference.grpc_service import read_inputs
-from layerline.gateway.served import Cache, fingerprint, name_of
+from layerline.gateway.served import Cache, fingerprint
+from layerline.models.load.formats import short_name
 from layerline.results.result import Result
 
 EXTREMES = {
@@ -79,8 +80,8 @@ def test_inputs_of_equal_bytes_differ_by_name_shape_and_type():
 
 def test_a_models_name_is_its_built_in_name_or_its_stem():
     written = ["resnet18", "keras:VGG16", "hf:org/repo/onnx/bert.onnx", "../nets/v1.2.keras"]
-    assert list(map(name_of, written)) == ["resnet18", "VGG16", "bert", "v1.2"]
-    assert [name_of(f"hf:org/Big-1.7B{file}") for file in ("", "/q4.0.gguf")] == [
+    assert list(map(short_name, written)) == ["resnet18", "VGG16", "bert", "v1.2"]
+    assert [short_name(f"hf:org/Big-1.7B{file}") for file in ("", "/q4.0.gguf")] == [
         "Big-1.7B",
         "q4.0",
     ]

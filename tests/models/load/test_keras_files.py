@@ -14,7 +14,7 @@ import tensorflow as tf
 from layerline.errors import MissingExtraError, ModelError
 from layerline.models.load.formats import Format, format_of
 from layerline.models.load.keras import importer, process
-from layerline.models.load.keras.process import KerasFile, SavedModel
+from layerline.models.load.keras.jobs import KerasFile, SavedModel
 from layerline.models.load.keras.vetting import gist, vet
 from support import OUTSIDE_DATA, needs_outside_data
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from layerline.core.fit import spans
 from layerline.core.values import PictureInput
 from layerline.errors import ConfigError, FrameError
 from layerline.results.record import as_json, as_text
@@ -16,7 +17,6 @@ from layerline.results.tasks.choose import checked_score, chosen_classes
 from layerline.results.tasks.decoders import AnchorColumns, ObjectRows
 from layerline.results.tasks.detect import MAX_BOXES, Detect
 from layerline.results.tasks.scoring import Scoring
-from layerline.sources.picture.fit import spans
 
 LABELS = {0: "person", 1: "traffic light", 2: "salt, coarse"}
 

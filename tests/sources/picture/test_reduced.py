@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
+from layerline.core.fit import fit_picture
 from layerline.core.values import PictureInput
 from layerline.errors import FrameError
 from layerline.sources.items import as_frame
 from layerline.sources.picture.decode import StoredPicture
-from layerline.sources.picture.fit import fit_picture
 
 # One pixel past a whole block, so that the last reduced row and column overhang the most.
 ODD_SIZE = (801, 593)

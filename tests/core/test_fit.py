@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from layerline.core.fit import fit_picture, spans
 from layerline.core.values import PictureInput
-from layerline.sources.picture.fit import fit_picture, spans
 
 SIZES = [(500, 375), (333, 500), (97, 97), (31, 20)]
 

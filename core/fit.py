@@ -5,9 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from ...core.values import Array, PictureInput, Resize
+from .values import Array, PictureInput, Resize
 
 LETTERBOX_GREY = 114
+
+ANTIALIASED: dict[Resize, Image.Resampling] = {
+    "antialias": Image.Resampling.BICUBIC,
+    "antialias-linear": Image.Resampling.BILINEAR,
+    "lanczos": Image.Resampling.LANCZOS,
+}
 
 
 class Span(NamedTuple):
@@ -49,7 +55,7 @@ def fit_picture(source: Image.Image | Reduced, spec: PictureInput) -> Array:
     if spec.channels == 1:
         source = source._replace(picture=source.picture.convert("L"))
     pixels = np.atleast_3d(_resample(source, across, down, spec.resize))
-    shape = (spec.height, spec.width, spec.channels)
+    shape = (down.target, across.target, spec.channels)
     if pixels.shape == shape:
         return np.ascontiguousarray(pixels)
     padded = np.full(shape, LETTERBOX_GREY, np.uint8)
@@ -60,12 +66,13 @@ def fit_picture(source: Image.Image | Reduced, spec: PictureInput) -> Array:
 def spans(size: tuple[int, int], spec: PictureInput) -> tuple[Span, Span]:
     """Where a picture of this (width, height) lands in the model's input, across and down.
 
-    The roundings are those of timm's evaluation transform, Ultralytics' letterbox and YOLOX's, so
-    that their models see the pixels that they were measured on.
+    The roundings are those of timm's evaluation transform, Ultralytics' letterbox, YOLOX's and
+    DETR's, so that their models see the pixels that they were measured on.
     """
     width, height = size
-    if spec.fit == "stretch":
-        return Span(width, spec.width, spec.width), Span(height, spec.height, spec.height)
+    if spec.fit == "aspect":
+        across, down = _within(size, *sorted((spec.height, spec.width)))
+        return Span(width, across, across), Span(height, down, down)
     ratio = min(spec.width / width, spec.height / height)
     if spec.fit == "corner":
         across, down = max(1, int(width * ratio)), max(1, int(height * ratio))
@@ -73,10 +80,21 @@ def spans(size: tuple[int, int], spec: PictureInput) -> tuple[Span, Span]:
     if spec.fit == "letterbox":
         return _padded(width, ratio, spec.width), _padded(height, ratio, spec.height)
     min_width, min_height = int(spec.width / spec.crop), int(spec.height / spec.crop)
+    across, down = min_width, min_height
+    if spec.fit == "crop":
+        across = max(min_width, width * min_height // height)
+        down = max(min_height, height * min_width // width)
     return (
-        _cropped(width, max(min_width, width * min_height // height), spec.width),
-        _cropped(height, max(min_height, height * min_width // width), spec.height),
+        _cropped(width, across, spec.width, spec.rounds_down),
+        _cropped(height, down, spec.height, spec.rounds_down),
     )
+
+
+def _within(size: tuple[int, int], most_short: int, most_long: int) -> tuple[int, int]:
+    short, long = sorted(size)
+    exact = min(most_short, most_long * short / long)
+    sides = max(round(exact), 1), max(int(exact * long / short), 1)
+    return sides if size[0] <= size[1] else (sides[1], sides[0])
 
 
 def _padded(source: int, ratio: float, target: int) -> Span:
@@ -84,8 +102,9 @@ def _padded(source: int, ratio: float, target: int) -> Span:
     return Span(source, scaled, target, (target - scaled) // 2)
 
 
-def _cropped(source: int, scaled: int, target: int) -> Span:
-    return Span(source, scaled, target, round((target - scaled) / 2))
+def _cropped(source: int, scaled: int, target: int, rounds_down: bool) -> Span:
+    start = (scaled - target) // 2 if rounds_down else round((scaled - target) / 2)
+    return Span(source, scaled, target, -start)
 
 
 def _resample(source: Reduced, across: Span, down: Span, resize: Resize) -> Array:
@@ -100,8 +119,8 @@ def _resample(source: Reduced, across: Span, down: Span, resize: Resize) -> Arra
     )
     top, bottom = (source.top + down.to_source(y) / source.factor for y in (rows.start, rows.stop))
     box = (left, top, right, bottom)
-    if resize == "antialias":
-        return np.asarray(picture.resize(size, Image.Resampling.BICUBIC, box))
+    if resize in ANTIALIASED:
+        return np.asarray(picture.resize(size, ANTIALIASED[resize], box))
     # `resize` would widen its filter with the scale. `transform` blends four pixels at any scale,
     # as Keras and OpenCV do.
     blended = picture.transform(size, Image.Transform.EXTENT, box, Image.Resampling.BILINEAR)
