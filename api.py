@@ -246,7 +246,9 @@ def _loader(
     def load(source: Source) -> Config:
         config = load_config(source, model=name, insecure=insecure, **texts)
         if held is not None:
-            config = replace(config, model="the model", model_object=held, example=example)
+            config = replace(
+                config, model="the model", model_object=held, example=example, options=None
+            )
         return replace(
             config, trust_model_code=trust_model_code, min_score=min_score, classes=wanted
         )

@@ -8,7 +8,7 @@ import time
 from random import Random
 from unittest.mock import patch
 
-from boards.plans import MIXED, Case, latency, poor_boards
+from boards.plans import MIXED, Case, latency, poor_boards, vit
 from boards.scaling import Outcome, Setting
 from boards.suite import run_cases
 from layerline.planner.costs.facts import BATCH
@@ -77,6 +77,7 @@ CASES = {
     ),
     "minilm": Case("MiniLM, 5 boards, 1,000 Mbit/s", "minilm", [0.2] * 5, 1000, seconds=5),
     "minilm-tight": Case("MiniLM, mixed boards of 170 MB", "minilm", MIXED, memory=170, seconds=6),
+    "vit": vit,
     "poor": poor_boards,
     "latency": latency,
 }

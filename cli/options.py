@@ -13,14 +13,12 @@ import click
 from ..cluster.config import Config
 from ..cluster.entry import SIZE_WANTED, parse_size
 from ..cluster.keys import keys_of
-from ..cluster.load import load_config
+from ..cluster.load import DEFAULT_CONFIG, load_config
 from ..core.values import Precision
 from ..errors import ConfigError
 from .terminal import start_log
 
 Command: TypeAlias = Callable[..., int | None]
-
-DEFAULT_CONFIG = "cluster.yaml"
 
 key_option = click.option("--key", metavar="FILE", help="The cluster's key file.")
 insecure_option = click.option(

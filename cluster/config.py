@@ -145,6 +145,8 @@ class Config:
     hosts: Mapping[str, HostSettings] = field(default_factory=dict)
     """By `default`, host or address."""
     origin: Origin = field(default_factory=Origin, compare=False)
+    options: tuple[str, ...] | None = field(default=None, compare=False)
+    """Those that give `layerline plan` this very config, if any can. They are for remedies."""
     model_object: object = None
     """A model that a Python caller holds in memory. `model` is then only what to call it."""
     example: object = field(default=None, compare=False)

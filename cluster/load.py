@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,12 @@ from .paths import locate
 from .roles import read_roles
 from .yaml_tree import tree_from_python, tree_from_yaml
 
+DEFAULT_CONFIG = "cluster.yaml"
+
 _WITH_PORT = re.compile(r"(\[.*\]|[^:]*):[0-9]+")
 
 _WORKING_FOLDER = Path()
+_PLAN_OPTIONS = ("model", "weights", "precision", "calibration", "key", "insecure")
 
 
 def read_hosts(
@@ -73,7 +77,13 @@ def load_config(source: str | os.PathLike[str] | Mapping[str, Any], **overrides:
         path = locate(source, _WORKING_FOLDER)
         top, folder = _read_file(path), path.parent
     chosen = {name: value for name, value in overrides.items() if value}
-    return config_from(top, folder, _located(chosen, _WORKING_FOLDER))
+    config = config_from(top, folder, _located(chosen, _WORKING_FOLDER))
+    if isinstance(source, Mapping):
+        return config
+    options = [] if path == Path(DEFAULT_CONFIG) else ["--config", str(path)]
+    for name in (name for name in _PLAN_OPTIONS if name in chosen):
+        options += [f"--{name}"] if chosen[name] is True else [f"--{name}", str(chosen[name])]
+    return replace(config, options=tuple(options))
 
 
 def config_from(top: Entry, folder: Path, overrides: dict[str, Any]) -> Config:

@@ -278,6 +278,12 @@ class Part:
     state: tuple[State, ...] = ()
     loaded_bytes: int = 0
     """For a language model, the most that its slice takes on a node. Others' follow from files."""
+    queue_bytes: int = 0
+    """For the frames that it holds: their inputs, and then their outputs."""
+    handling_bytes: int = 0
+    """For normalising or restoring a frame's inputs, and for sending its outputs."""
+    largest_bytes: int = 0
+    """Of the weights that are copied at loading."""
 
     @property
     def name(self) -> str:

@@ -54,13 +54,14 @@ class OrtEngine:
         options.add_session_config_entry("session.load_model_format", "ONNX")
         options.intra_op_num_threads = threads
         options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
+        # It would keep a second block for the tensors of each shape of input, and is no faster.
+        options.enable_mem_pattern = False
         if profile:
             options.enable_profiling, options.profile_file_prefix = True, str(profile / "profile")
         if not optimise:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if lean or not optimise:
             options.add_session_config_entry("session.disable_prepacking", "1")
-            options.enable_mem_pattern = False
         copiers = _WEIGHT_COPIERS if lean else None
         try:
             with self._turn:

@@ -99,6 +99,12 @@ def weight_bytes(graph: Graph, nodes: Sequence[int]) -> dict[str, int]:
     return sizes
 
 
+def largest_copied(graph: Graph, nodes: Iterable[int]) -> int:
+    """The size of their largest weight. Tables that are only looked up in are never copied."""
+    others = [node for node in nodes if graph.nodes[node].op_type != "Gather"]
+    return max(weight_bytes(graph, others).values(), default=0)
+
+
 def data_file(folder: Path, name: str) -> Path:
     """One of the data files of a model in `folder`."""
     relative = PurePosixPath(name.replace("\\", "/"))

@@ -14,7 +14,7 @@ from ..core.store import Store
 from ..core.values import DEFAULT_ENGINE, MAX_SLOTS, Digest
 from ..engine.base import Engine, EngineSpec
 from ..engine.choose import RUNTIMES, open_engine
-from ..engine.memory import Need
+from ..engine.memory import Need, megabytes
 from ..engine.part import PartRunner
 from ..errors import ClusterError
 from ..proto import wire_pb2 as wire
@@ -51,7 +51,8 @@ class LoadedSlices:
     """A slice stays loaded from the first `acquire` until each of its leases is released."""
 
     def __init__(self, store: Store, on_unload: Callable[[Engine], None]) -> None:
-        self._bare_bytes = host.rss() + _RUNNING_BYTES
+        # In whole megabytes, so that the figures in messages add up.
+        self._bare_bytes = math.ceil((host.rss() + _RUNNING_BYTES) / 1e6) * 10**6
         self._engine_bytes: dict[str, int] = {}
         self._store = store
         self._on_unload = on_unload
@@ -85,7 +86,7 @@ class LoadedSlices:
             lease.state_bytes = slots * _slot_bytes(assignment)
             for part in assignment.parts:
                 need = _need(part, assignment)
-                cost = part.loaded_bytes or (need.lean if lean else need.fast)
+                cost = part.loaded_bytes or (need.lean if lean else _fast(need, spec))
                 engine = self._engine(lease, part.slice, part.batch_size, spec, cost, spin, lean)
                 small = [
                     self._engine(lease, piece, 1, EngineSpec(1)) if piece.graph else None
@@ -143,20 +144,17 @@ class LoadedSlices:
             needs = [_need(part, assignment) for part in self._unloaded(assignment, spec)]
             others = self.loaded_bytes
         can_be_lean = RUNTIMES[spec.engine].can_be_lean
-        lean = sum(need.lean if can_be_lean else need.fast for need in needs)
-        if limit is not None and self.own_bytes + others + lean > limit:
+        lean = sum(need.lean if can_be_lean else need.copied for need in needs)
+        if limit is not None and (total := self.own_bytes + others + lean) > limit:
             names = " and ".join(f"'{part.name}'" for part in assignment.parts) or "it"
+            way = "even when loaded lean" if can_be_lean else f"with {spec.engine}"
             weights = sum(need.weights for need in needs)
-            rest = "a frame's tensors" + ("" if can_be_lean else f" and {spec.engine}'s copies")
-            shares = {"weights": weights, rest: lean - weights}
-            shares |= {"slices that other runs use": others, "the node itself": self.own_bytes}
-            listed = ", ".join(
-                f"{size / 1e6:.0f} MB for {what}" for what, size in shares.items() if size
-            )
+            beside = f", {megabytes(others)} for slices that other runs use" * bool(others)
             raise ClusterError(
-                f"{names} would need {sum(shares.values()) / 1e6:.0f} MB ({listed}), but its "
-                f"`memory` is {limit / 1e6:.0f} MB. Give it fewer layers, split the layer into "
-                "more shards, or raise `memory`."
+                f"{names} would need {megabytes(lean)} {way} ({weights / 1e6:,.0f} MB of it for "
+                f"weights). With {megabytes(self.own_bytes)} for the node itself{beside}, that is "
+                f"{megabytes(total)}, but its `memory` is {limit // 10**6:,} MB. Give it fewer "
+                "layers, split the layer into more shards, or raise `memory`."
                 + ("" if can_be_lean else " `engine: onnxruntime` needs about half as much.")
             )
         free = host.available_memory() // max(assignment.nodes_on_host, 1)
@@ -187,9 +185,9 @@ class LoadedSlices:
             names = " and ".join(f"'{part.name}'" for part in assignment.parts)
             room = f"its `memory` of {limit / 1e6:.0f} MB leaves" if limit else "its host has free"
             raise ClusterError(
-                f"{names} would need {(weights + each) / 1e6:.0f} MB ({weights / 1e6:.0f} MB for "
+                f"{names} would need {megabytes(weights + each)} ({weights / 1e6:.0f} MB for "
                 f"its layers, {each / 1e6:.0f} MB for one sequence's state), but {room} "
-                f"{max(free, 0) / 1e6:.0f} MB. Give it fewer layers, or lower `context` or "
+                f"{max(free, 0) // 10**6:,} MB. Give it fewer layers, or lower `context` or "
                 "`precision`."
             )
         # Without a limit, the memory is also the other nodes' and programs'.
@@ -197,8 +195,11 @@ class LoadedSlices:
         return min(max(spare // max(each, 1), 1), MAX_SLOTS)
 
     def bytes_for_frames(self, assignment: wire.Assignment, limit: int) -> int:
-        """What is left of the limit. The frame that is running is paid for already."""
-        frames = (part.working_bytes // max(part.batch_size, 1) for part in assignment.parts)
+        """What is left of the limit, and what the slices' own figures hold for frames."""
+        frames = (
+            part.queue_bytes or part.working_bytes // max(part.batch_size, 1)
+            for part in assignment.parts
+        )
         with self._loading:
             return limit - self.own_bytes - self.loaded_bytes + max(frames, default=0)
 
@@ -233,9 +234,12 @@ class LoadedSlices:
 
 def _need(part: wire.Part, assignment: wire.Assignment) -> Need:
     sizes = assignment.file_sizes
-    # The graph is held twice, as parsed and as built.
-    weights = sum(sizes.get(file, 0) for file in (*part.slice.weights, *[part.slice.graph] * 2))
-    return Need(weights, part.working_bytes)
+    weights = (sizes.get(file, 0) for file in part.slice.weights)
+    return Need.of(sizes.get(part.slice.graph, 0), weights, part)
+
+
+def _fast(need: Need, spec: EngineSpec) -> int:
+    return need.fast if RUNTIMES[spec.engine].can_be_lean else need.copied
 
 
 def _slot_bytes(assignment: wire.Assignment) -> int:

@@ -65,9 +65,11 @@ def need_of(trial: wire.Trial, spec: EngineSpec) -> int:
     inputs = sum(dtypes.byte_size(each.dtype, each.shape) for each in trial.inputs)
     if inputs > MAX_FRAME_BYTES:
         raise ClusterError("its inputs are larger than a frame may be.")
-    weights = sum(trial.settings.file_sizes.values()) + 2 * len(trial.graph)
-    need = Need(weights, max(trial.working_bytes, inputs))
-    return need.lean if trial.lean and RUNTIMES[spec.engine].can_be_lean else need.fast
+    sizes = wire.Part(working_bytes=max(trial.working_bytes, inputs))
+    need = Need.of(len(trial.graph), trial.settings.file_sizes.values(), sizes)
+    if not RUNTIMES[spec.engine].can_be_lean:
+        return need.copied
+    return need.lean if trial.lean else need.fast
 
 
 def run_trial(

@@ -1,7 +1,7 @@
 """From a config and its nodes to roles: measure, search, and check the result against the model."""
 
 import logging
-from collections import Counter
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,10 +9,10 @@ from itertools import accumulate
 
 from ..cluster.config import WHOLE, Config, Replicas, Role
 from ..core.values import Address, Batch
-from ..engine.memory import Need
+from ..engine.memory import Need, megabytes
 from ..errors import ClusterError, ModelError
 from ..initializer.precision import lowered
-from ..models.compile.compiler import Compiled, compile_model
+from ..models.compile.compiler import compile_model
 from ..models.compile.roles import divide
 from ..models.load.importer import import_model
 from ..models.model import Model
@@ -21,17 +21,27 @@ from ..proto.heartbeat import BEAT_S
 from ..sources.frame import Frame
 from .costs.estimates import in_kinds
 from .costs.facts import Chain, Fleet, Layout, Machine, Split, Stage
-from .costs.forecast import forecast, memory_use
+from .costs.forecast import forecast
 from .costs.parts import Costs
 from .measure.chain import chain_of
 from .measure.figures import NodeFigures, Subject
 from .measure.trace import take_sample, trace
 from .measure.trials import ModelTrials
-from .search.search import Plan, SearchOptions, extra_nodes_needed, missing_memory, search
+from .measure.what_if import adding_nodes, with_new
+from .memory import Loaded, loaded_on_nodes, with_less_memory, with_true_memory
+from .search.search import (
+    Plan,
+    SearchOptions,
+    extra_nodes_needed,
+    missing_memory,
+    search,
+    with_more_memory,
+)
 
 log = logging.getLogger(__name__)
 
 _MAX_TRIES = 6
+_MAX_REMEDIES = 5
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,7 @@ class Planned:
     plan: Plan
     chain: Chain
     fleet: Fleet
+    loaded: Mapping[Address, Loaded]
 
 
 class Planning:
@@ -57,8 +68,9 @@ class Planning:
         if self._sample.guess:
             log.warning(
                 "Planning for frames of %s. For others, write a plan and run that: "
-                "`layerline plan FRAME.npz --output planned.yaml`",
+                "`layerline plan %s --output planned.yaml`",
                 self._sample.guess,
+                "TEXTS.txt" if self.model.traits.text else "FRAME.npz",
             )
         self._trace = trace(self._whole, self._sample)
         self.chain = chain_of(self._whole, self._trace, self._sample.size, self.model.layers.all)
@@ -90,7 +102,16 @@ class Planning:
         return Fleet(in_kinds(machines), initializer, self._sample.decode_ms, 1000 * BEAT_S)
 
     def best(self, fleet: Fleet, options: SearchOptions) -> Planned:
-        """The chain only approximates the model, so a plan is cut for real before it counts."""
+        found = self._search(fleet, options)
+        if isinstance(found, Planned):
+            return found
+        raise self._nothing_fits(fleet, found, options)
+
+    def _search(self, fleet: Fleet, options: SearchOptions) -> Planned | Fleet:
+        """The chain only approximates the model, so a plan is cut for real before it counts.
+
+        If nothing fits, it returns the fleet less the memory by which the chain proved wrong.
+        """
         chain, trimmed = self.chain, fleet
         for _ in range(_MAX_TRIES):
             if (plan := search(chain, trimmed, options)) is None:
@@ -103,19 +124,53 @@ class Planning:
                     raise
                 chain = replace(chain, layers=tuple(replace(each, rows=0) for each in chain.layers))
                 continue
+            loaded = loaded_on_nodes(compiled, config, fleet)
             if any(part.why_no_batch for part in compiled.deployment.parts):
                 options = replace(options, batches=False)
-            elif lacks := _lacks(compiled, config, fleet):
-                trimmed = _with_less_memory(Costs(chain, trimmed), plan, lacks)
+            elif any(each.lacks for each in loaded.values()):
+                trimmed = with_less_memory(Costs(chain, trimmed), plan, loaded)
             else:
                 plan = replace(plan, forecast=forecast(Costs(chain, fleet), plan.layout))
-                return Planned(config, plan, chain, fleet)
-        raise _nothing_fits(self.model.name, chain, trimmed, self.int8_share > 0.5)
+                return Planned(config, with_true_memory(plan, loaded, fleet), chain, fleet, loaded)
+        return trimmed
+
+    def _nothing_fits(self, fleet: Fleet, trimmed: Fleet, options: SearchOptions) -> ClusterError:
+        """Each remedy is tried before it is offered."""
+        chain, count = self.chain, len(fleet.nodes)
+
+        def fits(other: Fleet) -> bool:
+            return isinstance(self._search(other, options), Planned)
+
+        more = math.ceil(max(missing_memory(chain, trimmed), 1) / 1e6)
+        amounts = (more + step * (step + more // 50) for step in range(_MAX_REMEDIES))
+        more = next((mb for mb in amounts if fits(with_more_memory(fleet, mb * 10**6))), 2 * more)
+        roomiest = max(fleet.nodes, key=lambda node: fleet.nodes[node].room)
+        least = extra_nodes_needed(chain, trimmed)
+        remedy = ". A few more nodes like these would not be enough."
+        for added in range(least, least + _MAX_REMEDIES) if least else ():
+            if fits(
+                replace(fleet, nodes=in_kinds(with_new(fleet.nodes, fleet.nodes[roomiest], added)))
+            ):
+                remedy = f", or {adding_nodes(self._config, added, roomiest)}"
+                break
+        largest = max(chain.layers, key=lambda layer: Need(layer.weights, layer.held).lean)
+        rooms = sum(max(machine.memory - machine.own_memory, 0) for machine in fleet.nodes.values())
+        each = f"each of the {count} nodes needs" if count > 1 else "the node needs"
+        suits_int8 = self.int8_share > 0.5 and not self._config.precision
+        return ClusterError(
+            f"{self.model.name} does not fit: {each} {more:,} MB more memory. Its weights take "
+            f"{chain.weights_before[-1] / 1e6:,.0f} MB, its largest layer is '{largest.name}' "
+            f"({megabytes(Need(largest.weights, largest.held).lean)} with a frame's tensors, "
+            f"loaded lean), and {rooms / 1e6:,.0f} MB are free in all, beside what a node takes "
+            "itself.\n"
+            f"{'`precision: int8` makes the weights 4 times smaller. ' * suits_int8}"
+            f"Raise the nodes' `memory`{remedy}"
+        )
 
     def check(self, config: Config, fleet: Fleet) -> Planned:
         """The forecast for a config's own roles."""
-        deployment = compile_model(self.model, config).deployment
-        unbatched = {part.role for part in deployment.parts if part.why_no_batch}
+        compiled = compile_model(self.model, config)
+        unbatched = {part.role for part in compiled.deployment.parts if part.why_no_batch}
         spans, layers = divide(self.model, config), self.model.layers.all
         owner = {node: number for number, each in enumerate(spans) for node in each.nodes}
         owners = [next((owner[n] for n in layer.nodes if n in owner), 0) for layer in layers]
@@ -136,7 +191,9 @@ class Planning:
         )
         layout = _layout_of(roles, [0, *accumulate(map(owners.count, range(len(roles))))])
         plan = Plan(layout, forecast(Costs(chain, fleet), layout))
-        return Planned(replace(config, roles=roles), plan, chain, fleet)
+        loaded = loaded_on_nodes(compiled, config, fleet)
+        plan = with_true_memory(plan, loaded, fleet)
+        return Planned(replace(config, roles=roles), plan, chain, fleet, loaded)
 
 
 def roles_of(layout: Layout, chain: Chain) -> tuple[Role, ...]:
@@ -173,48 +230,4 @@ def _layout_of(roles: Sequence[Role], cuts: Sequence[int]) -> Layout:
             role.batch.size,
         )
         for role, start, stop in zip(roles, cuts, cuts[1:], strict=False)
-    )
-
-
-def _lacks(compiled: Compiled, config: Config, fleet: Fleet) -> dict[Address, int]:
-    """The bytes that each node is short of, counted as the node will count them."""
-    roles, store = {role.name: role for role in config.roles}, compiled.model.store
-    needs: Counter[Address] = Counter()
-    for part in compiled.deployment.parts:
-        weights = sum(
-            store.path(file).stat().st_size for file in (*part.slice.files, part.slice.graph)
-        )
-        for node in roles[part.role].parts[part.shard].addresses:
-            needs[node] += Need(weights, part.working_bytes).lean
-    rooms = {node: fleet.nodes[node].room for node in needs}
-    return {node: need - rooms[node] for node, need in needs.items() if need > rooms[node]}
-
-
-def _with_less_memory(costs: Costs, plan: Plan, lacks: Mapping[Address, int]) -> Fleet:
-    """So much less that the planner must give these nodes less than it did."""
-    held, fleet = memory_use(costs, plan.layout), costs.fleet
-    poorer = {}
-    for node, lack in lacks.items():
-        machine = fleet.nodes[node]
-        poorer[machine] = replace(machine, memory=machine.own_memory + held[node].least - lack)
-    return replace(fleet, nodes={n: poorer.get(kind, kind) for n, kind in fleet.nodes.items()})
-
-
-def _nothing_fits(model: str, chain: Chain, fleet: Fleet, suits_int8: bool) -> ClusterError:
-    more, count = missing_memory(chain, fleet), len(fleet.nodes)
-    largest = max(chain.layers, key=lambda layer: layer.weights + 2 * layer.held)
-    rooms = sum(max(machine.room, 0) for machine in fleet.nodes.values())
-    each = f"each of the {count} nodes needs" if count > 1 else "the node needs"
-    if added := extra_nodes_needed(chain, fleet):
-        roomiest = max(fleet.nodes, key=lambda node: fleet.nodes[node].room)
-        nodes = f", or add nodes: `layerline plan --what-if {added},like={roomiest}` fits it."
-    else:
-        nodes = ". A few more nodes like these would not be enough."
-    return ClusterError(
-        f"{model} does not fit: {each} {more / 1e6 + 0.5:,.0f} MB more memory. Its weights take "
-        f"{chain.weights_before[-1] / 1e6:,.0f} MB, its largest layer is '{largest.name}' "
-        f"({Need(largest.weights, largest.held).lean / 1e6:,.0f} MB with a frame's tensors), and "
-        f"{rooms / 1e6:,.0f} MB are free in all, beside what a node takes itself.\n"
-        f"{'`precision: int8` makes the weights 4 times smaller. ' * suits_int8}"
-        f"Raise the nodes' `memory`{nodes}"
     )

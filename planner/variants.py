@@ -71,7 +71,7 @@ class Variants:
         """One for each codec that gains something over the milder ones."""
         planning = Planning(config, self._frame)
         machines, engines = self._machines(planning, self._nodes), dict[Address, EngineName]()
-        need = planning.chain.need(0, len(planning.chain)).fast
+        need = planning.chain.need(0, len(planning.chain)).copied
         for engine in get_args(EngineName):
             # A node keeps an engine's memory for good, so one that is short of it is not asked.
             room = need + RUNTIMES[engine].own_bytes

@@ -109,7 +109,7 @@ class Send(_message.Message):
     def __init__(self, tensor: _Optional[str] = ..., target: _Optional[int] = ..., packed_bits: _Optional[int] = ...) -> None: ...
 
 class Part(_message.Message):
-    __slots__ = ("index", "name", "slice", "normaliser", "sends", "working_bytes", "restorer", "quantiser", "batch_size", "batch_wait_ms", "has_fixed_work", "context", "state", "loaded_bytes")
+    __slots__ = ("index", "name", "slice", "normaliser", "sends", "working_bytes", "restorer", "quantiser", "batch_size", "batch_wait_ms", "has_fixed_work", "context", "state", "loaded_bytes", "queue_bytes", "handling_bytes", "largest_bytes")
     INDEX_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     SLICE_FIELD_NUMBER: _ClassVar[int]
@@ -124,6 +124,9 @@ class Part(_message.Message):
     CONTEXT_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     LOADED_BYTES_FIELD_NUMBER: _ClassVar[int]
+    QUEUE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    HANDLING_BYTES_FIELD_NUMBER: _ClassVar[int]
+    LARGEST_BYTES_FIELD_NUMBER: _ClassVar[int]
     index: int
     name: str
     slice: Slice
@@ -138,7 +141,10 @@ class Part(_message.Message):
     context: int
     state: _containers.RepeatedCompositeFieldContainer[State]
     loaded_bytes: int
-    def __init__(self, index: _Optional[int] = ..., name: _Optional[str] = ..., slice: _Optional[_Union[Slice, _Mapping]] = ..., normaliser: _Optional[_Union[Slice, _Mapping]] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., working_bytes: _Optional[int] = ..., restorer: _Optional[_Union[Slice, _Mapping]] = ..., quantiser: _Optional[_Union[Slice, _Mapping]] = ..., batch_size: _Optional[int] = ..., batch_wait_ms: _Optional[float] = ..., has_fixed_work: bool = ..., context: _Optional[int] = ..., state: _Optional[_Iterable[_Union[State, _Mapping]]] = ..., loaded_bytes: _Optional[int] = ...) -> None: ...
+    queue_bytes: int
+    handling_bytes: int
+    largest_bytes: int
+    def __init__(self, index: _Optional[int] = ..., name: _Optional[str] = ..., slice: _Optional[_Union[Slice, _Mapping]] = ..., normaliser: _Optional[_Union[Slice, _Mapping]] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., working_bytes: _Optional[int] = ..., restorer: _Optional[_Union[Slice, _Mapping]] = ..., quantiser: _Optional[_Union[Slice, _Mapping]] = ..., batch_size: _Optional[int] = ..., batch_wait_ms: _Optional[float] = ..., has_fixed_work: bool = ..., context: _Optional[int] = ..., state: _Optional[_Iterable[_Union[State, _Mapping]]] = ..., loaded_bytes: _Optional[int] = ..., queue_bytes: _Optional[int] = ..., handling_bytes: _Optional[int] = ..., largest_bytes: _Optional[int] = ...) -> None: ...
 
 class State(_message.Message):
     __slots__ = ("inputs", "outputs", "shape")

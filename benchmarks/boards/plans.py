@@ -82,6 +82,34 @@ class Case:
         return out
 
 
+def vit(setting: Setting) -> Outcome:
+    """From `model` and `nodes` alone. No board can hold it, so the one to compare with has no limit."""
+    out, limits, memory = Outcome(), [Limits(0.19)] * 8, 220
+    works = {"float32": setting.vit, "int8": setting.vit_int8}
+    hosts, plans, forecasts = {"default": {"memory": f"{memory}MB"}}, {}, {}
+    with trial(setting.folder, len(limits), setting.vit) as run:
+        run.direct("one", 1, seconds=12)
+        for name, work in works.items():
+            config = {**work.model, "nodes": run.nodes, "hosts": hosts}
+            plans[name], _ = run.plan(config, limits, "--remeasure")
+            run.layerline(name, plans[name], name == "int8", work, warm_up=32, seconds=25)
+            forecasts[name] = run.forecasts(name, plans[name], limits)
+        got = run.measure(limits)
+    out.rate("ViT-base on one board with no memory limit, ONNX Runtime directly", got["one"].fps)
+    for name, planned in plans.items():
+        fps, listed = got[name].fps, ", ".join(f"{each:.3g}" for each in forecasts[name])
+        out.rate(f"ViT-base in {name}, 8 boards of {memory} MB: {_shape(planned['roles'])}", fps)
+        out.at_least("… against that one board", fps / got["one"].fps, 7)
+        what = f"… against the median of the forecasts {listed}"
+        _near(out, what, fps / median(forecasts[name]), 0.1 if name == "float32" else 0.15)
+    exact, lowered = (work.expected.argmax(axis=-1) for work in works.values())
+    out.rows.append(Row("… the same top class as float32", f"{(exact == lowered).mean():.1%}"))
+    peak = max(node["peak_rss_mb"] for name in works for node in got[name].stats["nodes"])
+    bar = f"at most {memory} MB"
+    out.rows.append(Row("… the highest peak RSS, in both", f"{peak:.0f} MB", bar, peak <= memory))
+    return out
+
+
 def poor_boards(setting: Setting) -> Outcome:
     out, limits = Outcome(), [*map(Limits, MIXED), Limits(0.02), Limits(0.2, 2)]
     added = {"none": [], "A board of 0.02 core": [5], "A board with 2 Mbit/s": [6]}
@@ -115,8 +143,9 @@ def latency(setting: Setting) -> Outcome:
     return out
 
 
-def _near(out: Outcome, what: str, ratio: float) -> None:
-    out.rows.append(Row(what, f"{ratio:.2f}×", "within 15%", abs(ratio - 1) <= 0.15))  # noqa: RUF001
+def _near(out: Outcome, what: str, ratio: float, within: float = 0.15) -> None:
+    figure = f"{ratio:.2f}×"  # noqa: RUF001
+    out.rows.append(Row(what, figure, f"within {within:.0%}", abs(ratio - 1) <= within))
 
 
 def _shape(roles: Roles) -> str:

@@ -12,6 +12,7 @@ from layerline.cluster.load import load_config
 from layerline.initializer.compile import compile_config
 from reporting import Row
 from support.graphs import Sketch, save
+from support.pytorch import converted
 
 from .rounds import Figures
 from .trial import on_ray, trial
@@ -92,6 +93,16 @@ class Setting:
         return workload(
             {"model": "keras:MobileNetV2", "weights": "random"}, self.photos, self.folder
         )
+
+    @cached_property
+    def vit(self) -> Workload:
+        model = converted("hf:google/vit-base-patch16-224")
+        return workload({"model": model}, self.photos, self.folder)
+
+    @cached_property
+    def vit_int8(self) -> Workload:
+        model = {**self.vit.model, "precision": "int8", "calibration": str(self.calibrations[0])}
+        return workload(model, self.photos, self.folder)
 
     @cached_property
     def minilm(self) -> Workload:

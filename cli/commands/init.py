@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from ...cluster.load import DEFAULT_CONFIG
 from ...cluster.write import starter_config
 from ...core.values import Address
 from ...errors import ConfigError, DownloadError
@@ -14,7 +15,6 @@ from ...models.load.builtin import NAMES
 from ...models.load.formats import names_repository
 from ...models.load.importer import names_language_model
 from ...proto.keygen import write_new_key
-from ..options import DEFAULT_CONFIG
 from ..terminal import say
 
 _KEY_NAME = "cluster.key"

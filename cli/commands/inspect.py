@@ -4,6 +4,7 @@ import logging
 import math
 import shutil
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
@@ -11,16 +12,21 @@ from pathlib import Path
 
 import click
 
-from ...cluster.config import Config
+from ...cluster.config import WHOLE, Config
 from ...cluster.load import load_config
 from ...cluster.paths import locate_model, locate_weights
 from ...core.text import printable
-from ...errors import ModelError
+from ...engine.memory import megabytes
+from ...errors import ConfigError, ModelError
+from ...initializer.precision import lowered
+from ...models.compile.compiler import compile_model
+from ...models.compile.memory import need_of
 from ...models.compile.picture import describe, picture_input
 from ...models.footprint import Footprint
 from ...models.inspect import LayerFacts, survey
 from ...models.language import EMBEDDING, HEAD, Outline
 from ...models.load.importer import import_model, language_outline
+from ...models.model import Model
 from ..options import trust_option, weights_option
 from ..tables import amount, counted, table
 from ..terminal import say, start_log
@@ -105,7 +111,38 @@ def inspect(
             lines.append(f"{side} '{kind.name}': {kind.dtype} {shape}")
     with suppress(ModelError):
         lines.append(f"Pictures: {describe(picture_input(imported, config))}")
+    if text := imported.traits.text:
+        lines.append(f"Texts: up to {text.max_tokens:,} tokens")
+    lines += _memory(imported, config, size)
     click.echo("\n".join(map(printable, lines)))
+
+
+def _memory(model: Model, config: Config, size: tuple[int, int] | None) -> Iterator[str]:
+    """Of the config's slices. If its roles are wrong, this listing is what will mend them."""
+    sized = replace(config, input=replace(config.input, size=size or config.input.size))
+    whole = replace(config, roles=(WHOLE,))
+    for each in (
+        replace(sized, roles=config.roles or (WHOLE,)),
+        whole,
+        Config(config.model, (WHOLE,)),
+    ):
+        with suppress(ConfigError, ModelError):
+            compiled = compile_model(lowered(model, each), each)
+            break
+    else:
+        return
+    store, parts = compiled.model.store, compiled.deployment.parts
+    precision = f" in {each.precision}" if each.precision else ""
+    yield f"Memory{precision}, on top of about 105 MB for a node itself:"
+    for part in parts:
+        need = need_of(part, store)
+        name = "the whole model" if each.roles == (WHOLE,) else f"'{part.name}'"
+        yield f"  {name}: {megabytes(need.fast)} loaded fast, {megabytes(need.lean)} lean"
+    is_open = any(
+        kind.shape is None or None in kind.shape[1:] for kind in compiled.deployment.inputs
+    )
+    if is_open and not (compiled.deployment.picture or model.traits.text):
+        yield "  and more for tensors whose size depends on the frame"
 
 
 def _language_listing(outline: Outline) -> str:

@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 
 from ...cluster.config import HostSettings
-from ...cluster.load import load_config
+from ...cluster.load import DEFAULT_CONFIG, load_config
 from ...cluster.roles import find_role
 from ...core.store import Store, cache_folder
 from ...core.values import DEVICE_WANTED, Address, EngineName, parse_device
@@ -25,7 +25,7 @@ from ...node.cache import DEFAULT_CACHE_BYTES, SliceCache
 from ...node.host import keep_heap_small
 from ...node.server import serving
 from ...proto.keys import read_key
-from ..options import DEFAULT_CONFIG, debug_option, insecure_option, key_option, read_size
+from ..options import debug_option, insecure_option, key_option, read_size
 from ..terminal import start_log
 
 

@@ -14,12 +14,13 @@ from ...errors import ModelError
 from ..cache import cached
 from ..graph import Graph, is_quantised, subgraphs
 from ..model import Model
-from ..shapes import for_one_frame, working_bytes
+from ..shapes import for_one_frame
 from ..weights import save_slice
 from .batch.prove import CannotBatch, for_batches
 from .codecs import apply_codecs
 from .cut import cut
 from .language import check_settings, context_for, deploy_language
+from .memory import with_all_shapes, with_sizes
 from .normaliser import normaliser
 from .picture import picture_input
 from .roles import find_layer
@@ -86,30 +87,27 @@ def _deploy(model: Model, config: Config, picture: PictureInput | None, key: Dig
     def saved(piece: ModelProto | None) -> Slice | None:
         return None if piece is None else save_slice(piece, store)
 
-    parts = []
+    parts, measured = [], with_all_shapes(sized, store)
     for index, (role, number) in enumerate(pieces.parts):
         piece, batch, why_no_batch = pieces.graphs[index], role.batch, ""
-        working = working_bytes(Graph.of(piece), sized)
         try:
             piece = for_batches(pieces.whole, piece) if batch.size > 1 else piece
         except CannotBatch as error:
             layer = model.layers.maker(error.node)
             batch, why_no_batch = Batch(), f"at '{layer.name if layer else error.node}', {error}"
-        parts.append(
-            Part(
-                role.name,
-                save_slice(piece, store),
-                number,
-                len(role.parts),
-                working_bytes=working * batch.size,
-                restorer=saved(codecs.restorers.get(index)),
-                quantiser=saved(codecs.quantisers.get(index)),
-                batch=batch,
-                why_no_batch=why_no_batch,
-                is_quantised=_computes_in_8_bits(Graph.of(piece)),
-                has_fixed_work=_has_fixed_work(Graph.of(pieces.graphs[index]), sized),
-            )
+        part = Part(
+            role.name,
+            save_slice(piece, store),
+            number,
+            len(role.parts),
+            restorer=saved(codecs.restorers.get(index)),
+            quantiser=saved(codecs.quantisers.get(index)),
+            batch=batch,
+            why_no_batch=why_no_batch,
+            is_quantised=_computes_in_8_bits(Graph.of(piece)),
+            has_fixed_work=_has_fixed_work(Graph.of(pieces.graphs[index]), sized),
         )
+        parts.append(with_sizes(part, Graph.of(pieces.graphs[index]), measured, picture))
     if picture:
         entry = save_slice(normaliser(model, picture), store)
         for edge in pieces.edges:

@@ -40,8 +40,10 @@ from .torch.importer import (
 log = logging.getLogger(__name__)
 
 _CODE = code_digest("models/load")
-_TORCH_CODE = code_digest("models/load/torch")
-"""Narrower, so that fewer upgrades need PyTorch again."""
+_TORCH_CODE = digest_of_values(
+    *map(digest_of_file, sorted(Path(__file__).with_name("torch").glob("*.py")))
+)
+"""Of the converter alone, so that few upgrades need PyTorch again."""
 
 
 def import_model(config: Config, *, cached_only: bool = False) -> Model:
@@ -125,7 +127,7 @@ def _import(config: Config, store: Store, cached_only: bool) -> Model:
     if kind is Format.TORCH_PROGRAM:
         require_trust(name, trusted)
         convert = partial(import_program, name, path, store)
-        return _once(name, digest_of_file(path), convert, store, _TORCH_CODE)
+        return _converted_once(name, digest_of_file(path), convert, store)
     if kind is Format.ONNX:
         return _import_onnx(name, path, store, cached_only)
     job: Job = vet(path, trusted) if kind is Format.KERAS else SavedModel(path, trusted)
@@ -146,7 +148,7 @@ def _import_repository(config: Config, repository: Repository, store: Store) -> 
         return import_pretrained(name, repository, kind, trusted, store)
 
     # Once it is converted, no code of the repository's is left to run.
-    return _once(name, repository.identity, convert, store, _TORCH_CODE)
+    return _converted_once(name, repository.identity, convert, store)
 
 
 def _import_language_model(config: Config, source: Path | Repository, store: Store) -> Model:
@@ -267,6 +269,18 @@ def _digests_within(folder: Path) -> list[Digest]:
     parts = ("saved_model.pb", "variables/*", "assets/*", "config.json", "model.weights*")
     files = sorted(file for part in parts for file in folder.glob(part) if file.is_file())
     return [digest_of_file(file) for file in files]
+
+
+def _converted_once(
+    name: str, identity: object, convert: Callable[[], Slice], store: Store
+) -> Model:
+    """Other code than the converter's may have changed since, so it is put in form again."""
+    kept = _once(name, identity, convert, store, _TORCH_CODE)
+    renew = partial(store_in_normal_form, kept.proto, store.folder, store)
+    whole = cached(
+        store, digest_of_values("in form", kept.whole.graph), Slice, lambda s: s.files, renew, _CODE
+    )
+    return Model(name, whole, store)
 
 
 def _once(

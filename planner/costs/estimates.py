@@ -106,7 +106,8 @@ def _are_alike(one: Machine, other: Machine) -> bool:
         return a == b or max(a, b) <= factor * min(a, b)  # Room may be below 0.
 
     return (
-        within(_SPEED, one.model_ms, other.model_ms)
+        one.copies_weights == other.copies_weights
+        and within(_SPEED, one.model_ms, other.model_ms)
         and within(_LINK, one.megabits, other.megabits)
         and within(_MEMORY, one.room, other.room)
     )

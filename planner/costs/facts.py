@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Literal, NamedTuple, TypeAlias
 
 from ...core.values import Address, Codec
-from ...engine.memory import Need
+from ...engine.memory import LEAN_TO_COPIED, QUEUED_FRAMES, Need
 
 BATCH = 8
 """The size of batch that is measured and planned. Larger ones gain little, and add latency."""
@@ -42,6 +42,8 @@ class Layer:
     """What it reads beyond a band of its input, above and below together, as a share of all."""
     only_reshapes: bool = False
     is_softmax: bool = False
+    largest: int = 0
+    """Of the weights that fast loading copies."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,8 @@ class Chain:
 
     layers: tuple[Layer, ...]
     input_bytes: int
+    preparing_bytes: int = 0
+    """What turning a frame into the model's input takes."""
 
     def __len__(self) -> int:
         return len(self.layers)
@@ -95,7 +99,15 @@ class Chain:
     def need(self, start: int, stop: int) -> Need:
         """Of one slice with these layers, for one frame."""
         held = max((layer.held for layer in self.layers[start:stop]), default=0)
-        return Need(self.weights(start, stop), held)
+        largest = max((layer.largest for layer in self.layers[start:stop]), default=0)
+        return Need(self.weights(start, stop), held, largest)
+
+    def frame_bytes(self, start: int, stop: int) -> int:
+        """For the frames that wait at, and leave, a slice with these layers."""
+        return self.arriving_bytes(start) + self.sent(stop)
+
+    def arriving_bytes(self, cut: int) -> int:
+        return (QUEUED_FRAMES + 1) * self.sent(cut) + (0 if cut else self.preparing_bytes)
 
     def sharded_layer(self, start: int) -> Layer:
         return self.layers[start + self.layers[start].only_reshapes]
@@ -139,10 +151,14 @@ class Machine:
     batched_other: float = 1.0
     int8_speedup: float = 0.0
     """Of a convolution, against float32. 0 if it is not known."""
+    copies_weights: bool = False
+    """Whether its engine holds them twice, and has no lean loading."""
 
     @property
     def room(self) -> int:
-        return self.memory - self.own_memory
+        """For slices, counted as if they were lean."""
+        free = self.memory - self.own_memory
+        return int(LEAN_TO_COPIED * free) if self.copies_weights else free
 
     @cached_property
     def model_ms(self) -> float:

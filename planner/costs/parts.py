@@ -18,8 +18,6 @@ from .facts import BATCH, Chain, Fleet, Machine, Stage
 Amount = TypeVar("Amount", float, Array)
 
 INITIALIZER_HOST = Address("initializer")
-QUEUED_FRAMES = 2
-"""Whose inputs a node must have room for, beside the one that it runs."""
 
 
 class Piece(NamedTuple):
@@ -59,6 +57,7 @@ class Costs:
         self.time_before = cache(self._time_before)
         self.pieces = cache(self._pieces)
         self.held = cache(lambda start, stop: chain.need(start, stop).working)
+        self.largest = cache(lambda start, stop: chain.need(start, stop).largest)
         self._reach_time_before = cache(self._weighted_by_reach)
 
     def compute_ms(self, stage: Stage, piece: Piece, node: Address, lean: bool) -> float:
@@ -73,7 +72,7 @@ class Costs:
         return min(whole * piece.share + borders * piece.borders / 2, whole)
 
     def queue_bytes(self, stage: Stage) -> int:
-        return QUEUED_FRAMES * self.chain.sent(stage.start) * stage.batch
+        return self.chain.frame_bytes(stage.start, stage.stop) * stage.batch
 
     def traffic(
         self, before: Stage, after: Stage, codec: Codec
@@ -135,16 +134,20 @@ class Costs:
     def _pieces(self, stage: Stage) -> list[Piece]:
         chain, start, stop = self.chain, stage.start, stage.stop
         weights, held = chain.weights(start, stop), self.held(start, stop) * stage.batch
+        largest = self.largest(start, stop)
         if stage.split != "tiles":
             shares = [share / sum(stage.shares) for share in stage.shares]
-            return [Piece(Need(round(weights * share), held), share) for share in shares]
+            return [
+                Piece(Need(round(weights * share), held, round(largest * share)), share)
+                for share in shares
+            ]
         rows = max(chain.layers[stop - 1].rows, len(stage.parts))
         reach = (chain.reach_before[stop] - chain.reach_before[start]) / 2
         pieces = []
         for run in divide_rows(rows, stage.shares):
             top, bottom = run.start / rows, run.stop / rows
             reads = max(top - reach, 0), min(bottom + reach, 1)
-            need = Need(weights, round(held * (reads[1] - reads[0])))
+            need = Need(weights, round(held * (reads[1] - reads[0])), largest)
             pieces.append(Piece(need, bottom - top, top, reads, (top > 0) + (bottom < 1)))
         return pieces
 

@@ -21,7 +21,7 @@ from ..costs.estimates import USUAL_OWN_MEMORY, in_kinds
 from ..costs.facts import Fleet, Goal, Machine
 from ..measure.figures import NodeFigures, usable_memory
 from ..measure.language import language_subject
-from ..measure.what_if import with_new
+from ..measure.what_if import adding_nodes, with_new
 from .costs import HEADROOM, Forecast, Stage, forecast
 from .search import best_stages, fewest_nodes
 
@@ -110,7 +110,7 @@ class LanguagePlanning:
                 for count in range(1, alike + 1)
                 if fewest_nodes(with_new(machines, machines[roomiest], count), footprint, context)
             )
-            nodes = f", or add nodes: `layerline plan --what-if {more},like={roomiest}` fits it."
+            nodes = f", or {adding_nodes(self._config, more, roomiest)}"
         else:
             nodes = ". No number of nodes like these would do, as a layer cannot be shared out."
         weights = footprint.stored_bytes(footprint.shape.layers, True, True)

@@ -8,9 +8,10 @@ from statistics import fmean
 from ...core.values import Codec
 from ...models import layers
 from ...models.compile.compiler import Compiled
+from ...models.compile.memory import NORMALISER_COPIES
 from ...models.compile.roles import as_sent, floats
 from ...models.compile.shards import units_to_share
-from ...models.weights import INLINE_BYTES, weight_bytes
+from ...models.weights import INLINE_BYTES, largest_copied, weight_bytes
 from ..costs.facts import Chain, Layer
 from .trace import Trace
 
@@ -25,7 +26,9 @@ def chain_of(
 ) -> Chain:
     """`order` is any in which the model's layers can run."""
     walk = _Walk(whole, trace)
-    return Chain(tuple(map(walk.take, order)), input_bytes)
+    picture, graph = whole.deployment.picture, whole.model.graph
+    preparing = (NORMALISER_COPIES + 1) * trace.size(graph, picture.tensor) if picture else 0
+    return Chain(tuple(map(walk.take, order)), input_bytes, preparing)
 
 
 class _Walk:
@@ -72,6 +75,7 @@ class _Walk:
             rows=rows,
             reach=reach,
             only_reshapes=all(graph.nodes[n].op_type in _RESHAPING for n in layer.nodes),
+            largest=largest_copied(graph, layer.nodes),
             is_softmax=graph.nodes[layer.nodes[0]].op_type == "Softmax",
         )
 

@@ -13,7 +13,7 @@ from ...cluster.config import Config
 from ...core.store import Store, StoreError, cache_folder, digest_of_values
 from ...core.values import DEFAULT_ENGINE, Address
 from ...engine.choose import RUNTIMES
-from ...engine.memory import Need
+from ...engine.memory import LEAN_TO_COPIED
 from ...errors import ClusterError, ConfigError
 from ...initializer import blocking
 from ...initializer.nodes.advice import explain
@@ -33,7 +33,6 @@ log = logging.getLogger(__name__)
 _CODE = code_digest("planner/measure", "node")  # A rollout gives nodes the same code.
 _FREE_MEMORY_TO_USE = 0.9
 _MAX_CACHED = 300
-_LEAN_TO_FAST = Need(1000, 0).lean / Need(1000, 0).fast
 
 
 @dataclass(frozen=True)
@@ -114,11 +113,10 @@ class NodeFigures:
                 usable_memory(self._config, node, vitals[node]),
                 vitals[node].own_memory,
             )
-            runtime = RUNTIMES.get(candidates[node].settings.engine)
-            if runtime and not runtime.can_be_lean and self._subject.fast_bytes > memory - itself:
-                # The search counts on lean slices wherever memory is short.
-                memory = itself + int(_LEAN_TO_FAST * (memory - itself))
-            machine = replace(records[node].machine, memory=memory, own_memory=itself)
+            copies = copies_weights(candidates[node].settings.engine)
+            machine = replace(
+                records[node].machine, memory=memory, own_memory=itself, copies_weights=copies
+            )
             records[node] = replace(records[node], machine=machine)
         self.initializer = own or cached.initializer
         lasting = [record for node, record in records.items() if node not in self.temporary]
@@ -158,6 +156,7 @@ class NodeFigures:
         settings.MergeFrom(wire.Assignment(device=vitals.device, engine=vitals.engine))
         settings.nodes_on_host = _nodes_on_host(self._config, node)
         room = usable_memory(self._config, node, vitals) - vitals.own_memory - vitals.slice_memory
+        room = int(LEAN_TO_COPIED * room) if copies_weights(settings.engine) else room
         return Candidate(settings, room, settings.device not in ("", "cpu"))
 
     def _hardware(self, vitals: wire.Vitals, candidate: Candidate) -> str:
@@ -184,6 +183,10 @@ class NodeFigures:
         with suppress(StoreError):
             text = records_text(records, self._subject.name)
             Store(self.path.parent).write_file(self.path.name, text.encode())
+
+
+def copies_weights(engine: str | None) -> bool:
+    return engine in RUNTIMES and not RUNTIMES[engine].can_be_lean
 
 
 def usable_memory(config: Config, node: Address, vitals: wire.Vitals) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from ...core.values import MAX_PIECE
-from ...engine.memory import Need
+from ...engine.memory import LEAN_TO_COPIED
 from ...models.footprint import Footprint
 from ...models.language import HEAD, Outline
 from ...models.load.language.trials import blocks_trial, head_trial
@@ -37,7 +37,7 @@ async def _times(
     shape = outline.architecture
 
     async def time(node: MeasuredNode) -> tuple[float, ...]:
-        affordable = min(_TIMED_BYTES, 0.9 * node.room * 1000 / Need(1000, 0).fast)
+        affordable = min(_TIMED_BYTES, 0.9 * node.room * LEAN_TO_COPIED)
         blocks = min(max(int(affordable / footprint.block.stored), 1), shape.layers)
         rows = max(int(min(affordable / footprint.head.stored, 1) * shape.vocabulary), 1)
         token = await node.time(blocks_trial(outline, blocks, 1), _SECONDS)

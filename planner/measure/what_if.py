@@ -1,12 +1,14 @@
 """The hypothetical nodes of `--what-if`."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import count, islice
 from typing import Any
 
+from ...cluster.config import Config
 from ...cluster.entry import SIZE_WANTED, parse_size
 from ...cluster.limits import MAX_NODE_COUNT
 from ...core.values import DEFAULT_PORT, Address
@@ -78,6 +80,15 @@ def with_new(
     """Their names can never be looked up, so a plan with them reaches no stranger's machine."""
     names = (Address.of(f"new{number}.invalid", DEFAULT_PORT) for number in count(1))
     return {**nodes, **dict.fromkeys(islice((n for n in names if n not in nodes), more), machine)}
+
+
+def adding_nodes(config: Config, more: int, like: Address) -> str:
+    """The end of a sentence, with the command that plans for them as it stands."""
+    if config.options is None:
+        return f"add {more} more like {like}."
+    options = [*config.options, *["--trust-model-code"] * config.trust_model_code]
+    command = shlex.join(["layerline", "plan", *options, "--what-if", f"{more},like={like}"])
+    return f"add nodes: `{command}` fits it."
 
 
 def is_hypothetical(node: Address) -> bool:

@@ -1,6 +1,6 @@
 """The rates of all the stages that a group of nodes could run: forecast.py, in bulk."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import numpy as np
 from ...core.values import Array, Codec
 from ...engine.memory import Need
 from ..costs.facts import Group, Machine, Stage
-from ..costs.parts import INITIALIZER_HOST, QUEUED_FRAMES, Costs, handling_ms, link_ms
+from ..costs.parts import INITIALIZER_HOST, Costs, handling_ms, link_ms
 from .splits import sharded
 
 _CACHED_BYTES = 200e6
@@ -20,6 +20,11 @@ class Boundary(NamedTuple):
     cut: int
     codec: Codec
     copies: int = 1
+
+
+def _most_between(cuts: Sequence[int], of: Callable[[int, int], int]) -> Array:
+    runs = np.array([0, *map(of, cuts, cuts[1:])], float)
+    return np.maximum.accumulate(np.triu(np.tile(runs, (len(cuts), 1)), 1), axis=1)
 
 
 class Table:
@@ -52,8 +57,7 @@ class Table:
         self._all_cuts = np.array(cuts)
         weights = np.array(chain.weights_before, float)[self._all_cuts]
         self._weights = weights - weights[:, None]
-        runs = np.array([0, *map(costs.held, cuts, cuts[1:])], float)
-        self._held = np.maximum.accumulate(np.triu(np.tile(runs, (len(cuts), 1)), 1), axis=1)
+        self._held, self._largest = (_most_between(cuts, of) for of in (costs.held, costs.largest))
         kept = max(int(_CACHED_BYTES / 4 / len(self.boundaries) ** 2 / len(batches) / 2), 2)
         self._alone = lru_cache(kept)(self._rates_alone)
         self._together = lru_cache(kept)(self._rates_together)
@@ -110,13 +114,16 @@ class Table:
     def _compute_ms(self, machine: Machine, batch: int) -> Array:
         """Between any two cuts. Infinite for what does not fit."""
         cuts, chain = self._all_cuts, self._costs.chain
-        need = Need(self._weights, self._held * batch)  # type: ignore[arg-type]  # Many at once.
-        queue = np.array([QUEUED_FRAMES * chain.sent(cut) * batch for cut in cuts.tolist()])
+        need = Need(self._weights, self._held * batch, self._largest)  # type: ignore[arg-type]  # Many at once.
+        arriving, sent = (
+            np.array([*map(f, cuts.tolist())]) for f in (chain.arriving_bytes, chain.sent)
+        )
+        queue = batch * (arriving[:, None] + sent)
         fast, lean = (
             np.array(self._costs.time_before(machine, mode, batch))[cuts] for mode in (False, True)
         )
         time = np.where(need.fast > machine.room, lean - lean[:, None], fast - fast[:, None])
-        fits = (need.lean + queue[:, None] <= machine.room) & (cuts > cuts[:, None])
+        fits = (need.lean + queue <= machine.room) & (cuts > cuts[:, None])
         return np.where(fits, time, np.inf)
 
     def _rates_together(self, machines: tuple[Machine, ...]) -> Array:

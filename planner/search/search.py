@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from ...core.values import LOSSY_CODECS, Address, Codec
+from ...engine.memory import LEAN_TO_COPIED
 from ..costs.facts import BATCH, Chain, Fleet, Goal, Layout, Stage, nodes_of
 from ..costs.forecast import Forecast, forecast
-from ..costs.parts import QUEUED_FRAMES, Costs
+from ..costs.parts import Costs
 from . import groups
 from .latency import quickest
 from .simplify import WORTH_A_CODEC, merit, simplified
@@ -67,14 +68,20 @@ def best_single_node(chain: Chain, fleet: Fleet, goal: Goal) -> Plan | None:
 
 def missing_memory(chain: Chain, fleet: Fleet) -> int:
     """The least that every node would need on top, to within a megabyte or 2%."""
-    poorest = min(machine.room for machine in fleet.nodes.values())
-    low, high = 0, chain.need(0, len(chain)).lean + QUEUED_FRAMES * chain.input_bytes - poorest
+    whole = chain.need(0, len(chain)).lean + chain.frame_bytes(0, len(chain))
+    low, high = (
+        0,
+        int(whole / LEAN_TO_COPIED) - min(m.memory - m.own_memory for m in fleet.nodes.values()),
+    )
     while high - low > max(1e6, high / 50):
         more = (low + high) // 2
-        richer = {m: replace(m, memory=m.memory + more) for m in set(fleet.nodes.values())}
-        nodes = {node: richer[machine] for node, machine in fleet.nodes.items()}
-        low, high = (low, more) if _fits(chain, replace(fleet, nodes=nodes)) else (more, high)
+        low, high = (low, more) if _fits(chain, with_more_memory(fleet, more)) else (more, high)
     return high
+
+
+def with_more_memory(fleet: Fleet, more: int) -> Fleet:
+    richer = {m: replace(m, memory=m.memory + more) for m in set(fleet.nodes.values())}
+    return replace(fleet, nodes={node: richer[machine] for node, machine in fleet.nodes.items()})
 
 
 def extra_nodes_needed(chain: Chain, fleet: Fleet) -> int | None:

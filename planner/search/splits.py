@@ -11,7 +11,7 @@ from ...core.values import Address
 from ...engine.memory import Need
 from ..costs.facts import Group, Layout, Stage
 from ..costs.forecast import MemoryUse, memory_use
-from ..costs.parts import QUEUED_FRAMES, Costs
+from ..costs.parts import Costs
 from .cuts import heaviest_shardable
 
 MAX_PARTS = 16
@@ -37,7 +37,7 @@ def sharded(costs: Costs, start: int, nodes: Group, batch: int = 1) -> Stage | N
     if not 1 < len(nodes) <= min(chain.sharded_layer(start).units, MAX_PARTS):
         return None
     weights = max(chain.weights(start, stop), 1)
-    fixed = batch * (Need(0, costs.held(start, stop)).lean + QUEUED_FRAMES * chain.sent(start))
+    fixed = batch * (Need(0, costs.held(start, stop)).lean + chain.frame_bytes(start, stop))
     # Less a margin for the rounding of the shares.
     most = [(costs.machines[node].room - fixed) / weights * 0.99 for node in nodes]
     if min(most) <= 0 or sum(most) < 1:

@@ -40,7 +40,7 @@ class Detect(Task):
         units = (spans[0].target, spans[1].target) if units and spans else units
         return Objects(output, self.decoder, selection, spans, units or (1, 1))
 
-    def _joined(self, outputs: Tensors) -> Array | None:
+    def _joined(self, outputs: Tensors) -> "Array | None":
         try:
             return np.dstack([outputs[name].astype(np.float32) for name in self.columns])
         except (KeyError, ValueError):

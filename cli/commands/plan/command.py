@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import get_args
@@ -89,18 +90,23 @@ def plan(
     if files and remeasure:
         raise ConfigError(f"with --what-if {files[0]}, no node is measured. Leave out --remeasure.")
 
+    given = [*filter(None, [source]), *(config.options or ()), *["--lossy"] * lossy]
+    given += ["--goal", goal] * (goal != "throughput")
+    given += [word for text in what_if for word in ("--what-if", text)]
+    config = replace(config, options=tuple(given))
+
     def inputs(begin: Callable[[Config], P]) -> PlanInputs[P]:
         if files:
             return hypothetical_fleet(config, begin, files[0], more, check)
         return measured_fleet(config, begin, more, check, remeasure)
 
     if outline := language_outline(config):
-        for name, given in (
+        for name, value in (
             ("SOURCE", source),
             ("--lossy", lossy),
             ("--min-agreement", min_agreement),
         ):
-            if given:
+            if value:
                 raise ConfigError(f"{name} is not for language models. Leave it out.")
         from .language import plan_language  # It needs an extra.
 

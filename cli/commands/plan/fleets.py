@@ -15,7 +15,7 @@ from ....initializer.nodes.probe import probe
 from ....launchers.local import LocalNodes, with_addresses
 from ....node.ports import is_on_this_host
 from ....planner.costs.facts import Chain, Fleet, Machine
-from ....planner.measure.figures import NodeFigures
+from ....planner.measure.figures import NodeFigures, copies_weights
 from ....planner.measure.records import read_records
 from ....planner.measure.what_if import ExtraNodes, is_hypothetical, with_new
 from ....proto.faults import Fault, LinkError
@@ -119,7 +119,10 @@ def hypothetical_fleet(
     machines = {node: record.machine for record in records.machines for node in record.addresses}
     for record in records.machines:
         machines = with_new(machines, record.machine, record.count)
-    machines = _with(machines, more)
+    machines = {
+        node: replace(machine, copies_weights=copies_weights(config.settings_for(node).engine))
+        for node, machine in _with(machines, more).items()
+    }
     if check:
         config = _placed_on(list(machines), config, file)
     return PlanInputs(planning, config, planning.fleet(machines, records.initializer))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ....core.values import LOSSY_CODECS, Address
+from ....engine.memory import megabytes
 from ....planner.costs.facts import Goal, Stage, nodes_of
 from ....planner.costs.parts import INITIALIZER_HOST, Costs, link_ms
 from ....planner.plan import Planned
@@ -57,7 +58,8 @@ def report(planned: Planned, goal: Goal, is_own: bool) -> str:
     left_out = [f"{node} is left out: {why_left_out(planned, node, goal)}." for node in unused]
     lines = [*verdict(planned, goal, is_own), *(left_out if is_own else ())]
     nodes = table(
-        ("Node", "Roles", ">Processor", ">Link in", ">Link out", ">Memory", ">Of"), _rows(planned)
+        ("Node", "Roles", ">Processor", ">Link in", ">Link out", ">Slices", ">Memory", ">Of"),
+        _rows(planned),
     )
     return "\n\n".join([table(("Role", "Until", "Runs as"), roles), nodes, "\n".join(lines)])
 
@@ -82,7 +84,7 @@ def verdict(planned: Planned, goal: Goal, is_own: bool) -> Iterator[str]:
     yield from _against_one_node(planned, goal, is_own)
     for node, figures in seen.nodes.items():
         if figures.lacks:
-            yield f"It will not run: {node} lacks {amount(figures.lacks, 'B')} of memory."
+            yield f"It will not run: {node} lacks {megabytes(figures.lacks)} of memory."
 
 
 def advice(planned: Planned, int8_share: float) -> Iterator[str]:
@@ -177,7 +179,10 @@ def _rows(planned: Planned) -> Iterator[tuple[str, ...]]:
         figures, machine = seen.nodes[node], planned.fleet.nodes.get(node)
         roles = ", ".join(role.name for role in planned.config.roles if node in role.addresses)
         loads = (f"{time * seen.likely_fps / 1000:.0%}" for time in figures.busy)
-        memory = (amount(figures.memory, "B"), amount(machine.memory, "B")) if machine else ("", "")
+        memory = ["", "", ""]
+        if machine and (loaded := planned.loaded.get(node)):
+            slices = f"{megabytes(loaded.size)} {'lean' if loaded.is_lean else 'fast'}"
+            memory = [slices, megabytes(figures.memory), amount(machine.memory, "B")]
         yield node, roles, *loads, *memory
 
 
