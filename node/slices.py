@@ -22,8 +22,9 @@ from . import host
 from .schedule.state import declared_state
 from .schedule.step import LoadedPart
 
-# Connections, threads and the runtime's own tables, on top of a node that has just started.
-_RUNNING_BYTES = 30_000_000
+# Connections, threads, and the runtime's code and tables, on top of a node that has just started.
+# A node that has been measured has used more kinds of kernel, and keeps most of this.
+_RUNNING_BYTES = 36_000_000
 
 _Key: TypeAlias = tuple[Digest, int, EngineSpec]
 """An engine keeps the memory of its largest batch, so each size of batch has its own."""

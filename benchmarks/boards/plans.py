@@ -83,12 +83,13 @@ class Case:
 
 
 def vit(setting: Setting) -> Outcome:
-    """From `model` and `nodes` alone. No board can hold it, so the one to compare with has no limit."""
+    """From `model` and `nodes` alone. The one board to compare with has no memory limit."""
     out, limits, memory = Outcome(), [Limits(0.19)] * 8, 220
     works = {"float32": setting.vit, "int8": setting.vit_int8}
     hosts, plans, forecasts = {"default": {"memory": f"{memory}MB"}}, {}, {}
     with trial(setting.folder, len(limits), setting.vit) as run:
         run.direct("one", 1, seconds=12)
+        run.direct("all", len(limits), seconds=10)
         for name, work in works.items():
             config = {**work.model, "nodes": run.nodes, "hosts": hosts}
             plans[name], _ = run.plan(config, limits, "--remeasure")
@@ -96,10 +97,11 @@ def vit(setting: Setting) -> Outcome:
             forecasts[name] = run.forecasts(name, plans[name], limits)
         got = run.measure(limits)
     out.rate("ViT-base on one board with no memory limit, ONNX Runtime directly", got["one"].fps)
+    out.rate("… and on 8 such boards at once", got["all"].fps)
     for name, planned in plans.items():
         fps, listed = got[name].fps, ", ".join(f"{each:.3g}" for each in forecasts[name])
         out.rate(f"ViT-base in {name}, 8 boards of {memory} MB: {_shape(planned['roles'])}", fps)
-        out.at_least("… against that one board", fps / got["one"].fps, 7)
+        out.at_least("… against the one board", fps / got["one"].fps, 7)
         what = f"… against the median of the forecasts {listed}"
         _near(out, what, fps / median(forecasts[name]), 0.1 if name == "float32" else 0.15)
     exact, lowered = (work.expected.argmax(axis=-1) for work in works.values())

@@ -133,7 +133,7 @@ def _memory(model: Model, config: Config, size: tuple[int, int] | None) -> Itera
         return
     store, parts = compiled.model.store, compiled.deployment.parts
     precision = f" in {each.precision}" if each.precision else ""
-    yield f"Memory{precision}, on top of about 105 MB for a node itself:"
+    yield f"Memory{precision}, on top of about 112 MB for a node itself:"
     for part in parts:
         need = need_of(part, store)
         name = "the whole model" if each.roles == (WHOLE,) else f"'{part.name}'"

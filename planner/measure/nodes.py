@@ -112,6 +112,7 @@ class MeasuredNode:
             if timed := await self.time(trial, seconds, lean):
                 times.update(zip(run, trials.share_out(run, timed, usual), strict=True))
         stock = [self._dense[lean]] if lean in self._dense else []
+        times = trials.evened(times)
         return filled_in(trials.chain, times, stock, self.convolution_ms / _USUAL_CONVOLUTION_MS)
 
     async def time(

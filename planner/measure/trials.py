@@ -1,9 +1,11 @@
 """What nodes are asked to time: the model in runs of layers, and the codecs."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import fmean
 
 import numpy as np
 from onnx import TensorProto
@@ -95,6 +97,29 @@ class ModelTrials:
             times[layer] += operator.ms
         weights = list(times.values()) if any(times.values()) else usual[run.start : run.stop]
         return [timings.ms * weight / sum(weights) for weight in weights]
+
+    def evened(self, times: Mapping[int, float]) -> dict[int, float]:
+        """Layers that do the same work, as in repeated blocks, each get the mean of their times.
+
+        Runs are timed one after another, so noise would otherwise decide where the cuts fall.
+        """
+        alike = defaultdict(list)
+        for index in times:
+            alike[self._work_of(index)].append(index)
+        means = ((group, fmean(times[index] for index in group)) for group in alike.values())
+        return {index: mean for group, mean in means for index in group}
+
+    def _work_of(self, layer: int) -> Hashable:
+        graph, shapes = self.model.graph, self.trace.shapes
+        return tuple(
+            (
+                node.op_type,
+                *(attribute.SerializeToString() for attribute in node.attribute),
+                *((graph.element_type(n), shapes.get(n) or graph.shape(n)) for n in node.input),
+                *(shapes.get(name) for name in node.output),
+            )
+            for node in map(graph.nodes.__getitem__, self.model.layers.all[layer].nodes)
+        )
 
     def _fits(self, start: int, stop: int, room: int) -> bool:
         need = self.chain.need(start, stop)
