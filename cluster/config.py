@@ -16,6 +16,7 @@ from ..core.values import (
     Layout,
     Order,
     Precision,
+    Profile,
     Resize,
     Scores,
 )
@@ -84,6 +85,7 @@ class InputSettings:
     scale: Annotated[float | None, _compiled(readers.scale)] = None
     mean: Annotated[tuple[float, ...] | None, _compiled(readers.per_channel)] = None
     std: Annotated[tuple[float, ...] | None, _compiled(readers.std)] = None
+    profile: Annotated[Profile | None, _compiled(_choice(Profile))] = None
     rounds_down: bool = False
     """As in PictureInput. It is no key: only a model's own preprocessing sets it."""
 

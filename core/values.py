@@ -123,6 +123,7 @@ class Address(str):
 Fit: TypeAlias = Literal["crop", "stretch", "letterbox", "corner", "aspect"]
 Resize: TypeAlias = Literal["antialias", "antialias-linear", "lanczos", "bilinear", "nearest"]
 Order: TypeAlias = Literal["rgb", "bgr", "gray"]
+Profile: TypeAlias = Literal["apply", "ignore"]
 Layout: TypeAlias = Literal["nchw", "nhwc"]
 Scores: TypeAlias = Literal["softmax", "sigmoid", "raw"]
 Codec: TypeAlias = Literal["none", "lossless", "fp16", "q8", "q4", "q2"]
@@ -206,6 +207,8 @@ class PictureInput:
     std: tuple[float, ...] = (1.0,)
     rounds_down: bool = False
     """Where a crop starts, if that is between two pixels. Otherwise it rounds to the even one."""
+    profile: Profile = "apply"
+    """What becomes of a picture's colour profile."""
     copies: int = 1
     """Of the picture, for a model with a fixed batch."""
     side_inputs: tuple[SideInput, ...] = ()

@@ -24,6 +24,8 @@ class TextInput:
     lower_case: bool = False
     prompt: str = ""
     """It goes before each text."""
+    keeps_end: bool = False
+    """Of a text that is too long, in place of its start."""
 
 
 class Tokens(NamedTuple):
@@ -41,19 +43,22 @@ class TextEncoder:
         self._settings = settings
         self._tokenizer = Tokenizer.from_str(settings.tokenizer)
         self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(settings.max_tokens)
+        self._tokenizer.enable_truncation(
+            settings.max_tokens, direction="left" if settings.keeps_end else "right"
+        )
 
     def encode(self, text: str) -> Tokens:
         whole = (self._settings.prompt + text).strip()
-        start = whole[: _MOST_CHARACTERS * self.max_tokens]
+        most = _MOST_CHARACTERS * self.max_tokens
+        kept = whole[-most:] if self._settings.keeps_end else whole[:most]
         try:
-            start.encode()
+            kept.encode()
         except UnicodeError:
             raise FrameError("the text is not valid Unicode: it has a lone surrogate.") from None
-        found = self._tokenizer.encode(start.lower() if self._settings.lower_case else start)
+        found = self._tokenizer.encode(kept.lower() if self._settings.lower_case else kept)
         if not found.ids:
             raise FrameError("the text is empty.")
-        is_truncated = bool(found.overflowing) or len(start) < len(whole)
+        is_truncated = bool(found.overflowing) or len(kept) < len(whole)
         return Tokens(np.array([found.ids], np.int64), is_truncated)
 
 

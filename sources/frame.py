@@ -12,7 +12,7 @@ from ..core.fit import Reduced
 from ..core.values import Array, PictureInput, Tensors
 from ..errors import FrameError
 from ..proto import wire_pb2 as wire
-from .picture.decode import StoredPicture
+from .picture.decode import HeldPicture, StoredPicture
 
 _LONGEST_SIDE = 640
 
@@ -58,7 +58,11 @@ class Frame:
 
     def load_for(self, spec: PictureInput | None) -> Content:
         """As `load`, but a large JPEG may come with only the pixels that this fit needs."""
-        return self.load.decode(spec) if isinstance(self.load, StoredPicture) else self.load()
+        return (
+            self.load.decode(spec)
+            if isinstance(self.load, StoredPicture | HeldPicture)
+            else self.load()
+        )
 
     @classmethod
     def failed(cls, source: str, reason: str) -> "Frame":

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from functools import partial
 
 import numpy as np
 from PIL import Image
@@ -11,7 +10,7 @@ from ..core.passwords import mask
 from ..core.values import Array
 from .files import File, Kind, kind_of, source_name
 from .frame import Frame
-from .picture.decode import as_viewed
+from .picture.decode import HeldPicture
 from .playlist import still_frame, text_frame
 
 _OWN_INPUTS = 'To pass the model\'s own input, untouched, name it: {"name": array}.'
@@ -36,7 +35,7 @@ def as_frame(item: object) -> Frame:
     return Frame.failed(
         kind,
         f"a frame is a path, a PIL image, an HxWx3 uint8 array or a dict of the model's inputs, "
-        f"not {kind}",
+        f"not {kind}" + f". {_OWN_INPUTS}" * hasattr(item, "__array__"),
     )
 
 
@@ -66,7 +65,7 @@ def _from_image(image: Image.Image) -> Frame:
         return Frame.failed(name, f"the picture is closed, cut off or damaged: {error}")
     if 0 in copy.size:
         return Frame.failed(name, "the picture has no pixels")
-    return Frame(name, partial(as_viewed, copy))
+    return Frame(name, HeldPicture(copy))
 
 
 def _from_pixels(array: Array) -> Frame:

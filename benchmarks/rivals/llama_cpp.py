@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from layerline.models.load.language.folder import download_folder
+from layerline.models.load.repository import Repository
 from support import LLAMA_CPP
 
 _PROGRAMS = LLAMA_CPP / "build/bin"
@@ -14,7 +15,7 @@ _PYTHON = Path(sys.prefix) / "transformers/bin/python"
 
 
 def smollm2(size: str) -> Path:
-    return download_folder(f"HuggingFaceTB/SmolLM2-{size}-Instruct", cached_only=False)
+    return download_folder(Repository.of(f"hf:HuggingFaceTB/SmolLM2-{size}-Instruct"))
 
 
 def program(name: str) -> Path:

@@ -85,6 +85,7 @@ def picture_input(model: Model, config: Config) -> PictureInput:
         mean=settings.mean or (0.0,),
         std=settings.std or (1.0,),
         rounds_down=settings.rounds_down,
+        profile=settings.profile or "apply",
         copies=(shape[0] or 1) if len(shape) == 4 else 1,
         side_inputs=tuple(
             SideInput(name, _of_source(kind) if is_of_source and name != "im_shape" else kind)
@@ -233,10 +234,11 @@ def describe(picture: PictureInput) -> str:
     """The settings in force, spelt as the `input` key takes them."""
     has_crop = picture.fit == "crop" or (picture.fit == "stretch" and picture.crop < 1)
     crop = f", crop: {picture.crop:g}" * has_crop
+    profile = ", profile: ignore" * (picture.profile == "ignore")
     sides = "".join(f"; '{side.tensor}' gets the {side.kind}" for side in picture.side_inputs)
     return (
         f"size: [{picture.height}, {picture.width}], fit: {picture.fit}{crop}, "
-        f"resize: {picture.resize}, {_values(picture)}{sides}"
+        f"resize: {picture.resize}, {_values(picture)}{profile}{sides}"
     )
 
 

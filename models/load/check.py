@@ -46,6 +46,7 @@ def checked(name: str, source: Framework, convert: Callable[[Path], None], store
 def _check(model: Model, source: str, samples: list[Path]) -> None:
     graph = model.graph
     if any(map(is_random, graph.nodes)):
+        log.info("  it draws random numbers, so it cannot be checked")
         return
     engine = OrtEngine(model.store.path(model.whole.graph))
     is_half = TensorProto.FLOAT16 in map(graph.element_type, graph.producer)

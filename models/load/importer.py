@@ -147,8 +147,15 @@ def _import_repository(config: Config, repository: Repository, store: Store) -> 
             return import_embedder(name, repository, trusted, store)
         return import_pretrained(name, repository, kind, trusted, store)
 
-    # Once it is converted, no code of the repository's is left to run.
-    return _converted_once(name, repository.identity, convert, store)
+    has_code = "auto_map" in repository.config
+    model = _converted_once(name, (repository.identity, has_code and trusted), convert, store)
+    if has_code and not trusted and not repository.cached_only:
+        log.warning(
+            "%s has Python code of its own, which is not used and may compute otherwise. If you "
+            "trust it, pass --trust-model-code.",
+            name,
+        )
+    return model
 
 
 def _import_language_model(config: Config, source: Path | Repository, store: Store) -> Model:

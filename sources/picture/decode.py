@@ -51,9 +51,9 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "JPEG2000
 _TOO_LARGE = f"the picture has more than {MAX_PIXELS:,} pixels. Scale it down first."
 
 
-def to_srgb(image: Image.Image) -> Image.Image:
+def to_srgb(image: Image.Image, with_profile: bool = True) -> Image.Image:
     """Scale deep samples, apply the colour profile, and put what is transparent on white."""
-    profile = image.info.get("icc_profile")
+    profile = image.info.get("icc_profile") if with_profile else None
     if image.mode in _PREMULTIPLIED:
         image = image.convert(_PREMULTIPLIED[image.mode])
     elif image.mode.startswith(("I", "F")):
@@ -147,13 +147,26 @@ def is_picture(path: str) -> bool:
         return False
 
 
-def as_viewed(image: Image.Image) -> Image.Image:
+@dataclass(frozen=True)
+class HeldPicture:
+    """One that is loaded already."""
+
+    image: Image.Image
+
+    def __call__(self) -> Image.Image:
+        return as_viewed(self.image)
+
+    def decode(self, spec: PictureInput | None) -> Image.Image:
+        return as_viewed(self.image, spec)
+
+
+def as_viewed(image: Image.Image, spec: PictureInput | None = None) -> Image.Image:
     """A loaded image upright, in sRGB and mode RGB. May return the image itself."""
-    return _viewed(image, _turn_upright(image))
+    return _viewed(image, _turn_upright(image), spec)
 
 
-def _viewed(image: Image.Image, turn: _Turn | None) -> Image.Image:
-    picture = to_srgb(image)
+def _viewed(image: Image.Image, turn: _Turn | None, spec: PictureInput | None) -> Image.Image:
+    picture = to_srgb(image, with_profile=spec is None or spec.profile == "apply")
     if turn is not None:
         picture = picture.transpose(turn)
     picture.info = {}  # Orientation and profile are applied: nobody may apply them again.
@@ -170,9 +183,9 @@ def _decode(file: BinaryIO, spec: PictureInput | None) -> Reduced:
             size = (image.height, image.width) if turn in _SWAPS_AXES else image.size
             factor = _reduce(image, file, size, spec)
             image.load()
-            return _located(_viewed(image, turn), size, factor, turn)
+            return _located(_viewed(image, turn, spec), size, factor, turn)
         image.load()
-        picture = as_viewed(image)
+        picture = as_viewed(image, spec)
         return Reduced(picture, picture.size)
     except Image.DecompressionBombError:
         raise FrameError(_TOO_LARGE) from None

@@ -14,6 +14,7 @@ import layerline
 from layerline.models.load.language.folder import download_folder
 from layerline.models.load.language.gguf_file import read_header, read_vocabulary
 from layerline.models.load.language.gguf_tokenizer import build_tokenizer
+from layerline.models.load.repository import Repository
 from support import CHECKOUT, LLAMA_CPP
 from support.language import TOKENS, VARIANTS, InProcess, Tiny, conversation, holding_node, stages
 
@@ -68,7 +69,7 @@ def test_tiny_models_of_each_architecture_give_its_logits(tmp_path):
 
 @pytest.mark.parametrize("size", LAYERS)
 def test_smollm2_gives_its_tokens_over_any_number_of_stages(size):
-    folder = download_folder(f"HuggingFaceTB/SmolLM2-{size}-Instruct", cached_only=False)
+    folder = download_folder(Repository.of(f"hf:HuggingFaceTB/SmolLM2-{size}-Instruct"))
     request = {"conversations": CONVERSATIONS, "tokens": 64}
     [expected] = with_transformers("answers", [folder], request)
     for count in (1, 2, 4):
@@ -113,7 +114,7 @@ def test_smollm2s_text_is_the_same_among_others_and_with_drafts(settings, proces
         victim.process.kill()
         return made
 
-    folder = download_folder("HuggingFaceTB/SmolLM2-135M-Instruct", cached_only=False)
+    folder = download_folder(Repository.of("hf:HuggingFaceTB/SmolLM2-135M-Instruct"))
     nodes = [node.address for node in processes.nodes(4)]
     alone = texts(None, is_together=False, is_disturbed=False)
     for draft, is_together in ((None, True), (str(folder), False), ("lookup", False)):

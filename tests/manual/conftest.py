@@ -3,7 +3,9 @@ import pytest
 from layerline.cluster.load import load_config
 from layerline.models.load.importer import import_model
 from layerline.models.load.language.folder import download_folder
+from layerline.models.load.repository import Repository
 from support.network import Network
+from support.pytorch import converted
 
 
 @pytest.fixture
@@ -16,4 +18,6 @@ def own_machine():
 @pytest.fixture(scope="session")
 def downloaded_weights():
     import_model(load_config({"model": "resnet18", "roles": {"whole": {"nodes": 1}}}))
-    download_folder("HuggingFaceTB/SmolLM2-135M-Instruct", cached_only=False)
+    download_folder(Repository.of("hf:HuggingFaceTB/SmolLM2-135M-Instruct"))
+    converted("hf:google/vit-base-patch16-224")
+    converted("hf:sentence-transformers/all-MiniLM-L6-v2")

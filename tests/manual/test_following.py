@@ -29,6 +29,7 @@ CAT = "(Egyptian cat|tabby|tiger cat)"
 SAVED = {
     "chat-apps.md": ["cluster.yaml"],
     "getting-started.md": ["split.yaml", "nodes.yaml"],
+    "hugging-face.md": ["cluster.yaml"],
     "language-models.md": ["cluster.yaml"],
     "planning.md": ["cluster.yaml", "machines.yaml"],
     "precision.md": ["cluster.yaml", "cluster.yaml"],
@@ -45,6 +46,7 @@ SEEN = {
     "README.md": [rf"Prediction\(class_id=\d+, label='{CAT}'", f'"label": "{CAT}"'],
     "chat-apps.md": ["Paris", "Rome"],
     "getting-started.md": ["coffee.png +espresso", f'"label": "{CAT}"'],
+    "hugging-face.md": [f"cat.jpg +{CAT}", r"similarity 0\.[5-9]", r"similarity -?0\.[01]"],
     "language-models.md": ["Paris", "Rome", "Forecast, in int8", "Perplexity: "],
     "models.md": [r"clip.mp4#4 +bottle 0\.90"],
     "monitor.md": ["Monitor: http://127.0.0.1:8000", "coffee.png +espresso"],

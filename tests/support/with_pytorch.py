@@ -68,11 +68,36 @@ def module(folder):
     inner = net.eval().linear(net.first(net.stem(x).relu().mean((2, 3))))
     torch.testing.assert_close(torch.tensor(outputs["linear"]), inner)
     torch.export.save(torch.export.export(net, (x,)), folder / "net.pt2")
+    torch.export.save(torch.export.export(Net(), (x,)), folder / "training.pt2")
     torch.jit.trace(net, x).save(folder / "script.pt")
     torch.save({"state_dict": net.state_dict()}, folder / "weights.pth")
     torch.save(torch.nn.Sequential(net.stem, torch.nn.Flatten()), folder / "whole.pt")
     np.savez(folder / "frame.npz", image=x.numpy())
     return [outputs["output"].tolist(), net(x).tolist()]
+
+
+class Pair(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.kinds = torch.nn.Embedding(4, 3), torch.nn.Embedding(4, 3)
+        self.gain = 5
+
+    def train(self, mode=True):
+        self.gain = 5 if mode else 1
+        return super().train(mode)
+
+    def forward(self, ids, types):
+        return {"ids": (self.words(ids) + self.kinds(types)) * self.gain, "same": types}
+
+
+def awkward_module():
+    """One tensor is its example twice, an output has an input's name, and `train` is its own."""
+    net, zeros = Pair(), torch.zeros(1, 2, dtype=torch.long)
+    inputs = {"ids": torch.tensor([[1, 2]]), "types": torch.tensor([[3, 1]])}
+    with layerline.launch({"roles": {"a": {"nodes": 1}}}, model=net, example=(zeros, zeros)) as c:
+        outputs = c.infer(inputs).outputs
+    assert (net.gain, outputs["same"].tolist()) == (5, [[3, 1]])
+    return [outputs["ids_output"].tolist(), net.eval()(**inputs)["ids"].tolist()]
 
 
 def tiny_repositories(folder):

@@ -9,7 +9,8 @@ from ....cluster.config import Config
 from ....core.files import explaining_failed_write
 from ....deploy.containers.compose import write_compose
 from ....deploy.containers.kubernetes import NAMESPACE, write_kubernetes
-from ....models.load.importer import names_language_model
+from ....models.load.formats import needs_pytorch
+from ....models.load.importer import import_model, names_language_model
 from ...options import with_config
 from ...tables import counted
 from ...terminal import say
@@ -63,5 +64,7 @@ def kubernetes(config: Config, output: Path, image: str) -> None:
 
 
 def _first_command(config: Config) -> str:
-    is_language = names_language_model(config.model)
-    return "layerline chat Hello" if is_language else "layerline initializer sample"
+    if names_language_model(config.model):
+        return "layerline chat Hello"
+    embeds_text = needs_pytorch(config.model) and import_model(config).traits.text
+    return f"layerline initializer {'TEXTS.txt' if embeds_text else 'sample'}"

@@ -25,7 +25,7 @@ from ...options import with_config
 from ...terminal import say
 from .fleets import P, PlanInputs, hypothetical_fleet, measured_fleet, present_nodes
 from .output import write_plan
-from .report import gain_and_cost, outcome
+from .report import gain_and_cost, int8_trial, outcome
 
 
 @click.command()
@@ -90,7 +90,8 @@ def plan(
     if files and remeasure:
         raise ConfigError(f"with --what-if {files[0]}, no node is measured. Leave out --remeasure.")
 
-    given = [*filter(None, [source]), *(config.options or ()), *["--lossy"] * lossy]
+    own_options = config.options or ()
+    given = [*filter(None, [source]), *own_options, *["--lossy"] * lossy]
     given += ["--goal", goal] * (goal != "throughput")
     given += [word for text in what_if for word in ("--what-if", text)]
     config = replace(config, options=tuple(given))
@@ -123,7 +124,7 @@ def plan(
         planning, placed, fleet = inputs(partial(Planning, frame=frame))
         options = SearchOptions(goal, lossy)
         planned = planning.check(placed, fleet) if check else planning.best(fleet, options)
-        text, written, fits = outcome(planned, goal, check, int8_share=planning.int8_share)
+        text, written, fits = outcome(planned, goal, check, (), int8_trial(planning, own_options))
     click.echo(text)
     if output:
         write_plan(written, () if files else config.addresses, goal, output)

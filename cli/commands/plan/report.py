@@ -1,12 +1,13 @@
 """What a plan means, in words."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 
 from ....core.values import LOSSY_CODECS, Address
 from ....engine.memory import megabytes
 from ....planner.costs.facts import Goal, Stage, nodes_of
 from ....planner.costs.parts import INITIALIZER_HOST, Costs, link_ms
-from ....planner.plan import Planned
+from ....planner.plan import Planned, Planning
 from ....planner.search.search import best_single_node
 from ....planner.search.simplify import merit, nodes_in_reserve
 from ....verify.budget import Budgeted
@@ -23,9 +24,9 @@ _WORTH_INT8 = 1.3
 
 
 def outcome(
-    planned: Planned, goal: Goal, check: bool, findings: Sequence[str] = (), int8_share: float = 0
+    planned: Planned, goal: Goal, check: bool, findings: Sequence[str] = (), int8_trial: str = ""
 ) -> Outcome:
-    """`findings` are those of an accuracy budget."""
+    """`findings` are those of an accuracy budget. `int8_trial` is a command, if int8 could help."""
     chain, seen = planned.chain, planned.plan.forecast
     notes = {
         role.name: f"{counted(stage.stop - stage.start, 'layer')} with "
@@ -33,7 +34,11 @@ def outcome(
         f"{amount(chain.sent(stage.stop, stage.codec), 'B')} a frame go on."
         for role, stage in zip(planned.config.roles, planned.plan.layout, strict=True)
     }
-    remarks = [*verdict(planned, goal, is_own=True), *(findings or advice(planned, 0)), CHECK_AGAIN]
+    remarks = [
+        *verdict(planned, goal, is_own=True),
+        *(findings or advice(planned, "")),
+        CHECK_AGAIN,
+    ]
     if goal == "latency":
         remarks.append("For that time, run it with `--window 1`, or on a camera.")
     file = PlanFile(
@@ -44,7 +49,7 @@ def outcome(
         lambda node: why_left_out(planned, node, goal),
         {"fps": seen.likely_fps, "latency_ms": seen.latency_ms},
     )
-    lines = [report(planned, goal, is_own=not check), *(findings or advice(planned, int8_share))]
+    lines = [report(planned, goal, is_own=not check), *(findings or advice(planned, int8_trial))]
     return Outcome("\n".join(lines), file, seen.fits)
 
 
@@ -87,20 +92,27 @@ def verdict(planned: Planned, goal: Goal, is_own: bool) -> Iterator[str]:
             yield f"It will not run: {node} lacks {megabytes(figures.lacks)} of memory."
 
 
-def advice(planned: Planned, int8_share: float) -> Iterator[str]:
+def advice(planned: Planned, int8_trial: str) -> Iterator[str]:
     """For a plan whose agreement was not measured."""
     config, seen = planned.config, planned.plan.forecast
     if any(role.compress in LOSSY_CODECS for role in config.roles):
         yield "Lossy codecs change results a little. `layerline verify PICTURES` shows how much."
-    if config.precision or int8_share < _MOSTLY_INT8 or seen.bottleneck == INITIALIZER_HOST:
+    if config.precision or not int8_trial or seen.bottleneck == INITIALIZER_HOST:
         return
     speedup = planned.fleet.nodes[seen.bottleneck].int8_speedup
     if not 0 < speedup < _WORTH_INT8:
         measured = f", as {seen.bottleneck} runs a convolution {speedup:.1f} times as fast in it"
-        yield (
-            f"int8 is worth trying{measured * bool(speedup)}: "
-            "`layerline plan --min-agreement 0.97 PICTURES`."
-        )
+        yield f"int8 is worth trying{measured * bool(speedup)}: `{int8_trial}`."
+
+
+def int8_trial(planning: Planning, options: Sequence[str]) -> str:
+    """A command that tries int8. Empty if int8 would take little of the work."""
+    traits = planning.model.traits
+    command = ["plan", *options, "--min-agreement", "0.97", "PICTURES"]
+    if traits.task == "embed":
+        source = "TEXTS.txt" if traits.text else "PICTURES"
+        command = ["run", *options, "--precision", "int8", "--calibration", source, source]
+    return shlex.join(["layerline", *command]) if planning.int8_share >= _MOSTLY_INT8 else ""
 
 
 def gain_and_cost(found: Budgeted, least: float, goal: Goal) -> list[str]:

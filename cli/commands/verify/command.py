@@ -120,7 +120,9 @@ def verify(
             else None
         )
         spec = _engine_spec(config, compiled, live)
-        comparison = Comparison(compiled, true, nodes, say, spec, _detector(compiled, config))
+        comparison = Comparison(
+            compiled, true, nodes, say, spec, _unless_classifier(compiled, config)
+        )
         layers = _layers(cuts, compiled)
         for combination in combinations(config, compiled, layers, codecs):
             comparison.add_trial(*combination, rtol, atol)
@@ -159,9 +161,11 @@ def _engine_spec(config: Config, compiled: Compiled, live: bool) -> EngineSpec:
     return spec
 
 
-def _detector(compiled: Compiled, config: Config) -> Scoring | None:
-    scoring = scoring_for(compiled, config) if config.decode or compiled.model.export else None
-    return scoring if scoring and scoring.task.has_boxes else None
+def _unless_classifier(compiled: Compiled, config: Config) -> Scoring | None:
+    """How boxes or a vector are read. All other outputs are tried as classes."""
+    is_known = config.decode or compiled.model.export or compiled.model.traits.task
+    scoring = scoring_for(compiled, config) if is_known else None
+    return scoring if scoring and (scoring.task.has_boxes or scoring.task.has_vector) else None
 
 
 def _listed(option: str, texts: Sequence[str]) -> list[str]:

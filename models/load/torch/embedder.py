@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
@@ -72,17 +72,22 @@ class _Settings(BaseModel):
     do_lower_case: bool = False
     prompts: dict[str, str] | None = None
     default_prompt_name: str | None = None
+    truncation_side: Literal["left", "right"] | None = None
+    truncate_dim: int | None = Field(None, gt=0)
 
 
 def import_embedder(name: str, repository: Repository, trusted: bool, store: Store) -> Slice:
     require_tokenizers()
-    steps, text = _steps(repository), _text_input(repository)
+    steps, settings = _steps(repository), _settings(repository)
+    text = _text_input(repository, settings)
     tail = _Tail(repository, store, has_prompt=bool(text.prompt))
     if steps:
         for step in steps:
             tail.add(step)
     else:
         tail.pool(["mean"])
+    if settings.truncate_dim:
+        tail.keep_first(settings.truncate_dim)
     encoder = _exported(name, repository, store) or Model(
         name, import_pretrained(name, repository, "text", trusted, store, text.max_tokens), store
     )
@@ -112,14 +117,18 @@ def _steps(repository: Repository) -> list[_Step]:
     return steps[1:]
 
 
-def _text_input(repository: Repository) -> TextInput:
+def _settings(repository: Repository) -> _Settings:
+    tokenizer = repository.json("tokenizer_config.json")
     own = {
         "max_position_embeddings": repository.config.get("max_position_embeddings"),
-        "model_max_length": repository.json("tokenizer_config.json").get("model_max_length"),
+        **{key: tokenizer.get(key) for key in ("model_max_length", "truncation_side")},
         **repository.json("sentence_bert_config.json"),
         **repository.json("config_sentence_transformers.json"),
     }
-    given = parsed(_Settings, own, repository)
+    return parsed(_Settings, own, repository)
+
+
+def _text_input(repository: Repository, given: _Settings) -> TextInput:
     positions = given.max_position_embeddings or given.max_seq_length or _USUAL_LENGTH
     positions -= 2 * (repository.config.get("model_type") in _POSITIONS_START_AT_2)
     return TextInput(
@@ -127,6 +136,7 @@ def _text_input(repository: Repository) -> TextInput:
         int(min(given.max_seq_length or given.model_max_length or positions, positions)),
         given.do_lower_case,
         (given.prompts or {}).get(given.default_prompt_name or "", ""),
+        keeps_end=given.truncation_side == "left",
     )
 
 
@@ -174,6 +184,8 @@ class _Tail:
             ]
             self.pool([modes] if isinstance(modes, str) else modes or ["mean"])
         elif step.kind == "Dense":
+            if settings.get("use_residual"):
+                raise unsupported(self._repository, "a dense step with a residual connection")
             self._dense(step, str(settings.get("activation_function", "Tanh")).rpartition(".")[2])
         elif step.kind == "Normalize":
             self._last = self._builder.add("LpNormalization", "normalize", self._last, axis=1, p=2)
@@ -199,6 +211,10 @@ class _Tail:
             else:
                 raise unsupported(self._repository, f"the pooling '{mode}'")
         self._last = add("Concat", "pooling.join", *vectors, axis=1) if vectors[1:] else vectors[0]
+
+    def keep_first(self, count: int) -> None:
+        start, stop, axis = (np.array([value], np.int64) for value in (0, count, 1))
+        self._last = self._builder.add("Slice", "truncate", self._last, start, stop, axis)
 
     def after(self, encoder: ModelProto, tokens: str) -> ModelProto:
         self._builder.add("Identity", "output", self._last)

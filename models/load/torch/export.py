@@ -4,7 +4,7 @@ import ast
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,6 +22,8 @@ from ..converter import ONNX_FILE, SAMPLE_FILES, Progress
 
 _OPSET = 20
 """The first with Gelu. Every runtime that we support reads it."""
+_TRAINING_FLAGS = {"aten.batch_norm.default": 5, "aten.dropout.default": 2}
+"""The position of each one's argument."""
 
 
 class Call(NamedTuple):
@@ -47,7 +49,8 @@ def with_example(module: Any, example: object) -> Source:
         call = Call((), dict(example))
     else:
         call = Call(tuple(example) if isinstance(example, tuple | list) else (example,))
-    call = Call(*pytree.tree_map_only(np.ndarray, torch.tensor, tuple(call)))
+    # Copies, as the exporter would take one tensor that is given twice for one input.
+    call = _copied(Call(*pytree.tree_map_only(np.ndarray, torch.tensor, tuple(call))))
     if not _tensors(call):
         raise ModelError(
             "`example` must be a tensor, a tuple of them, or a dict of them by name, but it is of "
@@ -61,7 +64,17 @@ def load_program(path: Path) -> Source:
         with path.open("rb") as file:  # Given a path, it insists on the suffix.
             program = torch.export.load(file)
         call = Call(*program.example_inputs)
+    for node in program.graph.nodes:
+        position = _TRAINING_FLAGS.get(str(node.target))
+        if position and True in node.args[position : position + 1]:
+            raise ModelError(
+                "it was exported in training mode. Call `model.eval()`, and export it again."
+            )
     return Source(program, [call, _with_other_values(call)])
+
+
+def _copied(call: Call) -> Call:
+    return Call(*pytree.tree_map_only(torch.Tensor, lambda t: t.detach().clone(), tuple(call)))
 
 
 def _with_other_values(call: Call) -> Call:
@@ -78,7 +91,11 @@ def _with_other_values(call: Call) -> Call:
 def export(source: Source, scratch: Path, progress: Progress) -> None:
     is_program = isinstance(source.model, torch.export.ExportedProgram)
     module, first = source.model.module() if is_program else source.model, source.calls[0]
-    with _evaluating(module), torch.no_grad(), _quietly():
+    if torch.bfloat16 in {each.dtype for each in (*module.parameters(), *_tensors(first))}:
+        raise ModelError(
+            "it computes in bfloat16, which nodes cannot. Call `.float()` on it and its example."
+        )
+    with nullcontext() if is_program else _evaluating(module), torch.no_grad(), _quietly():
         with explaining("it fails on its example", "Check the example's shapes and types."):
             names = _output_names(_write_sample(module, first, scratch, 0))
         with explaining("it fails on random inputs", "Export it to ONNX yourself."):
@@ -93,21 +110,20 @@ def export(source: Source, scratch: Path, progress: Progress) -> None:
                 first.args,
                 kwargs=dict(first.kwargs),
                 dynamic_shapes=source.dynamic_shapes,
-                output_names=names,
                 opset_version=_OPSET,
                 dynamo=True,
                 verbose=False,
             )
         program.save(scratch / ONNX_FILE, external_data=True)
     model = onnx.load(scratch / ONNX_FILE, load_external_data=False)
-    _rename(model.graph, source.renamed)
+    _rename(model.graph, names, source.renamed)
     source.traits.attach(model)
     (scratch / ONNX_FILE).write_bytes(model.SerializeToString())
 
 
 def _write_sample(module: Any, call: Call, scratch: Path, number: int) -> Any:
     """Returns the outputs. The module gets copies, as it may change its inputs in place."""
-    args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, tuple(call))
+    args, kwargs = _copied(call)
     outputs = module(*args, **kwargs)
     arrays = [tensor.detach().cpu().numpy() for tensor in (*_tensors(call), *_tensors(outputs))]
     np.savez(scratch / SAMPLE_FILES.format(number), *arrays)
@@ -127,15 +143,22 @@ def _output_names(outputs: object) -> list[str]:
     return [name if name[:1].isalpha() else f"output.{name}".rstrip(".") for name in names]
 
 
-def _rename(graph: onnx.GraphProto, renamed: Callable[[str], str]) -> None:
+def _rename(graph: onnx.GraphProto, outputs: list[str], renamed: Callable[[str], str]) -> None:
     """The exporter calls tensors `linear` or `relu`, which would hide modules of those names."""
-    ends = {value.name for value in graph.output}
-    inner = {name for node in graph.node for name in node.output if name and name not in ends}
+    new = {name: f"{name}:0" for node in graph.node for name in node.output if name}
+    for value in graph.input:  # It renames an input that is also returned.
+        if value.name.removesuffix("_orig") in new:
+            new[value.name] = value.name.removesuffix("_orig")
+    taken = {new.get(value.name, value.name) for value in (*graph.input, *graph.initializer)}
+    for value, name in zip(graph.output, outputs, strict=False):
+        new[value.name] = f"{name}_output" if name in taken else name
+    for value in (*graph.input, *graph.output, *graph.initializer):
+        value.name = new.get(value.name, value.name)
     for node in all_nodes(graph):
         for names in (node.input, node.output):
-            names[:] = [f"{name}:0" if name in inner else name for name in names]
+            names[:] = [new.get(name, name) for name in names]
         for value in (value for body in subgraphs(node) for value in body.output):
-            value.name += ":0" * (value.name in inner)
+            value.name = new.get(value.name, value.name)
         for entry in (entry for entry in node.metadata_props if entry.key == SCOPES_KEY):
             *modules, operation = ast.literal_eval(entry.value) or [""]
             entry.value = repr([renamed(modules[-1] if modules else ""), operation])
@@ -160,11 +183,14 @@ def explaining(problem: str, remedy: str) -> Iterator[None]:
 def _evaluating(module: Any) -> Iterator[None]:
     """The module is its owner's, and is left as it was."""
     modes = {each: each.training for each in module.modules()}
-    for each in modes:
-        each.training = False
+    buffers = [(buffer, buffer.clone()) for buffer in module.buffers()]
+    module.eval()
     try:
         yield
     finally:
+        for buffer, values in buffers:
+            buffer.data.copy_(values)
+        module.train(modes[module])
         for each, mode in modes.items():
             each.training = mode
 

@@ -48,7 +48,8 @@ def measure(process: Processor) -> tuple[InputSettings, str]:
         best.scale,
         best.mean,
         best.std,
-        best.rounds_down,
+        profile="ignore",  # As the libraries do.
+        rounds_down=best.rounds_down,
     )
     if error(best) <= _CLOSE_ENOUGH:
         return settings, ""

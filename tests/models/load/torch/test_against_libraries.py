@@ -145,6 +145,9 @@ def test_a_converted_model_needs_no_network_and_no_pytorch(processes):
 def test_a_module_a_program_and_the_commands_that_export_checkpoints(tmp_path, processes):
     launched, expected = library("module", tmp_path)
     np.testing.assert_allclose(launched, expected, atol=1e-5)
+    np.testing.assert_allclose(*library("awkward_module"), atol=1e-5)
+    said = with_pytorch("inspect", tmp_path / "training.pt2", "--trust-model-code", status=2)
+    assert "exported in training mode" in said
     roles = {"a": {"until": "stem", "nodes": 1}, "b": {"nodes": 1}}
     config = processes.config({"model": "net.pt2", "roles": roles})
     options = ("--config", config, "--trust-model-code", "--save-tensors", tmp_path / "out")
@@ -184,6 +187,7 @@ def test_other_families_and_what_must_not_run(tmp_path):
     )
     own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"}}
     assert "pass --trust-model-code" in inspect(**own)
+    assert "which is not used" in inspect(status=0, auto_map=own["auto_map"])
     assert not mark.exists()
     inspect("--trust-model-code", status=0, **own)
     mark.unlink()

@@ -44,6 +44,16 @@ def config(tmp_path_factory, nodes):
         ),
         ({"steps": ("Dense",)}, np.tanh(DENSE @ hidden(TEXT).mean(axis=0))),
         ({"files": {"config_sentence_transformers.json": PROMPT}}, vector(f"query: {TEXT}")),
+        ({"files": {"config_sentence_transformers.json": {"truncate_dim": 2}}}, vector(TEXT)[:2]),
+        (
+            {
+                "files": {
+                    "tokenizer_config.json": {"truncation_side": "left"},
+                    "sentence_bert_config.json": {"max_seq_length": 4},
+                }
+            },
+            vector("cat sat"),
+        ),
         ({"files": {"modules.json": None}}, hidden(TEXT).mean(axis=0)),
     ],
 )
@@ -59,6 +69,10 @@ def test_the_repositorys_steps_are_followed(tmp_path, caplog, settings, expected
         ({"steps": ("LSTM",)}, "the step 'sentence_transformers.models.LSTM'"),
         ({"pooling": {"pooling_mode_weightedmean_tokens": True}}, "the pooling 'weightedmean'"),
         ({"files": {"1_Pooling/config.json": None}}, "lacks 1_Pooling/config.json"),
+        (
+            {"steps": ("Dense",), "files": {"2_Dense/config.json": {"use_residual": True}}},
+            "residual",
+        ),
         ({"files": {"modules.json": {"a": 1}}}, "is not a JSON list"),
         ({"files": {"sentence_bert_config.json": {"max_seq_length": "x"}}}, "`max_seq_length`"),
     ],
@@ -100,6 +114,7 @@ def test_each_line_of_a_file_gets_a_vector_in_the_results(config, processes):
         ("texts.txt#3", None),
         ("texts.txt#4", True),
     ]
+    assert "top class" not in processes.run("verify", "texts.txt").stdout
     table = processes.folder / "out.csv"
     processes.run("initializer", "texts.txt", "--output=out.csv", "--frames=2")
     table.write_bytes(table.read_bytes()[:-9])  # As if it was killed within a vector.
