@@ -25,7 +25,7 @@ class Kind(Enum):
     TENSORS = auto()
     VIDEO = auto()
     TEXTS = auto()
-    """Only a file that is named: folders of pictures often hold notes and labels."""
+    """Only if a run names nothing else: notes and labels often lie among pictures."""
 
 
 _SUFFIXES = {
@@ -57,8 +57,7 @@ def find_files(spec: str) -> Found:
             return _usable(list(_walk(spec)), f"The folder '{source_name(spec)}' holds")
         if spec and path.exists():
             # A file that was named is never skipped: FFmpeg gets the last word on it.
-            other = Kind.TEXTS if path.suffix.lower() == ".txt" else Kind.VIDEO
-            return Found([File(spec, kind_of(spec) or other, source_name(spec))])
+            return Found([File(spec, kind_of(spec) or Kind.VIDEO, source_name(spec))])
         if any(wildcard in spec for wildcard in "*?["):
             return _usable(_glob(path), f"The pattern {quoted(spec)} matches")
     except OSError as error:

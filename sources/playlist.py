@@ -66,6 +66,9 @@ class Playlist:
         self._entries: list[File | _Special] = []
         for spec in specs:
             self._add(spec)
+        files = [file for file in self.files if file.path.lower().endswith(".txt")]
+        if len(files) == len(self._entries):
+            self._entries = [file._replace(kind=Kind.TEXTS) for file in files]
 
     @property
     def files(self) -> list[File]:

@@ -30,7 +30,7 @@ SAMPLE = """
 model: net.onnx
 weights: weights.h5
 input: {size: 16, fit: crop, crop: 0.9, resize: nearest, order: bgr, layout: nchw,
-        scale: 1/255, mean: 0.5, std: [1, 2, 3]}
+        scale: 1/255, mean: 0.5, std: [1, 2, 3], profile: ignore}
 scores: sigmoid
 precision: half
 calibration: frames
@@ -111,7 +111,10 @@ def test_every_field_is_a_key_or_known_not_to_be():
     structure = {"roles", "spares", "hosts", "name", "parts", "tiled"}
     assert others - structure == {
         "origin",
+        "options",
+        "rounds_down",
         "model_object",
+        "example",
         "trust_model_code",
         "min_score",
         "classes",

@@ -40,7 +40,7 @@ def cached_files(folder):
 def test_a_slice_that_cannot_fit_is_refused_with_the_numbers_before_it_is_sent(processes, tmp_path):
     node = processes.node("--memory", "120MB", LAYERLINE_CACHE=str(tmp_path / "cache"))
     config = on_one(node.address, dense_model(tmp_path / "m.onnx", 4000, 4000))
-    with pytest.raises(ClusterError, match=r"need \d+ MB \(64 MB for weights.*`memory` is 120 MB"):
+    with pytest.raises(ClusterError, match=r"need \d+ MB .*\(64 MB of it for weights.* is 120 MB"):
         layerline.connect(config | {"hosts": {"default": {"memory": "8GB"}}})  # The flag wins.
     assert cached_files(tmp_path / "cache") == set()
 

@@ -224,7 +224,8 @@ def test_a_file_by_hand_is_forecast_and_fails_the_check_if_it_cannot_run(imagine
     assert "The bottleneck is the processor of new1.invalid" in checked.output
     assert 2 < fps(checked.output) < 1000 / 400
     tight = imagine("--check", roles=roles, machines=MACHINES.replace("1GB", "130MB"))
-    assert (tight.return_value, "new1.invalid:12345 lacks 13" in tight.output) == (1, True)
+    assert tight.return_value == 1
+    assert "new1.invalid:12345 lacks 14 MB" in tight.output
 
 
 def test_a_forecast_allows_for_the_heartbeats_on_a_nodes_links(imagine):
@@ -312,5 +313,5 @@ def test_a_written_plan_keeps_every_setting_from_another_folder(tmp_path, monkey
     for field, value in vars(config).items():
         if field in ("weights", "labels", "key") or (field == "model" and model[0] in "a."):
             assert Path(getattr(read, field)).resolve() == Path(value).resolve()
-        elif field != "origin":
+        elif field not in ("origin", "options"):
             assert getattr(read, field) == value

@@ -149,10 +149,13 @@ def _rename(graph: onnx.GraphProto, outputs: list[str], renamed: Callable[[str],
     for value in graph.input:  # It renames an input that is also returned.
         if value.name.removesuffix("_orig") in new:
             new[value.name] = value.name.removesuffix("_orig")
-    taken = {new.get(value.name, value.name) for value in (*graph.input, *graph.initializer)}
+    for weight in (weight for weight in graph.initializer if weight.name in outputs):
+        new[weight.name] = f"{weight.name}:0"
+        weight.name += ":0"
+    taken = {new.get(value.name, value.name) for value in graph.input}
     for value, name in zip(graph.output, outputs, strict=False):
         new[value.name] = f"{name}_output" if name in taken else name
-    for value in (*graph.input, *graph.output, *graph.initializer):
+    for value in (*graph.input, *graph.output):
         value.name = new.get(value.name, value.name)
     for node in all_nodes(graph):
         for names in (node.input, node.output):

@@ -58,7 +58,14 @@ def test_the_initializers_config_keeps_every_setting(tmp_path):
             "weights": tmp_path / "weights.h5",
             "labels": tmp_path / "my labels.txt",
             "key": tmp_path / "my.key",
-            "input": picture | {"layout": "nhwc", "scale": "1/255", "mean": 0, "std": [1, 2, 3]},
+            "input": picture
+            | {
+                "profile": "ignore",
+                "layout": "nhwc",
+                "scale": "1/255",
+                "mean": 0,
+                "std": [1, 2, 3],
+            },
             "scores": "sigmoid",
             "outputs": ["fc1"],
             "precision": "int8",
@@ -74,7 +81,7 @@ def test_the_initializers_config_keeps_every_setting(tmp_path):
     )
     # So that a key which is added to cluster.yaml cannot be left out unnoticed.
     blank, unwritten = Config("", ()), {"insecure", "origin", "model_object", "trust_model_code"}
-    unwritten |= {"min_score", "classes"}  # Only flags set them.
+    unwritten |= {"min_score", "classes", "options", "example"}  # Only flags and keywords set them.
     same = {f.name for f in fields(Config) if getattr(config, f.name) == getattr(blank, f.name)}
     assert same <= unwritten
     for field in fields(Role):

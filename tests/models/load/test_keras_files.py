@@ -12,8 +12,9 @@ import pytest
 import tensorflow as tf
 
 from layerline.errors import MissingExtraError, ModelError
+from layerline.models.load import converter
 from layerline.models.load.formats import Format, format_of
-from layerline.models.load.keras import importer, process
+from layerline.models.load.keras import importer
 from layerline.models.load.keras.jobs import KerasFile, SavedModel
 from layerline.models.load.keras.vetting import gist, vet
 from support import OUTSIDE_DATA, needs_outside_data
@@ -285,7 +286,7 @@ def test_a_saved_model_that_touches_files_needs_trust(tmp_path):
 
 
 def test_without_the_extra_the_install_command_is_given(monkeypatch):
-    monkeypatch.setattr(importer, "find_spec", lambda name: name != "tf2onnx")
+    monkeypatch.setattr(converter, "find_spec", lambda name: name != "tf2onnx")
     with pytest.raises(MissingExtraError, match=r"pip install .*tf2onnx"):
         imported("keras:MobileNet", weights="random")
 
@@ -296,7 +297,7 @@ def test_without_the_extra_the_install_command_is_given(monkeypatch):
 )
 def test_a_tensorflow_that_dies_is_explained(code, message, tmp_path, monkeypatch):
     (tmp_path / "tensorflow.py").write_text(code)
-    monkeypatch.setitem(process._ENVIRONMENT, "PYTHONPATH", str(tmp_path))
+    monkeypatch.setitem(importer._ENVIRONMENT, "PYTHONPATH", str(tmp_path))
     with pytest.raises(ModelError, match=message):
         imported("keras:MobileNet", weights="random")
 

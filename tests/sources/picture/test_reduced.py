@@ -9,6 +9,7 @@ from PIL import Image, ImageCms
 from layerline.core.fit import fit_picture
 from layerline.core.values import PictureInput
 from layerline.errors import FrameError
+from layerline.sources.frame import Frame
 from layerline.sources.items import as_frame
 from layerline.sources.picture.decode import StoredPicture
 
@@ -74,6 +75,11 @@ def test_a_colour_profile_is_still_applied():
     reduced = picture.decode(PictureInput("x", 32, 32))
     assert reduced.factor == 8
     np.testing.assert_allclose(reduced.picture.getpixel((5, 5)), (0, 0, 200), atol=4)
+    for frame in (Frame("stored", picture), as_frame(Image.open(BytesIO(picture.origin)))):
+        spec = PictureInput("x", 32, 32, profile="ignore")
+        np.testing.assert_allclose(
+            fit_picture(frame.load_for(spec), spec)[5, 5], (200, 0, 0), atol=4
+        )
 
 
 @pytest.mark.parametrize(
