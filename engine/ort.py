@@ -5,6 +5,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,7 @@ class OrtEngine:
         self.inputs: tuple[str, ...] = tuple(value.name for value in inputs)
         self.outputs: tuple[str, ...] = tuple(value.name for value in outputs)
         self.output_types: dict[str, str] = {value.name: value.type for value in outputs}
+        self._largest_feed = 0
         self._beyond_numpy = any(_NARROW_TYPE.fullmatch(v.type) for v in (*inputs, *outputs))
 
     def close(self) -> None:
@@ -105,10 +107,25 @@ class OrtEngine:
                         for v in self._session.run_with_ort_values(None, values, options)
                     ]
                 else:
+                    self._make_room(feed)
                     arrays = self._session.run(self.outputs, feed, options)
         except Exception as error:
             raise EngineError(_plain_words(error)) from None
         return dict(zip(self.outputs, arrays, strict=True))
+
+    def _make_room(self, feed: Tensors) -> None:
+        """The pool's blocks from smaller inputs would be too small for these, and stay in memory.
+
+        The runtime frees them only at the end of a run, so it is given one that stops at once.
+        """
+        size = sum(array.nbytes for array in feed.values())
+        if size > self._largest_feed > 0:
+            options = ort.RunOptions()
+            options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
+            options.terminate = True
+            with suppress(Exception):
+                self._session.run(self.outputs, feed, options)
+        self._largest_feed = max(self._largest_feed, size)
 
     def run_in_place(
         self,

@@ -14,7 +14,7 @@ _BYTES_A_MS = 10e6
 _LAYER_MS = 0.005
 
 LEAN_FACTOR = 1.3
-USUAL_OWN_MEMORY = 110_000_000
+USUAL_OWN_MEMORY = 113_000_000
 
 # Nodes count as one kind while their figures are within these factors.
 _SPEED = 1.15

@@ -135,7 +135,7 @@ def tiny_repositories(folder):
     }
     for name, parts in made.items():
         for part in parts:
-            part.save_pretrained(Path(folder, name))
+            part.save_pretrained(Path(folder, name), save_original_format=name != "untrained")
 
 
 class Touch:
