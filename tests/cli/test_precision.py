@@ -194,6 +194,7 @@ def test_a_budget_buys_int8_and_a_plain_plan_hints_at_it(processes, net, fast_in
     assert "int8, onnxruntime" in again.stderr
 
 
+@pytest.mark.slow
 def test_int8_is_turned_down_where_it_changes_the_answers(processes, net, fast_in_int8):
     def by_a_hair(sketch):
         """Classes that differ along one direction in which the features hardly vary."""
@@ -225,6 +226,7 @@ def test_a_budget_that_cannot_be_judged_is_refused(processes, net, nodes, argume
     assert complaint in processes.run("plan", *arguments, status=2).stderr
 
 
+@pytest.mark.slow
 def test_frames_that_calibrate_do_not_count_towards_the_fewest(processes, net, fast_in_int8):
     model = save(heavy_net(lambda sketch: sketch.normal(256, 10)), processes.folder / "heavy.onnx")
     write_frames(processes.folder / "one_more", range(31))

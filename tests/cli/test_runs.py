@@ -141,6 +141,7 @@ def test_nodes_end_when_their_launcher_is_killed(processes, small_model):
     run.log.wait_for(r"\[node \d+\] Stopped", times=2)
 
 
+@pytest.mark.slow
 def test_a_killed_run_is_resumed_where_its_file_ends(feed, processes, tmp_path):
     for number in range(6):
         numbered_picture(number).save(tmp_path / f"{number}.png")

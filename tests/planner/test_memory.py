@@ -3,15 +3,15 @@
 import re
 import shlex
 
-from support.checked import heavy_classifier
+from support.detectors import detector
 from support.graphs import Sketch, save
 
 MACHINES = "version: 1\nmachines: [{nodes: 1, model_ms: 100, memory: 130MB, megabits: 100}]"
 
 
 def test_inspect_plan_and_a_node_agree(processes):
-    model, address = save(heavy_classifier(), processes.folder / "m.onnx"), processes.node().address
-    config = {"model": str(model), "input": {"scale": 1}, "roles": {"all": {"nodes": [address]}}}
+    model, address = save(detector(), processes.folder / "m.onnx"), processes.node().address
+    config = {"model": str(model), "roles": {"all": {"nodes": [address]}}}
 
     def with_memory(megabytes):
         processes.config(config | {"hosts": {"default": {"memory": f"{megabytes}MB"}}})

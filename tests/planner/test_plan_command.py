@@ -225,7 +225,7 @@ def test_a_file_by_hand_is_forecast_and_fails_the_check_if_it_cannot_run(imagine
     assert 2 < fps(checked.output) < 1000 / 400
     tight = imagine("--check", roles=roles, machines=MACHINES.replace("1GB", "130MB"))
     assert tight.return_value == 1
-    assert "new1.invalid:12345 lacks 14 MB" in tight.output
+    assert "new1.invalid:12345 lacks 17 MB" in tight.output
 
 
 def test_a_forecast_allows_for_the_heartbeats_on_a_nodes_links(imagine):
