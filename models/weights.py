@@ -100,9 +100,17 @@ def weight_bytes(graph: Graph, nodes: Sequence[int]) -> dict[str, int]:
 
 
 def largest_copied(graph: Graph, nodes: Iterable[int]) -> int:
-    """The size of their largest weight. Tables that are only looked up in are never copied."""
-    others = [node for node in nodes if graph.nodes[node].op_type != "Gather"]
-    return max(weight_bytes(graph, others).values(), default=0)
+    """The most that copies of one of their weights take while they load.
+
+    A table that is only looked up in is never copied. A convolution's weights are copied twice.
+    """
+    copies = {"Gather": 0, "Conv": 2}
+    sizes = (
+        copies.get(graph.nodes[node].op_type, 1) * size
+        for node in nodes
+        for size in weight_bytes(graph, [node]).values()
+    )
+    return max(sizes, default=0)
 
 
 def data_file(folder: Path, name: str) -> Path:
